@@ -1,0 +1,4 @@
+from . import datasets as datasets
+from . import get as get
+from . import pl as pl
+from . import tl as tl

@@ -1,0 +1,1 @@
+"""Spatial mixed models on arrays."""
