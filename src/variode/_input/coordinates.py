@@ -1,0 +1,75 @@
+"""Cell positions, from `obsm` or from the elements that a SpatialData table annotates."""
+
+from typing import Any
+
+import numpy as np
+from anndata import AnnData
+from numpy.typing import NDArray
+
+from variode._input.labels import Labels
+from variode._input.sections import refuse_concatenated_sections
+from variode._input.table import as_numbers, in_memory, obs_column
+from variode._wording import listing, suggestion
+
+
+def has_coordinates(data: Any, adata: AnnData, spatial_key: str) -> bool:
+    """Whether :func:`read_coordinates` has anywhere to read from. `data` is the user's object, `adata` its table."""
+    return spatial_key in adata.obsm or _annotates_elements(data, adata, spatial_key)
+
+
+def read_coordinates(
+    data: Any, adata: AnnData, spatial_key: str, *, used: NDArray[np.bool_], sections: Labels | None
+) -> NDArray[np.float64]:
+    """Return a new array of shape (n_obs, 2 or 3), finite in the `used` rows (others may be NaN).
+
+    With `sections` unset, cells that evidently come from several sections are an error that names `library_key`.
+    """
+    if not has_coordinates(data, adata, spatial_key):
+        raise KeyError(
+            f"spatial_key={spatial_key!r} is not in obsm, so none of the {adata.n_obs} cells has coordinates. "
+            f"{suggestion(spatial_key, adata.obsm)} Store them as adata.obsm[{spatial_key!r}], with columns x and y."
+        )
+    if spatial_key in adata.obsm:
+        source = f"obsm[{spatial_key!r}]"
+        positions = as_numbers(in_memory(adata.obsm[spatial_key]), what=source)
+    else:
+        source, positions = "The element that the table annotates", _centroids(data, adata)
+    if positions.ndim != 2 or positions.shape[1] not in (2, 3):
+        raise ValueError(f"{source} must have two or three columns (x, y and maybe z); its shape is {positions.shape}.")
+    if not np.isfinite(positions).all() and (n_bad := (used & ~np.isfinite(positions).all(axis=1)).sum()):
+        raise ValueError(
+            f"{source} has missing (NaN) or infinite coordinates in {n_bad} rows. "
+            "Fill them in, or leave those cells out with mask_obs=."
+        )
+    if sections is None:
+        refuse_concatenated_sections(adata, positions, used)
+    return positions
+
+
+def _annotates_elements(data: Any, adata: AnnData, spatial_key: str) -> bool:
+    # Any other key was typed on purpose, and a slip there must not be papered over.
+    return data is not adata and spatial_key == "spatial" and "spatialdata_attrs" in adata.uns
+
+
+def _centroids(sdata: Any, adata: AnnData) -> NDArray[np.float64]:
+    """Join the centroids of the annotated elements to the table's rows; NaN for rows with no such instance."""
+    from spatialdata import get_centroids
+    from spatialdata.transformations import get_transformation
+
+    link = adata.uns["spatialdata_attrs"]
+    regions = obs_column(adata, link["region_key"], argument="region_key")
+    instances = obs_column(adata, link["instance_key"], argument="instance_key").to_numpy()
+    rows_of = regions.groupby(regions.to_numpy()).indices
+    if absent := [name for name in rows_of if name not in sdata]:
+        raise KeyError(f"The table has no obsm['spatial'], and the elements it annotates are gone: {listing(absent)}.")
+    systems = {name: set(get_transformation(sdata[name], get_all=True)) for name in rows_of}
+    shared = set.intersection(*systems.values())
+    positions, n_axes = np.full((adata.n_obs, 3), np.nan), 3
+    for name, rows in rows_of.items():
+        choices = shared or systems[name]
+        system = "global" if "global" in choices else min(choices)
+        centroids = get_centroids(sdata[name], coordinate_system=system).compute()
+        axes = [axis for axis in "xyz" if axis in centroids]
+        positions[rows, : len(axes)] = centroids[axes].reindex(instances[rows]).to_numpy()
+        n_axes = min(n_axes, len(axes))
+    return positions[:, :n_axes].copy()

@@ -1,0 +1,68 @@
+"""Columns of labels as integer codes with text names."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from numpy.typing import NDArray
+
+from variode._input.table import obs_column
+from variode._wording import listing
+
+
+@dataclass(frozen=True)
+class Labels:
+    """One label per cell.
+
+    Attributes
+    ----------
+    codes
+        Position of each cell's label in `names`; -1 where it is missing or blank.
+    names
+        The labels in use, as text, in category order (sorted for other columns). Whole numbers read "1", never "1.0".
+    """
+
+    codes: NDArray[np.intp]
+    names: tuple[str, ...]
+
+    def code(self, label: object, *, argument: str) -> int:
+        """Return the code of a label that the user passed as `argument`; 1, 1.0 and "1" are the same label."""
+        name = label_name(label)
+        if name in self.names:
+            return self.names.index(name)
+        same_number = [code for code, known in enumerate(self.names) if _number(known) == _number(name)]
+        if len(same_number) == 1:
+            return same_number[0]
+        raise ValueError(f"{argument}={label!r} is not among the labels: {listing(self.names, 50)}.")
+
+
+def read_labels(adata: AnnData, key: str, *, argument: str) -> Labels:
+    """Read the obs column `key`, of any type, as labels. Unused categories are dropped."""
+    labels = as_labels(obs_column(adata, key, argument=argument))
+    if not labels.names:
+        raise ValueError(f"{argument}={key!r} holds no labels: every value is missing.")
+    return labels
+
+
+def as_labels(values: pd.Series) -> Labels:
+    """Turn a column into labels. Values that read the same, such as 1 and "1", become one label."""
+    categorical = pd.Categorical(values)
+    present = np.bincount(categorical.codes.astype(np.intp) + 1, minlength=len(categorical.categories) + 1)[1:] > 0
+    texts = [label_name(value) if used else "" for value, used in zip(categorical.categories, present, strict=True)]
+    position = {name: code for code, name in enumerate(dict.fromkeys(text for text in texts if text.strip()))}
+    recode = np.array([*(position.get(text, -1) for text in texts), -1], dtype=np.intp)
+    return Labels(recode[categorical.codes], tuple(position))
+
+
+def label_name(label: object) -> str:
+    """Return the text by which results know a label."""
+    is_whole_float = isinstance(label, float | np.floating) and float(label).is_integer()
+    return str(int(label)) if is_whole_float else str(label)  # type: ignore[call-overload]
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return float("nan")

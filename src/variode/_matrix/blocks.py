@@ -1,0 +1,158 @@
+"""Cuts blocks, the one form in which the numerics see data, out of a matrix in memory."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from variode._jit import kernel
+
+type Piece = sp.csr_array | sp.csc_array | NDArray[Any]
+
+
+def spans(stop: int, step: int, start: int = 0) -> list[slice]:
+    """Split ``range(start, stop)`` into the fewest near-equal slices of at most `step`."""
+    count = -(-(stop - start) // max(step, 1))
+    return between([start + (stop - start) * i // max(count, 1) for i in range(count + 1)])
+
+
+def between(bounds: Any) -> list[slice]:
+    """Return the non-empty slices between consecutive bounds."""
+    return [slice(int(start), int(stop)) for start, stop in pairwise(bounds) if stop > start]
+
+
+def shifted(span: slice, by: int) -> slice:
+    """Move a slice."""
+    return slice(span.start + by, span.stop + by)
+
+
+def as_piece(values: Any) -> Piece:
+    """Return an array, or a sorted CSR or CSC array without duplicates, copying only what has to change."""
+    if not sp.issparse(values):
+        return np.asarray(values)
+    piece = sp.csc_array(values) if values.format == "csc" else sp.csr_array(values)
+    if not piece.has_canonical_format:
+        piece = piece.astype(np.result_type(piece.dtype, np.int32), copy=True)  # wide enough to add duplicates
+        piece.sum_duplicates()
+    return piece
+
+
+def wrap_csr(data: NDArray[Any], indices: NDArray[Any], indptr: NDArray[Any], n_columns: int) -> sp.csr_array:
+    """Wrap canonical arrays as they are; scipy's constructor would copy views of larger arrays."""
+    block = sp.csr_array((len(indptr) - 1, n_columns), dtype=data.dtype)
+    block.data, block.indices, block.indptr = data, indices, indptr
+    block.has_canonical_format = True
+    return block
+
+
+def cut(piece: Piece, rows: slice, columns: slice) -> sp.csr_array:
+    """Copy a rectangle into a block: canonical CSR with float64 data, int32 indices and no explicit zeros."""
+    if isinstance(piece, np.ndarray):
+        dense = np.require(piece[rows, columns], np.float64, ["C", "W"])
+        arrays = _empty_csr(len(dense), np.count_nonzero(dense))
+        _compress(dense, *arrays)
+    elif piece.format == "csc":
+        return cut(piece.T, columns, rows).T.tocsr()
+    else:
+        pointers = piece.indptr[rows.start : rows.stop + 1].astype(np.int64)
+        starts, stops = pointers[:-1].copy(), pointers[1:].copy()
+        if columns.start > 0:
+            _seek(piece.indices, pointers, columns.start, starts)
+        if columns.stop < piece.shape[1]:
+            _seek(piece.indices, pointers, columns.stop, stops)
+        arrays = _empty_csr(len(starts), int((stops - starts).sum()))
+        _gather(piece.data, piece.indices, starts, stops, columns.start, *arrays)
+    data, indices, indptr = arrays
+    return wrap_csr(data[: indptr[-1]], indices[: indptr[-1]], indptr, columns.stop - columns.start)
+
+
+def whole_rows(piece: Piece, rows: slice) -> sp.csr_array:
+    """Return rows for reading only, without a copy where they are CSR; types vary and zeros may be stored."""
+    if isinstance(piece, np.ndarray) or piece.format == "csc":
+        return cut(piece, rows, slice(0, piece.shape[1]))
+    indptr = piece.indptr[rows.start : rows.stop + 1]
+    stored = slice(indptr[0], indptr[-1])
+    return wrap_csr(piece.data[stored], piece.indices[stored], indptr - indptr[0], piece.shape[1])
+
+
+@dataclass(frozen=True)
+class Unlog:
+    """Undoes log-normalisation: count = expm1(value * `log_base`) / the cell's `unit`."""
+
+    log_base: float
+    unit: NDArray[np.float64]
+
+    def __call__(self, block: sp.csr_array, cells: slice) -> sp.csr_array:
+        counts = np.multiply(block.data, self.log_base, dtype=np.float64)
+        np.expm1(counts, out=counts)
+        counts /= np.repeat(self.unit[cells], np.diff(block.indptr))
+        return wrap_csr(np.rint(counts, out=counts), block.indices, block.indptr, block.shape[1])
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which columns are tested (ascending), and how their stored values become counts."""
+
+    gene_index: NDArray[np.intp]
+    unlog: Unlog | None = None
+
+    def block(self, piece: Piece, cells: slice, genes: slice, origin: tuple[int, int] = (0, 0)) -> sp.csr_array:
+        """Return `cells` by the tested genes `genes`, from a piece whose first row and column are `origin`."""
+        columns = self.gene_index[genes] - origin[1]
+        block = cut(piece, shifted(cells, -origin[0]), slice(int(columns[0]), int(columns[-1]) + 1))
+        if len(columns) < block.shape[1]:
+            block = block[:, (columns - columns[0]).astype(np.int32)]
+        return block if self.unlog is None else self.unlog(block, cells)
+
+
+def _empty_csr(n_rows: int, n_values: int) -> tuple[NDArray[np.float64], NDArray[np.int32], NDArray[np.int32]]:
+    # One spare slot lets the kernels write every value and advance only past those that are not zero.
+    return np.empty(n_values + 1), np.empty(n_values + 1, np.int32), np.zeros(n_rows + 1, np.int32)
+
+
+@kernel
+def _seek(indices: NDArray[Any], indptr: NDArray[np.int64], column: int, found: NDArray[np.int64]) -> None:
+    """Find where each row first reaches `column`, by bisection without branches."""
+    for row in range(len(found)):
+        low, size = indptr[row], indptr[row + 1] - indptr[row]
+        while size > 1:
+            half = size >> 1
+            low += half * (indices[np.uint64(low + half - 1)] < column)
+            size -= half
+        found[row] = low + (size == 1 and indices[np.uint64(low)] < column)
+
+
+@kernel
+def _gather(
+    values: NDArray[Any],
+    columns: NDArray[Any],
+    starts: NDArray[np.int64],
+    stops: NDArray[np.int64],
+    first_column: int,
+    data: NDArray[np.float64],
+    indices: NDArray[np.int32],
+    indptr: NDArray[np.int32],
+) -> None:
+    filled = np.uint64(0)  # unsigned positions spare numba's check for negative ones
+    for row in range(len(starts)):
+        for k in range(np.uint64(starts[row]), np.uint64(stops[row])):
+            data[filled] = values[k]
+            indices[filled] = columns[k] - first_column
+            filled += np.uint64(values[k] != 0)
+        indptr[row + 1] = filled
+
+
+@kernel
+def _compress(
+    dense: NDArray[np.float64], data: NDArray[np.float64], indices: NDArray[np.int32], indptr: NDArray[np.int32]
+) -> None:
+    filled = np.uint64(0)
+    for row in range(dense.shape[0]):
+        for column in range(dense.shape[1]):
+            data[filled] = dense[row, column]
+            indices[filled] = column
+            filled += np.uint64(dense[row, column] != 0)
+        indptr[row + 1] = filled

@@ -1,0 +1,121 @@
+"""Ordered work on a pool of threads."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from contextvars import ContextVar, copy_context
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numba
+from threadpoolctl import threadpool_limits
+from tqdm import tqdm
+
+_SECONDS_BEFORE_PROGRESS = 2.0
+_inside_task: ContextVar[bool] = ContextVar("inside_task", default=False)
+
+
+class _SerialBlas:
+    """Holds BLAS at one thread. The limit is process-wide, so the first user sets it and the last one lifts it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._limit = ExitStack()
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        with self._lock:
+            if self._users == 0:
+                self._limit.enter_context(threadpool_limits(1, user_api="blas"))
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if self._users == 0:
+                    self._limit.close()
+
+
+serial_blas = _SerialBlas().held
+
+
+@dataclass(frozen=True)
+class Workers:
+    """How one call may use the machine.
+
+    Attributes
+    ----------
+    n_jobs
+        Number of threads. `None` or -1 is every core the process may use, -2 all but one, and so on.
+    show_progress_bar
+        Whether described work that lasts more than two seconds shows a bar.
+    """
+
+    n_jobs: int | None = None
+    show_progress_bar: bool = True
+
+    def __post_init__(self) -> None:
+        if self.n_jobs is not None and (not isinstance(self.n_jobs, Integral) or self.n_jobs == 0):
+            raise ValueError(f"n_jobs must be a positive integer, or None or -1 for every core; got {self.n_jobs!r}.")
+
+    @property
+    def n_threads(self) -> int:
+        """The number of threads that `n_jobs` stands for."""
+        n_jobs = self.n_jobs or -1
+        cores = numba.config.NUMBA_DEFAULT_NUM_THREADS  # type: ignore[attr-defined]  # respects CPU affinity
+        return int(n_jobs if n_jobs > 0 else max(1, cores + 1 + n_jobs))
+
+    def map[T, R](self, fn: Callable[[T], R], items: Iterable[T], description: str | None = None) -> list[R]:
+        """Return ``[fn(item) for item in items]``, computed on threads with BLAS held at one thread.
+
+        A call from inside `fn` runs serially. An error or Ctrl-C drops the items not yet started.
+        """
+        items = list(items)
+        return list(self.stream(fn, items, description, ahead=len(items)))
+
+    def stream[T, R](
+        self, fn: Callable[[T], R], items: Iterable[T], description: str | None = None, *, ahead: int | None = None
+    ) -> Iterator[R]:
+        """Like :meth:`map`, but yield results in order, with at most `ahead` under way (default: threads + 1)."""
+        items = list(items)
+        if _inside_task.get():
+            yield from map(fn, items)
+            return
+        results = _on_threads(fn, items, min(self.n_threads, len(items)), ahead or self.n_threads + 1)
+        with serial_blas(), closing(results), self.progress(len(items), description) as bar:
+            for result in results:
+                bar.update()
+                yield result
+
+    def progress(self, total: int, description: str | None) -> Any:
+        """Return a progress bar that appears only once the work has proved long."""
+        hidden = description is None or not self.show_progress_bar
+        return tqdm(total=total, desc=description, disable=hidden, delay=_SECONDS_BEFORE_PROGRESS, unit="block")
+
+
+def _as_task[T, R](fn: Callable[[T], R], item: T) -> R:
+    _inside_task.set(True)
+    return fn(item)
+
+
+def _on_threads[T, R](fn: Callable[[T], R], items: list[T], n_threads: int, ahead: int) -> Generator[R]:
+    # Each task gets a copy of the caller's context, which carries numpy's error state.
+    if n_threads <= 1:
+        yield from (copy_context().run(_as_task, fn, item) for item in items)
+        return
+    pool = ThreadPoolExecutor(n_threads, thread_name_prefix="variode")
+    pending: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(copy_context().run, _as_task, fn, item))
+            if len(pending) >= ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
