@@ -1,0 +1,1 @@
+"""Poisson, negative binomial and zero-inflated fits per gene, on arrays."""

@@ -1,0 +1,94 @@
+"""The per-gene work of one call, as picklable steps that the input layer runs over blocks of counts."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.sparse as sp
+
+from variode._counts.inference import PARAMETERS
+from variode._counts.layout import Cells, Layout, Run, lay_out, with_covariates
+from variode._counts.models import describe, fit_models
+from variode._counts.summary import Summary, bytes_per_gene, observe, summarise
+from variode._counts.zero_clusters import zero_deviance
+
+_BATCH = 2**17  # genes times points in one array: enough to hide Python's overhead, and still in the cache
+_PANEL_BYTES = 2**25
+_PANEL_POINTS = 2**21
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """Fit every gene in every run. Results are arrays of genes by runs."""
+
+    layouts: list[Layout]
+    runs: list[tuple[int, int, Run]]  # layout, number within it, run
+
+    @property
+    def bytes_per_gene(self) -> int:
+        """The size of one gene's sums."""
+        return sum(map(bytes_per_gene, self.layouts))
+
+    @property
+    def panel(self) -> int:
+        """How many genes to take at once: few enough to stay in the cache, and to answer an interrupt soon."""
+        n_points = sum(len(run.points.offset) for *_, run in self.runs)
+        return int(np.clip(min(_PANEL_BYTES // self.bytes_per_gene, _PANEL_POINTS // n_points), 4, 1024))
+
+    def summarise(self, block: sp.csr_array, cells: slice) -> tuple:
+        """Sum a block of counts for every layout."""
+        return tuple(part for layout in self.layouts for part in summarise(layout, block, cells))
+
+    def finish(self, sums: tuple, genes: slice, by_gene: sp.csr_array | None = None) -> dict[str, np.ndarray]:
+        """Fit from the sums over all cells. Runs with covariates also need the counts, as genes by cells."""
+        size = len(Summary._fields)
+        summaries = [Summary(*sums[first : first + size]) for first in range(0, len(sums), size)]
+        n_genes = summaries[0].small.shape[-1]
+        results: dict[str, np.ndarray] = {}
+        for column, (layout, index, run) in enumerate(self.runs):
+            n_batches = -(-n_genes * len(run.points.offset) // _BATCH)
+            step = -(-n_genes // n_batches)
+            for first in range(0, n_genes, step):
+                batch = slice(first, first + step)
+                summary = Summary(*(part[..., batch] for part in summaries[layout]))
+                counts = None if by_gene is None or run.rows is None else by_gene[batch].toarray().take(run.rows, 1)
+                for name, values in _fit_run(summary, index, run, counts).items():
+                    if name not in results:
+                        results[name] = np.empty((n_genes, len(self.runs)), dtype=values.dtype)
+                    results[name][batch, column] = values
+        return results
+
+    def fit_cells(self, block: sp.csr_array, genes: slice) -> dict[str, np.ndarray]:
+        """Fit the genes of a block that holds every cell."""
+        return self.finish(self.summarise(block, slice(None)), genes, block.T.tocsr())
+
+
+def plan(cells: Cells, used: np.ndarray, groups: np.ndarray | None, shuffled: np.ndarray | None) -> Analysis:
+    """Order the runs: all `used` cells; the same without covariates, if there are any; groups; shuffled groups.
+
+    Groups are numbered from 0 with no gaps, and -1 is none.
+    """
+    divisions = [(cells, np.where(used, 0, -1)), (cells, groups), (replace(cells, xy=None), shuffled)]
+    layouts = [lay_out(some, run_of_row) for some, run_of_row in divisions if run_of_row is not None]
+    adjusted = cells.covariates.shape[1] > 0
+    runs = [
+        (number, index, run)
+        for number, layout in enumerate(layouts)
+        for index, run in enumerate(with_covariates(layout, cells) if adjusted else layout.runs)
+    ]
+    if adjusted:
+        runs.insert(1, (0, 0, layouts[0].runs[0]))
+    return Analysis(layouts, runs)
+
+
+def _fit_run(summary: Summary, index: int, run: Run, counts: np.ndarray | None) -> dict[str, np.ndarray]:
+    observed, columns = observe(summary, index, run, counts)
+    fits = fit_models(run.points, observed)
+    fitted = np.isfinite([fit.loglik for fit in fits.values()]).all(axis=0)
+    for model, fit in fits.items():
+        described, nonzero = describe(run.points, observed, fit)
+        for name in ("loglik", "rate", *PARAMETERS[model], "mean", "variance", "zero_fraction"):
+            columns[f"{name}_{model}"] = np.where(fitted, described[name], np.nan)
+    # The last fit is ZINB: the negative binomial, plus whatever share of zeros may have fallen at random.
+    deviance, freedom = zero_deviance(run.tilings, run.points.bounds, nonzero, summary.in_tiles)
+    converged = np.all([fit.converged for fit in fits.values()], axis=0)
+    return columns | {"zero_deviance": deviance, "zero_freedom": freedom, "converged": converged}

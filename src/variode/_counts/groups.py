@@ -1,0 +1,30 @@
+"""Which groups can be fitted, and random groups of the same sizes to compare them with."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+_SPARE_CELLS = 3  # beyond the coefficients: one each for theta and pi, and one to judge them by
+
+
+def cells_needed(group: np.ndarray, section: np.ndarray, n_covariates: int, n_groups: int) -> np.ndarray:
+    """Return the fewest cells with which each group can be fitted. `group` and `section` are codes of the cells in use."""
+    n_sections = section.max(initial=0) + 1
+    sections_present = np.bincount(np.unique(group * n_sections + section) // n_sections, minlength=n_groups)
+    return sections_present + n_covariates + _SPARE_CELLS
+
+
+def shuffle(
+    group: np.ndarray, section: np.ndarray, identity: Sequence[np.ndarray], rng: np.random.Generator
+) -> np.ndarray:
+    """Deal the group codes out again within each section. Cells whose section is -1 keep theirs.
+
+    The draw goes by the cells' rank in the keys `identity`, so that it does not depend on the order of the rows.
+    """
+    rows = np.flatnonzero(section >= 0)
+    rows = rows[np.lexsort([key[rows] for key in identity])]
+    drawn = rows[rng.permutation(len(rows))]
+    takers, givers = (some[np.argsort(section[some], kind="stable")] for some in (rows, drawn))
+    shuffled = group.copy()
+    shuffled[takers] = group[givers]
+    return shuffled

@@ -1,0 +1,229 @@
+"""The zero-inflated negative binomial log-likelihood, with its exact gradient and Hessian.
+
+The other three models are its boundaries. A gene's parameters are one intercept per section, one coefficient per
+covariate, then ``spread = log(1 + alpha * scale)`` and ``inflation = -log(1 - pi)``, where ``alpha = 1 / theta``.
+The intercepts describe the mean over all cells, extra zeros included, so the count part has
+``log(mu) = offset + intercept + covariates + inflation``. In these coordinates both boundaries lie at 0, and the ridge
+along which overdispersion trades against extra zeros is nearly straight.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from variode._counts.compiled import inlined, inner
+from variode._counts.elementary import exp, log, log1p_ratio
+
+BATCH = 512  # points at a time, so that the scratch rows stay in the first-level cache
+MAX_LOG_MEAN = 100.0  # keeps mu ** 3 finite
+_MIN_LOG_PROBABILITY = -200.0
+
+
+class Points(NamedTuple):
+    """Where the likelihood is evaluated: cells, or interpolation nodes that stand in for them. Sorted by section."""
+
+    offset: np.ndarray  # (points,) log depth
+    weight: np.ndarray  # (points,) cells that each point stands for
+    design: np.ndarray  # (covariates, points)
+    bounds: np.ndarray  # (sections + 1,) first point of each section
+
+
+class Observed(NamedTuple):
+    """What the likelihood needs from the counts of some genes."""
+
+    counts: np.ndarray  # (genes, points) summed counts
+    zeros: np.ndarray  # (genes, points) cells with no count
+    exceeding: np.ndarray  # (genes, small) cells with a count above 0, 1, 2, ...
+    large_bounds: np.ndarray  # (genes + 1,) each gene's stretch of the next two
+    large_values: np.ndarray
+    large_weights: np.ndarray
+    scale: np.ndarray  # (genes,) the unit of 1 / alpha: the mean count, and at least 1
+
+
+class Derivatives(NamedTuple):
+    """The gradient and the arrow-shaped Hessian. *Shared* are the covariates, the spread and the inflation."""
+
+    gradient: np.ndarray  # (sections + shared,)
+    diagonal: np.ndarray  # (sections,) intercept by intercept
+    border: np.ndarray  # (sections, shared) intercept by shared
+    corner: np.ndarray  # (shared, shared), lower triangle
+    scratch: np.ndarray  # (6, BATCH)
+
+
+@inner
+def rising_terms(observed: Observed, gene: int, alpha: float) -> tuple[float, float, float]:
+    """Sum over cells of ``log(1 + k * alpha)`` for all ``k`` below the count, and two derivatives in ``alpha``.
+
+    This is the likelihood's ratio of gamma functions, without its cancellation at large ``theta``. At ``alpha = 1``
+    it is the sum of ``log(count!)``. Terms beyond the small counts are summed by the Euler-Maclaurin formula.
+    """
+    value = slope = curvature = 0.0
+    exceeding = observed.exceeding[gene]
+    for k in range(len(exceeding)):
+        ratio = k / (1 + k * alpha)
+        value += exceeding[k] * log(1 + k * alpha)
+        slope += exceeding[k] * ratio
+        curvature -= exceeding[k] * ratio * ratio
+
+    first, last = observed.large_bounds[gene], observed.large_bounds[gene + 1]
+    values, weights = observed.large_values[first:last], observed.large_weights[first:last]
+    for i in range(len(values)):
+        y = values[i]
+        u = y * alpha
+        h, dh, d2h = log1p_ratio(u)
+        r = 1 / (1 + u)
+        v = alpha * r
+        tail_slope = (1 / 12 - v * v / 120) * r * r
+        value += weights[i] * (y * ((1 + u) * h - 1) - 0.5 * u * h + v / 12 - v * v * v / 360)
+        slope += weights[i] * (y * y * (h + (1 + u) * dh) - 0.5 * y * r + tail_slope)
+        curvature += weights[i] * (
+            y * y * (y * (2 * dh + (1 + u) * d2h) + 0.5 * r * r) - 2 * y * r * tail_slope - v * r**4 / 60
+        )
+    return value, slope, curvature
+
+
+@inlined
+def _zero_mixture(log_p0: float, pi: float) -> tuple[float, float, float]:
+    """Return a zero's log-probability, the chance that the count part made it, and its derivative in the inflation."""
+    from_counts = (1 - pi) * exp(max(log_p0, _MIN_LOG_PROBABILITY))
+    probability = pi + from_counts
+    inverse = 1 / probability
+    value = log(probability) if pi > 0 else log_p0
+    return value, from_counts * inverse, (1 - pi - from_counts) * inverse
+
+
+@inner
+def _point_terms(
+    weight: np.ndarray,
+    counts: np.ndarray,
+    zeros: np.ndarray,
+    alpha: float,
+    inflation: float,
+    inflated: bool,
+    scratch: np.ndarray,
+) -> tuple[float, ...]:
+    """Sum the terms that depend on ``eta = log(mu)``, read from ``scratch[0]``.
+
+    Returns the value and its derivatives in eta, alpha and the inflation t (``d_*`` first, ``h_*`` second), and
+    leaves each point's derivatives in eta in ``scratch[1:5]``.
+    """
+    pi = -math.expm1(-inflation)
+    value = d_e = d_a = d_t = h_ee = h_ea = h_et = h_aa = h_at = h_tt = 0.0
+    for i in range(len(weight)):
+        eta = max(min(scratch[0, i], MAX_LOG_MEAN), _MIN_LOG_PROBABILITY)
+        y, n_zero, n_positive = counts[i], zeros[i], weight[i] - zeros[i]
+        mu = exp(eta)
+        u = alpha * mu
+        r = 1 / (1 + u)
+        h, dh, d2h = log1p_ratio(u)
+
+        # The count part's log-probability of a zero, which every cell's term contains.
+        c, c_e, c_a = -mu * h, -mu * r, -mu * mu * dh
+        zero_value, share, zero_slope = _zero_mixture(c, pi) if inflated else (c, 1.0, 0.0)
+        by_c = n_positive + n_zero * share
+        by_cc = n_zero * share * (1 - share)
+        by_ct = -n_zero * share * (1 + zero_slope)
+
+        e = y * r + by_c * c_e
+        ee = (by_c + y * alpha) * c_e * r + by_cc * c_e * c_e
+        ea = (y * r + by_c * c_e + by_cc * c_a) * c_e
+        et = by_ct * c_e
+        scratch[1, i], scratch[2, i], scratch[3, i], scratch[4, i] = e, ee, ea, et
+
+        value += y * (eta - u * h) + n_positive * (c - inflation) + n_zero * zero_value
+        d_e += e
+        d_a += y * c_e + by_c * c_a
+        d_t += n_zero * zero_slope - n_positive
+        h_ee += ee
+        h_ea += ea
+        h_et += et
+        h_aa += y * c_e * c_e - by_c * mu * mu * mu * d2h + by_cc * c_a * c_a
+        h_at += by_ct * c_a
+        h_tt -= n_zero * zero_slope * (1 + zero_slope)
+    return value, d_e, d_a, d_t, h_ee, h_ea, h_et, h_aa, h_at, h_tt
+
+
+@inner
+def _add_covariate_terms(design: np.ndarray, first: int, last: int, section: int, out: Derivatives) -> None:
+    """Multiply the per-point derivatives in the scratch rows into the covariates' entries."""
+    n_covariates, n_sections, scratch = len(design), len(out.diagonal), out.scratch
+    for j in range(n_covariates):
+        column, weighted = design[j][first:last], scratch[5]
+        e = ee = ea = et = 0.0
+        for i in range(len(column)):
+            weighted[i] = column[i] * scratch[2, i]
+            e += column[i] * scratch[1, i]
+            ee += weighted[i]
+            ea += column[i] * scratch[3, i]
+            et += column[i] * scratch[4, i]
+        out.gradient[n_sections + j] += e
+        out.border[section, j] += ee
+        out.corner[n_covariates, j] += ea
+        out.corner[n_covariates + 1, j] += et + ee
+        for k in range(j + 1):
+            other, product = design[k][first:last], 0.0
+            for i in range(len(other)):
+                product += weighted[i] * other[i]
+            out.corner[j, k] += product
+
+
+@inner
+def log_likelihood(
+    points: Points, observed: Observed, gene: int, parameters: np.ndarray, inflated: bool, out: Derivatives
+) -> float:
+    """One gene's log-likelihood, less the sum of ``log(count!)``; its derivatives go to ``out``.
+
+    A section whose intercept is minus infinity has no counts and adds nothing. Unless ``inflated``, the inflation
+    must be 0 and its derivatives mean nothing.
+    """
+    gradient, diagonal, border, corner, scratch = out
+    n_sections, a = len(diagonal), len(points.design)
+    t = a + 1
+    alpha, inflation = math.expm1(parameters[n_sections + a]) / observed.scale[gene], parameters[n_sections + t]
+    alpha_by_spread = alpha + 1 / observed.scale[gene]
+    for j in range(t + 1):
+        gradient[n_sections + j] = 0.0
+        for k in range(j + 1):
+            corner[j, k] = 0.0
+    total, gradient[n_sections + a], corner[a, a] = rising_terms(observed, gene, alpha)
+
+    for section in range(n_sections):
+        gradient[section] = diagonal[section] = 0.0
+        for j in range(t + 1):
+            border[section, j] = 0.0
+        first = points.bounds[section]
+        while first < points.bounds[section + 1] and parameters[section] > -np.inf:
+            last = min(first + BATCH, points.bounds[section + 1])
+            eta, offset, level = scratch[0], points.offset[first:last], parameters[section] + inflation
+            for i in range(len(offset)):
+                eta[i] = offset[i] + level
+            for j in range(a):
+                column, coefficient = points.design[j][first:last], parameters[n_sections + j]
+                for i in range(len(column)):
+                    eta[i] += coefficient * column[i]
+
+            counts, zeros = observed.counts[gene][first:last], observed.zeros[gene][first:last]
+            value, d_e, d_a, d_t, h_ee, h_ea, h_et, h_aa, h_at, h_tt = _point_terms(
+                points.weight[first:last], counts, zeros, alpha, inflation, inflated, scratch
+            )
+            # The inflation also acts through eta, hence the sums.
+            total += value
+            gradient[section] += d_e
+            gradient[n_sections + a] += d_a
+            gradient[n_sections + t] += d_t + d_e
+            diagonal[section] += h_ee
+            border[section, a] += h_ea * alpha_by_spread
+            border[section, t] += h_et + h_ee
+            corner[a, a] += h_aa
+            corner[t, a] += h_at + h_ea
+            corner[t, t] += h_tt + 2 * h_et + h_ee
+            _add_covariate_terms(points.design, first, last, section, out)
+            first = last
+
+    gradient[n_sections + a] *= alpha_by_spread
+    for j in range(a + 1):
+        corner[a, j] *= alpha_by_spread
+    corner[a, a] = corner[a, a] * alpha_by_spread + gradient[n_sections + a]
+    corner[t, a] *= alpha_by_spread
+    return total

@@ -1,0 +1,162 @@
+"""Newton's method with a line search, keeping the spread and the inflation at or above 0."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from variode._counts.compiled import inlined, inner, vectorised
+from variode._counts.likelihood import BATCH, Derivatives, Observed, Points, log_likelihood, rising_terms
+
+_MAX_EVALUATIONS = 400
+_TOLERANCE = 1e-9  # on the gain in log-likelihood that a full step promises
+_ROUNDING_TOLERANCE = 1e-4  # the same, where rounding hides any further gain
+_MAX_STEP = 2.0
+
+
+class Workspace(NamedTuple):
+    """The arrays that one fit works in."""
+
+    derivatives: Derivatives
+    step: np.ndarray
+    trial: np.ndarray
+
+
+def maximise(
+    points: Points, observed: Observed, start: np.ndarray, genes: np.ndarray, *, dispersed: bool, inflated: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Climb from ``start`` (genes, parameters) for the genes marked in ``genes``.
+
+    Returns the parameters, the log-likelihoods (minus infinity for the other genes) and whether each fit converged.
+    """
+    n_genes, n_parameters = start.shape
+    n_sections = len(points.bounds) - 1
+    n_shared = n_parameters - n_sections
+    shapes = [n_parameters, n_sections, (n_sections, n_shared), (n_shared, n_shared), (6, BATCH)]
+    work = Workspace(Derivatives(*map(np.zeros, shapes)), np.zeros(n_parameters), np.zeros(n_parameters))
+    parameters, loglik, converged = start.copy(), np.full(n_genes, -np.inf), np.zeros(n_genes, dtype=bool)
+    _maximise(points, observed, np.flatnonzero(genes), dispersed, inflated, work, parameters, loglik, converged)
+    return parameters, loglik, converged
+
+
+@inlined
+def _pivot(curvature: float, reference: float) -> float:
+    """Return a positive stand-in for minus the curvature, so that the step climbs where the surface is flat or convex."""
+    return max(abs(curvature), 1e-11 * abs(reference), 1e-14)
+
+
+@inner
+def _newton_step(
+    derivatives: Derivatives, parameters: np.ndarray, dispersed: bool, inflated: bool, step: np.ndarray
+) -> float:
+    """Fill ``step`` and return the gain that it promises. Overwrites the Hessian with its factors.
+
+    The intercepts are eliminated first, which keeps the cost linear in the number of sections, then the covariates.
+    What remains is a problem in the two bounded parameters.
+    """
+    gradient, diagonal, border, corner, _ = derivatives
+    n_sections, n_shared = border.shape
+    a, t = n_shared - 2, n_shared - 1
+    shared = step[n_sections:]
+    largest = 0.0
+    for j in range(n_shared):
+        shared[j] = gradient[n_sections + j]
+    for section in range(n_sections):
+        largest = max(largest, abs(diagonal[section]))
+        diagonal[section] = _pivot(diagonal[section], 0.0)
+        for j in range(n_shared):
+            factor = border[section, j] / diagonal[section]
+            shared[j] += factor * gradient[section]
+            for k in range(j + 1):
+                corner[j, k] += factor * border[section, k]
+    for m in range(a):
+        corner[m, m] = _pivot(corner[m, m], largest)
+        for j in range(m + 1, n_shared):
+            factor = corner[j, m] / corner[m, m]
+            shared[j] += factor * shared[m]
+            for k in range(m + 1, j + 1):
+                corner[j, k] += factor * corner[k, m]
+
+    slope_a, slope_t = shared[a], shared[t]
+    on_bound_a, on_bound_t = parameters[n_sections + a] <= 0, parameters[n_sections + t] <= 0
+    free_a = dispersed and not (on_bound_a and slope_a <= 0)
+    free_t = inflated and not (on_bound_t and slope_t <= 0)
+    pivot_a = _pivot(corner[a, a], 0.0)
+    shared[a] = slope_a / pivot_a if free_a else 0.0
+    shared[t] = slope_t / _pivot(corner[t, t], 0.0) if free_t else 0.0
+    if free_a and free_t:
+        factor = corner[t, a] / pivot_a
+        joint_t = (slope_t + factor * slope_a) / _pivot(corner[t, t] + factor * corner[t, a], corner[t, t])
+        joint_a = shared[a] + factor * joint_t
+        if on_bound_a and joint_a < 0:
+            shared[a] = 0.0
+        elif on_bound_t and joint_t < 0:
+            shared[t] = 0.0
+        else:
+            shared[a], shared[t] = joint_a, joint_t
+
+    for m in range(a - 1, -1, -1):
+        for j in range(m + 1, n_shared):
+            shared[m] += corner[j, m] * shared[j]
+        shared[m] /= corner[m, m]
+    for section in range(n_sections):
+        step[section] = gradient[section]
+        for j in range(n_shared):
+            step[section] += border[section, j] * shared[j]
+        step[section] /= diagonal[section]
+
+    gain = 0.0
+    for j in range(len(step)):
+        gain += 0.5 * step[j] * gradient[j]
+    return gain
+
+
+@inner
+def _step_length(parameters: np.ndarray, step: np.ndarray) -> float:
+    """Return the share of a step that is safe: a moderate move, which stops at the bounds."""
+    length = 1.0
+    for j in range(len(step)):
+        bounded = j >= len(step) - 2
+        # A covariate that separates a gene's zeros from its counts has no finite coefficient, so let it gather pace.
+        limit = _MAX_STEP if bounded else _MAX_STEP + 0.5 * abs(parameters[j])
+        if bounded and step[j] < 0:
+            limit = min(limit, parameters[j])
+        if length * abs(step[j]) > limit:
+            length = limit / abs(step[j])
+    return length
+
+
+@vectorised
+def _maximise(
+    points: Points,
+    observed: Observed,
+    genes: np.ndarray,
+    dispersed: bool,
+    inflated: bool,
+    work: Workspace,
+    parameters: np.ndarray,
+    loglik: np.ndarray,
+    converged: np.ndarray,
+) -> None:
+    derivatives, step, trial = work
+    for position in range(len(genes)):
+        gene = genes[position]
+        current = parameters[gene]
+        best, gain, length = -np.inf, np.inf, 0.0
+        for _ in range(_MAX_EVALUATIONS):
+            for j in range(len(current)):
+                trial[j] = current[j] + length * step[j] if length > 0 else current[j]
+                if j >= len(current) - 2 and trial[j] < 1e-12 * current[j]:
+                    trial[j] = 0.0
+            value = log_likelihood(points, observed, gene, trial, inflated, derivatives)
+            if value >= best:
+                best = value
+                for j in range(len(current)):
+                    current[j] = trial[j]
+                gain = _newton_step(derivatives, current, dispersed, inflated, step)
+                length = _step_length(current, step)
+            else:
+                length *= 0.3
+            if not (gain > _TOLERANCE and (length * gain > 1e-3 * _TOLERANCE or value >= best)):
+                break
+        loglik[gene] = best - rising_terms(observed, gene, 1.0)[0]
+        converged[gene] = gain < _ROUNDING_TOLERANCE
