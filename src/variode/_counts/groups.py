@@ -8,7 +8,7 @@ _SPARE_CELLS = 3  # beyond the coefficients: one each for theta and pi, and one 
 
 
 def cells_needed(group: np.ndarray, section: np.ndarray, n_covariates: int, n_groups: int) -> np.ndarray:
-    """Return the fewest cells with which each group can be fitted. `group` and `section` are codes of the cells in use."""
+    """Return the fewest cells with which each group can be fitted, given the codes of the cells in use."""
     n_sections = section.max(initial=0) + 1
     sections_present = np.bincount(np.unique(group * n_sections + section) // n_sections, minlength=n_groups)
     return sections_present + n_covariates + _SPARE_CELLS

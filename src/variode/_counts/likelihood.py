@@ -87,6 +87,8 @@ def rising_terms(observed: Observed, gene: int, alpha: float) -> tuple[float, fl
 def _zero_mixture(log_p0: float, pi: float) -> tuple[float, float, float]:
     """Return a zero's log-probability, the chance that the count part made it, and its derivative in the inflation."""
     from_counts = (1 - pi) * exp(max(log_p0, _MIN_LOG_PROBABILITY))
+    if pi > 0 and log_p0 < _MIN_LOG_PROBABILITY:
+        from_counts = 0.0  # exactly, since it multiplies powers of a mean that may be huge
     probability = pi + from_counts
     inverse = 1 / probability
     value = log(probability) if pi > 0 else log_p0

@@ -9,6 +9,7 @@ from variode._counts.newton import maximise
 
 _SPREAD, _INFLATION = -2, -1
 _LEAST_GAIN = 1e-7  # a larger model that gains less is at its boundary
+_COUNTS_PER_COVARIATE = 5
 
 
 class Fit(NamedTuple):
@@ -44,10 +45,19 @@ def fit_models(points: Points, observed: Observed) -> dict[str, Fit]:
     all_zeros = np.log(n_cells / np.maximum(n_positive, 1))
     inflation = np.minimum(np.maximum(np.log1p(np.expm1(spread) / observed.scale), 0.5 / n_cells), all_zeros)
     zip_ = climb(poisson, has_zeros, poisson, None, inflation)
+    # With few counts for each covariate there can be further maxima, where most zeros are extra ones.
+    scarce = has_zeros & (n_positive < _COUNTS_PER_COVARIATE * len(points.design))
+    for share in (0.4, 0.7, 1.0) if scarce.any() else ():
+        zip_ = climb(zip_, scarce, poisson, None, share * all_zeros)
     inflation = zip_.parameters[:, _INFLATION]
 
     zinb = climb(_better(nb, zip_), has_zeros, nb, spread, np.maximum(0.1 * inflation, 0.5 / n_cells))
     zinb = climb(zinb, has_zeros, zip_, 0.5 * spread, inflation)
+    # A maximum that this search found on a boundary belongs to the smaller model too.
+    nb, zip_ = (
+        _better(fit, zinb._replace(loglik=np.where(zinb.parameters[:, absent] == 0, zinb.loglik, -np.inf)))
+        for fit, absent in ((nb, _INFLATION), (zip_, _SPREAD))
+    )
     return {"poisson": poisson, "nb": nb, "zip": zip_, "zinb": zinb}
 
 
@@ -62,7 +72,7 @@ def count_means(points: Points, parameters: np.ndarray) -> np.ndarray:
 
 
 def describe(points: Points, observed: Observed, fit: Fit) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    """Return a fit's parameters and the moments that it implies over all cells; and the chance of a count at each point."""
+    """Return a fit's parameters and the moments that it implies; and the chance of a count at each point."""
     alpha, pi = np.expm1(fit.parameters[:, _SPREAD]) / observed.scale, -np.expm1(-fit.parameters[:, _INFLATION])
     mu, share = count_means(points, fit.parameters), points.weight / points.weight.sum()
     minus_log_p0, dispersed = mu.copy(), alpha > 0

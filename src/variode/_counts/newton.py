@@ -40,7 +40,7 @@ def maximise(
 
 @inlined
 def _pivot(curvature: float, reference: float) -> float:
-    """Return a positive stand-in for minus the curvature, so that the step climbs where the surface is flat or convex."""
+    """Return a positive stand-in for minus the curvature, so that steps climb where the surface is flat or convex."""
     return max(abs(curvature), 1e-11 * abs(reference), 1e-14)
 
 
@@ -125,6 +125,19 @@ def _step_length(parameters: np.ndarray, step: np.ndarray) -> float:
     return length
 
 
+@inner
+def _is_cliff(gradient: np.ndarray, n_sections: int, n_cells: float) -> bool:
+    """Tell whether, with no extra zeros, some zero is so improbable that the maximum cannot lie here.
+
+    The slope in `pi` is then of the order of one over that probability. It is too steep for Newton's method to leave
+    in reasonable time, and for the nodes to give even its sign.
+    """
+    slope = gradient[-1]
+    for section in range(n_sections):
+        slope -= gradient[section]
+    return abs(slope) > 1.001 * n_cells
+
+
 @vectorised
 def _maximise(
     points: Points,
@@ -138,6 +151,9 @@ def _maximise(
     converged: np.ndarray,
 ) -> None:
     derivatives, step, trial = work
+    n_cells = 0.0
+    for point in range(len(points.weight)):
+        n_cells += points.weight[point]
     for position in range(len(genes)):
         gene = genes[position]
         current = parameters[gene]
@@ -148,6 +164,8 @@ def _maximise(
                 if j >= len(current) - 2 and trial[j] < 1e-12 * current[j]:
                     trial[j] = 0.0
             value = log_likelihood(points, observed, gene, trial, inflated, derivatives)
+            if trial[-1] == 0 < current[-1] and _is_cliff(derivatives.gradient, len(points.bounds) - 1, n_cells):
+                value = -np.inf
             if value >= best:
                 best = value
                 for j in range(len(current)):

@@ -12,7 +12,7 @@ _CHEBYSHEV = (1 - np.cos(np.pi * (np.arange(ORDER) + 0.5) / ORDER)) / 2
 
 
 def log_depth(depth: np.ndarray) -> np.ndarray:
-    """Return the offset, on a grid just coarse enough that depths which differ by rounding cannot make two nodes collide."""
+    """Return the offset, on a grid just coarse enough that depths which differ by rounding share a node."""
     return np.rint(np.log(depth) * 2.0**40) / 2.0**40
 
 
