@@ -45,17 +45,25 @@ def layer_total_key(layer: str) -> str:
     return f"{layer}_total_counts"
 
 
+def whole_cell_total(
+    adata: AnnData, layer: str | None, row_sums: NDArray[np.float64]
+) -> tuple[NDArray[np.float64], str]:
+    """Return the first recorded total that is nowhere below the row sums, or else those, and its name."""
+    for key, total in recorded_totals(adata, layer).items():
+        if (total >= row_sums * (1 - 1e-6)).all():  # scanpy sums float32 counts in float32
+            return total, f"obs[{key!r}]"
+    return row_sums, ROW_SUMS
+
+
 def default_depth(
     adata: AnnData, layer: str | None, row_sums: NDArray[np.float64], from_size_factors: NDArray[np.float64] | None
 ) -> tuple[NDArray[np.float64], str]:
-    """Return the whole cell's total and where it came from."""
+    """Return the whole cell's total and where it came from, refusing if that total is evidently lost."""
     if from_size_factors is not None:
-        return from_size_factors, SIZE_FACTORS
-    depth, source = row_sums, ROW_SUMS
-    for key, total in recorded_totals(adata, layer).items():
-        if (total >= row_sums * (1 - 1e-6)).all():  # scanpy sums float32 counts in float32
-            depth, source = total, f"obs[{key!r}]"
-            break
+        # A total that was recorded before some genes were filtered out is more complete still.
+        depth, source = whole_cell_total(adata, layer, from_size_factors)
+        return depth, SIZE_FACTORS if np.array_equal(depth, from_size_factors) else source
+    depth, source = whole_cell_total(adata, layer, row_sums)
     if np.allclose(depth, row_sums, rtol=1e-6):
         if _only_variable_genes_remain(adata):
             raise ValueError(
@@ -85,7 +93,7 @@ def _only_variable_genes_remain(adata: AnnData) -> bool:
 
 def dominant_genes(gene_totals: NDArray[np.float64]) -> NDArray[np.bool_]:
     """Mark the genes with enough of all counts to move the depth by themselves."""
-    share = max(_DOMINANT_SHARE, _DOMINANT_TIMES_AVERAGE / max(np.count_nonzero(gene_totals), 1))
+    share = max(_DOMINANT_SHARE, _DOMINANT_TIMES_AVERAGE / max(int((gene_totals > 0).sum()), 1))
     return gene_totals > share * gene_totals.sum()
 
 

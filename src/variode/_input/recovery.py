@@ -60,11 +60,13 @@ def recover_counts(matrix: Matrix, base: float | None, totals: Iterable[NDArray[
             return recovery(target / np.where(filled, total, 1.0), None if is_whole_cell else total)
 
     doubt = 0.5 ** (n_values[filled] if is_whole_cell else n_values)
-    if doubt.mean() > _DOUBT_ALLOWED:
+    shows_multiples = (sums > divisor * (n_values + 0.5)).any()
+    if doubt.mean() > _DOUBT_ALLOWED or not shows_multiples:
         return None
     if doubt.sum() > 1:
         logger.info("Without obs['total_counts'], the counts of about %d cells with few genes are unsure.", doubt.sum())
-    return recovery(divisor, None if is_whole_cell else _depth_from_units(divisor, sums.max(), n_values))
+    tells_depth = not is_whole_cell and np.ptp(divisor[filled]) > _TOLERANCE * divisor.max()
+    return recovery(divisor, _depth_from_units(divisor, sums.max(), n_values) if tells_depth else None)
 
 
 def _is_whole(values: NDArray[np.float64]) -> NDArray[np.bool_]:

@@ -38,9 +38,9 @@ def _used_values(adata: AnnData, key: str, used: NDArray[np.bool_]) -> pd.Series
 
 def _libraries_in_use(adata: AnnData, used: NDArray[np.bool_]) -> str | None:
     entries = adata.uns.get("spatial")
-    libraries = (
-        [k for k, entry in entries.items() if isinstance(entry, Mapping)] if isinstance(entries, Mapping) else []
-    )
+    if not isinstance(entries, Mapping):
+        return None
+    libraries = [name for name, entry in entries.items() if isinstance(entry, Mapping)]
     if len(libraries) < 2:
         return None
     for key in _column_names(adata):

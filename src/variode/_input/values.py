@@ -10,7 +10,7 @@ from variode._input.survey import Survey
 from variode._input.table import in_memory
 from variode._wording import listing, suggestion
 
-_CORNER = (slice(0, 200), slice(0, 2000))
+_CORNER = (slice(0, 200), slice(0, 500))
 
 
 def stored_values(adata: AnnData, layer: str | None) -> Any:

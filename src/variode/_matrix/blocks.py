@@ -52,7 +52,7 @@ def cut(piece: Piece, rows: slice, columns: slice) -> sp.csr_array:
     """Copy a rectangle into a block: canonical CSR with float64 data, int32 indices and no explicit zeros."""
     if isinstance(piece, np.ndarray):
         dense = np.require(piece[rows, columns], np.float64, ["C", "W"])
-        arrays = _empty_csr(len(dense), np.count_nonzero(dense))
+        arrays = _empty_csr(len(dense), int(np.count_nonzero(dense)))
         _compress(dense, *arrays)
     elif piece.format == "csc":
         return cut(piece.T, columns, rows).T.tocsr()

@@ -1,13 +1,78 @@
 """Chooses how to work through a matrix from the container that holds it."""
 
+import sys
 from typing import Any
 
-from variode._matrix.blocks import as_piece
+import numpy as np
+import scipy.sparse as sp
+from anndata.abc import CSCDataset, CSRDataset
+from anndata.experimental import read_elem_lazy
+
+from variode._matrix.blocks import as_piece, between, spans
+from variode._matrix.grid import Grid
 from variode._matrix.in_memory import MemoryMatrix
-from variode._matrix.jobs import Matrix
+from variode._matrix.jobs import LARGE_BLOCK, SMALL_BLOCK, Matrix
+from variode._matrix.streamed import StreamedMatrix
 from variode._parallel import Workers
 
 
 def open_matrix(values: Any, workers: Workers) -> Matrix:
-    """Wrap `X` or a layer."""
-    return MemoryMatrix(as_piece(values), workers)
+    """Wrap `X` or a layer. Stored data goes to the workers of an open dask client; data in memory stays here."""
+    if isinstance(values, np.ndarray) or sp.issparse(values):
+        return MemoryMatrix(as_piece(values), workers)
+    client = _open_client()
+    if hasattr(values, "__dask_graph__"):
+        return _dask_matrix(values, client, workers)
+    grid = _backed_grid(values)
+    if client is not None:
+        element = values.group if isinstance(values, CSRDataset | CSCDataset) else values
+        chunks = [max(span.stop - span.start for span in axis) for axis in (grid.rows, grid.columns)]
+        return _dask_matrix(read_elem_lazy(element, chunks=tuple(chunks)), client, workers)
+
+    def read(row: int, column: int) -> Any:
+        # anndata reads a sparse slice directly only if the other axis is left open.
+        return values[
+            grid.rows[row] if len(grid.rows) > 1 else slice(None),
+            grid.columns[column] if len(grid.columns) > 1 else slice(None),
+        ]
+
+    return StreamedMatrix(grid, read, workers)
+
+
+def _open_client() -> Any:
+    distributed = sys.modules.get("distributed")
+    try:
+        return distributed and distributed.default_client()
+    except ValueError:  # there is none
+        return None
+
+
+def _backed_grid(values: Any) -> Grid:
+    """Split a dataset on disk along the axis in which it is contiguous."""
+    n_rows, n_columns = values.shape
+    if not isinstance(values, CSRDataset | CSCDataset):
+        return Grid(spans(n_rows, SMALL_BLOCK // n_columns), [slice(0, n_columns)])
+    indptr = values.group["indptr"][...]
+    # Chunks of rows are merged into tiles later; chunks of columns are tiles as they are.
+    size = SMALL_BLOCK if values.format == "csr" else LARGE_BLOCK
+    major = between([0, *np.flatnonzero(np.diff(indptr[1:] // size)) + 1, len(indptr) - 1])
+    return Grid(major, [slice(0, n_columns)]) if values.format == "csr" else Grid([slice(0, n_rows)], major)
+
+
+def _dask_matrix(array: Any, client: Any, workers: Workers) -> Matrix:
+    import dask
+    from dask.optimization import cull
+
+    from variode._matrix.cluster import ClusterMatrix
+
+    grid = Grid(*(between(np.cumsum([0, *sizes])) for sizes in array.chunks))
+    chunks = array.to_delayed()[np.ix_(*(np.flatnonzero(sizes) for sizes in array.chunks))]
+    if client is not None:
+        return ClusterMatrix(grid, chunks, client, workers)
+    graph = dict(chunks[0, 0].__dask_graph__())  # one graph, shared by all chunks
+
+    def read(row: int, column: int) -> Any:
+        key = chunks[row, column].key
+        return dask.get(cull(graph, [key])[0], key)
+
+    return StreamedMatrix(grid, read, workers)

@@ -5,11 +5,18 @@ from dataclasses import dataclass
 from functools import reduce
 
 from variode._matrix.blocks import Piece, spans, whole_rows
-from variode._matrix.jobs import SMALL_BLOCK, SUMMARY_BYTES, GeneFit, GeneResults, Reduction, Summary, Visit, add
+from variode._matrix.jobs import (
+    SMALL_BLOCK,
+    SUMMARY_BYTES,
+    TASKS_WANTED,
+    GeneFit,
+    GeneResults,
+    Reduction,
+    Summary,
+    Visit,
+    add,
+)
 from variode._parallel import Workers
-
-# Fixed, so that the order of additions, and with it every digit of a result, is the same on any number of threads.
-_TASKS_WANTED = 32
 
 
 def row_chunks(piece: Piece) -> list[slice]:
@@ -42,7 +49,7 @@ class MemoryMatrix:
         chunks = [spans(self.shape[0], job.rows_per_block(self.piece, genes)) for genes in panels]
         # With few panels, each one's chunks are shared out among lanes whose sums are added afterwards.
         affordable = SUMMARY_BYTES // max(job.bytes_per_gene * n_genes, 1)
-        n_lanes = min(_TASKS_WANTED // len(panels), affordable, *map(len, chunks))
+        n_lanes = min(TASKS_WANTED // len(panels), affordable, *map(len, chunks))
         if n_lanes <= 1:
 
             def run(panel: int) -> GeneResults:

@@ -20,6 +20,8 @@ SMALL_BLOCK = 2**20
 LARGE_BLOCK = 2**23
 #: Bytes of summaries that are accumulated at one time.
 SUMMARY_BYTES = 2**28
+#: Fixed, so that the order of additions, and so every digit of a result, is the same on any number of threads.
+TASKS_WANTED = 32
 
 
 def add(first: Summary, second: Summary) -> Summary:

@@ -88,10 +88,10 @@ def build_result(
     )
 
 
-def check_writable(adata: AnnData, key: str) -> None:
+def check_writable(adata: AnnData, key: str, *, argument: str = "key_added") -> None:
     """Raise, before any fitting, if a result could not be stored under `key` or would replace other data."""
     if not isinstance(key, str) or not _PORTABLE_KEY.fullmatch(key):
-        raise ValueError(f"key_added={key!r} could not be saved. Use letters, digits, '_', '.' and '-'.")
+        raise ValueError(f"{argument}={key!r} could not be saved. Use letters, digits, '_', '.' and '-'.")
     if adata.is_view and adata.isbacked:
         raise ValueError(
             "A view of a backed AnnData cannot hold results. "
@@ -102,7 +102,7 @@ def check_writable(adata: AnnData, key: str) -> None:
     if foreign_varm or (key in adata.uns and not _is_result(adata.uns[key])):
         raise ValueError(
             f"{'varm' if foreign_varm else 'uns'}[{key!r}] holds something other than a variode result. "
-            "Choose another key_added=, or delete that entry."
+            f"Choose another {argument}=, or delete that entry."
         )
 
 

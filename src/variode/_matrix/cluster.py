@@ -1,0 +1,89 @@
+"""A dask array, worked through by the workers of a `dask.distributed` client.
+
+Everything is a node of a task graph, the job included: each worker fetches it once, and the scheduler can rebuild
+whatever a lost worker held.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+from uuid import uuid4
+
+import dask
+from numpy.typing import NDArray
+
+from variode._matrix.blocks import spans
+from variode._matrix.grid import Grid
+from variode._matrix.jobs import GeneFit, GeneResults, Reduction, Visit
+from variode._matrix.tiles import Tile, add_panels, fit_panel, scan_tile, split_tile, summarise_tile
+from variode._parallel import Workers
+
+_SUMMANDS = 4
+
+
+@dataclass(frozen=True)
+class ClusterMatrix:
+    """The `Matrix` for dask arrays under a client. `chunks` holds the delayed chunks of `grid`."""
+
+    grid: Grid
+    chunks: NDArray[Any]
+    client: Any
+    workers: Workers
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Cells and genes."""
+        return self.grid.shape
+
+    def scan[T](self, visit: Visit[T], description: str) -> Iterator[tuple[slice, slice, T]]:
+        """Visit every tile."""
+        tiles, shared = self.grid.all_tiles(), _node(visit)
+        scans = [self._on_tile(scan_tile, tile, shared) for tile in tiles]
+        return self.grid.note_sizes(tiles, self._compute(scans, description))
+
+    def reduce(self, job: Reduction, description: str) -> list[GeneResults]:
+        """Sum the tiles' summaries in a tree; only they and the results travel."""
+        shared = _node(job)
+        results: dict[int, GeneResults] = {}
+        for stripes in self.grid.passes(job):
+            finished = {}
+            for stripe in stripes:
+                parts = [self._on_tile(summarise_tile, tile, shared, stripe.panels) for tile in stripe.tiles]
+                while len(parts) > 1:
+                    parts = [dask.delayed(add_panels)(*parts[few]) for few in spans(len(parts), _SUMMANDS)]
+                for panel, genes in enumerate(stripe.panels):
+                    finished[genes.start] = dask.delayed(_finish)(shared, parts[0][panel], genes)
+            results |= dict(zip(finished, self._compute(list(finished.values()), description), strict=True))
+        return [results[start] for start in sorted(results)]
+
+    def map_genes(self, job: GeneFit, description: str) -> list[GeneResults]:
+        """Exchange the tiles' parts of each panel between the workers, then fit the panels."""
+        shared, fits = _node(job), []
+        for stripe in self.grid.regrouping(job):
+            parts = [self._on_tile(split_tile, tile, shared, stripe.panels) for tile in stripe.tiles]
+            for panel, genes in enumerate(stripe.panels):
+                fits.append(dask.delayed(fit_panel)(shared, genes, [part[panel] for part in parts]))
+        return list(self._compute(fits, description))
+
+    def _on_tile(self, work: Callable[..., Any], tile: Tile, *arguments: Any) -> Any:
+        return dask.delayed(work)(*arguments, tile, [self.chunks[chunk] for chunk in tile.chunks])
+
+    def _compute(self, tasks: list[Any], description: str) -> Iterator[Any]:
+        # The job makes the graph large on purpose: scattered data would be lost with the workers that hold it.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GB"}):
+            futures = self.client.compute(tasks, optimize_graph=False)
+        try:
+            with self.workers.progress(len(futures), description) as bar:
+                for future in futures:
+                    yield future.result()
+                    bar.update()
+        finally:
+            self.client.cancel(futures)
+
+
+def _node(job: Any) -> Any:
+    return dask.delayed(job, name=f"variode-job-{uuid4().hex}", traverse=False)
+
+
+def _finish(job: Reduction, sums: tuple[Any, ...], genes: slice) -> GeneResults:
+    return job.finish(sums, genes)

@@ -1,0 +1,75 @@
+"""Plans the passes over a stored matrix: which chunks are read together, and which genes share a pass."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from variode._matrix.blocks import Selection, between, spans
+from variode._matrix.jobs import LARGE_BLOCK, SMALL_BLOCK, SUMMARY_BYTES, TASKS_WANTED, GeneFit, Reduction
+from variode._matrix.tiles import Tile
+
+
+@dataclass(frozen=True)
+class Stripe:
+    """Panels of genes that are worked on together, and the tiles that hold them, from top to bottom."""
+
+    panels: list[slice]
+    tiles: list[Tile]
+
+
+class Grid:
+    """The chunks of a stored matrix. Their sizes are taken to be dense until a scan has counted their values."""
+
+    def __init__(self, rows: list[slice], columns: list[slice]) -> None:
+        self.rows, self.columns = rows, columns
+        self.shape = rows[-1].stop, columns[-1].stop
+        heights, widths = ([span.stop - span.start for span in axis] for axis in (rows, columns))
+        self._sizes = np.outer(heights, widths)
+
+    def all_tiles(self) -> list[Tile]:
+        """Cover the matrix with tiles."""
+        return [tile for column in range(len(self.columns)) for tile in self._tiles(column)]
+
+    def note_sizes[T](self, tiles: list[Tile], scans: Iterable[tuple[list[int], list[T]]]) -> Iterator[T]:
+        """Yield what `scan_tile` found in each tile, keeping the chunks' sizes for later plans."""
+        for tile, (sizes, found) in zip(tiles, scans, strict=True):
+            self._sizes[*np.transpose(tile.chunks)] = sizes
+            yield from found
+
+    def passes(self, job: Reduction) -> list[list[Stripe]]:
+        """Return the stripes of each pass. No chunk is in two stripes of one pass."""
+        panels_per_pass = SUMMARY_BYTES // max(job.bytes_per_gene * job.panel, 1)
+        passes: dict[int, list[Stripe]] = {}
+        for genes, tiles in self._tested_columns(job.selection):
+            panels = spans(genes.stop, job.panel, genes.start)
+            for number, chosen in enumerate(spans(len(panels), panels_per_pass)):
+                passes.setdefault(number, []).append(Stripe(panels[chosen], tiles))
+        return list(passes.values())
+
+    def regrouping(self, job: GeneFit) -> list[Stripe]:
+        """Return the job's panels, in order, split where they would straddle two columns of chunks."""
+        starts = np.array([genes.start for genes in job.panels])
+        return [
+            Stripe(between([genes.start, *starts[(starts > genes.start) & (starts < genes.stop)], genes.stop]), tiles)
+            for genes, tiles in self._tested_columns(job.selection)
+        ]
+
+    def _tested_columns(self, selection: Selection) -> Iterator[tuple[slice, list[Tile]]]:
+        for column, span in enumerate(self.columns):
+            start, stop = np.searchsorted(selection.gene_index, [span.start, span.stop]).tolist()
+            if stop > start:
+                yield slice(start, stop), self._tiles(column)
+
+    def _tiles(self, column: int) -> list[Tile]:
+        # Small chunks are merged, since every tile costs a task and a summary of its own.
+        wanted = min(max(self._sizes.sum() // TASKS_WANTED, SMALL_BLOCK), LARGE_BLOCK)
+        breaks = np.flatnonzero(np.diff(np.cumsum(self._sizes[:, column]) // wanted)) + 1
+        return [
+            Tile(
+                cells=slice(self.rows[run.start].start, self.rows[run.stop - 1].stop),
+                columns=self.columns[column],
+                chunks=tuple((row, column) for row in range(run.start, run.stop)),
+            )
+            for run in between([0, *breaks, len(self.rows)])
+        ]

@@ -1,0 +1,89 @@
+"""The work on one tile of a stored matrix, which is the same on a thread and on a cluster's worker."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from variode._matrix.blocks import Piece, as_piece, shifted, spans, whole_rows, wrap_csr
+from variode._matrix.in_memory import row_chunks
+from variode._matrix.jobs import GeneFit, GeneResults, Reduction, Summary, Visit, add
+
+#: Part of a block in the narrowest types that hold it: values, their columns, and the length of each row.
+type Packed = tuple[NDArray[Any], NDArray[Any], NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Stored chunks, one above the other, that are read together."""
+
+    cells: slice
+    columns: slice
+    chunks: tuple[tuple[int, int], ...]
+
+    @property
+    def origin(self) -> tuple[int, int]:
+        """The first row and column."""
+        return self.cells.start, self.columns.start
+
+
+def scan_tile[T](visit: Visit[T], tile: Tile, chunks: Sequence[Any]) -> tuple[list[int], list[tuple[slice, slice, T]]]:
+    """Return the number of values that each chunk stores, and what `visit` finds."""
+    piece, found = _stack(chunks), []
+    for rows in row_chunks(piece):
+        cells = shifted(rows, tile.cells.start)
+        found.append((cells, tile.columns, visit(whole_rows(piece, rows), cells, tile.columns)))
+    return [chunk.size for chunk in chunks], found
+
+
+def summarise_tile(job: Reduction, panels: list[slice], tile: Tile, chunks: Sequence[Any]) -> list[Summary]:
+    """Return each panel's summary over the tile's cells."""
+    piece, cells = _stack(chunks), tile.cells
+    return [
+        job.total(piece, spans(cells.stop, job.rows_per_block(piece, genes), cells.start), genes, tile.origin)
+        for genes in panels
+    ]
+
+
+def add_panels(*parts: list[Summary]) -> list[Summary]:
+    """Add the summaries of several tiles, panel by panel."""
+    totals = list(parts[0])
+    for part in parts[1:]:
+        for panel, summary in enumerate(part):
+            totals[panel] = add(totals[panel], summary)
+    return totals
+
+
+def split_tile(job: GeneFit, panels: list[slice], tile: Tile, chunks: Sequence[Any]) -> list[Packed]:
+    """Cut the tile into its part of each panel."""
+    piece = _stack(chunks)
+    blocks = (job.selection.block(piece, tile.cells, genes, tile.origin) for genes in panels)
+    return [(_narrowed(block.data), _narrowed(block.indices), _narrowed(np.diff(block.indptr))) for block in blocks]
+
+
+def fit_panel(job: GeneFit, genes: slice, parts: Sequence[Packed]) -> GeneResults:
+    """Join one panel's parts, from the top tile down, and fit it."""
+    data, indices, lengths = zip(*parts, strict=True)
+    block = wrap_csr(
+        np.concatenate(data, dtype=np.float64),
+        np.concatenate(indices, dtype=np.int32),
+        np.concatenate([[0], *lengths], dtype=np.int32).cumsum(dtype=np.int32),
+        genes.stop - genes.start,
+    )
+    return job.fit(block, genes)
+
+
+def _stack(chunks: Sequence[Any]) -> Piece:
+    if len(chunks) == 1:
+        return as_piece(chunks[0])
+    if any(map(sp.issparse, chunks)):
+        return as_piece(sp.vstack([sp.csr_array(chunk) for chunk in chunks], format="csr"))
+    return np.concatenate(chunks)
+
+
+def _narrowed(values: NDArray[Any]) -> NDArray[Any]:
+    narrow = values.astype(np.min_scalar_type(int(values.max(initial=0))))
+    return narrow if np.array_equal(narrow, values) else values
