@@ -15,7 +15,7 @@ import pytest
 import scipy.sparse as sp
 
 from variode._input.expression import read_expression
-from variode._matrix import containers, grid, in_memory, jobs
+from variode._matrix import containers, grid, in_memory, jobs, tiles
 from variode._parallel import Workers
 
 da = pytest.importorskip("dask.array")
@@ -32,7 +32,7 @@ WEIGHTS = rng.random((300, 3))
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
     """Make this small matrix need many blocks, tiles and passes."""
-    for module in (containers, grid, in_memory, jobs):
+    for module in (containers, grid, in_memory, jobs, tiles):
         for name, value in {"SMALL_BLOCK": 500, "LARGE_BLOCK": 2000, "SUMMARY_BYTES": 1000}.items():
             if hasattr(module, name):
                 monkeypatch.setattr(module, name, value)

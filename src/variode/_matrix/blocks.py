@@ -1,7 +1,7 @@
 """Cuts blocks, the one form in which the numerics see data, out of a matrix in memory."""
 
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from variode._jit import kernel
 
 type Piece = sp.csr_array | sp.csc_array | NDArray[Any]
+
+_CSC_HEIGHT = 4096  # few enough rows for a conversion to CSR to stay in the processor's cache
 
 
 def spans(stop: int, step: int, start: int = 0) -> list[slice]:
@@ -69,10 +71,20 @@ def cut(piece: Piece, rows: slice, columns: slice) -> sp.csr_array:
     return wrap_csr(data[: indptr[-1]], indices[: indptr[-1]], indptr, columns.stop - columns.start)
 
 
-def whole_rows(piece: Piece, rows: slice) -> sp.csr_array:
-    """Return rows for reading only, without a copy where they are CSR; types vary and zeros may be stored."""
-    if isinstance(piece, np.ndarray) or piece.format == "csc":
-        return cut(piece, rows, slice(0, piece.shape[1]))
+def rectangles(piece: Piece, size: int) -> list[tuple[slice, slice]]:
+    """Cover a piece with rectangles that store about `size` values each and are quick to :func:`borrow`."""
+    n_rows, n_columns = piece.shape
+    n_entries = size * n_rows * n_columns // max(piece.size, 1)
+    if isinstance(piece, np.ndarray) or piece.format == "csr":
+        return [(rows, slice(0, n_columns)) for rows in spans(n_rows, n_entries // n_columns)]
+    height = min(n_rows, _CSC_HEIGHT)
+    return list(product(spans(n_rows, height), spans(n_columns, n_entries // height)))
+
+
+def borrow(piece: Piece, rows: slice, columns: slice) -> sp.csr_array:
+    """Return a rectangle for reading only. Whole rows of CSR are not copied, so types vary and zeros may be stored."""
+    if isinstance(piece, np.ndarray) or piece.format == "csc" or columns != slice(0, piece.shape[1]):
+        return cut(piece, rows, columns)
     indptr = piece.indptr[rows.start : rows.stop + 1]
     stored = slice(indptr[0], indptr[-1])
     return wrap_csr(piece.data[stored], piece.indices[stored], indptr - indptr[0], piece.shape[1])

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
 
-from variode._matrix.blocks import Piece, spans, whole_rows
+from variode._matrix.blocks import Piece, borrow, rectangles, spans
 from variode._matrix.jobs import (
     SMALL_BLOCK,
     SUMMARY_BYTES,
@@ -19,11 +19,6 @@ from variode._matrix.jobs import (
 from variode._parallel import Workers
 
 
-def row_chunks(piece: Piece) -> list[slice]:
-    """Split the rows into chunks of about a small block each."""
-    return spans(piece.shape[0], SMALL_BLOCK * piece.shape[0] // max(piece.size, 1))
-
-
 @dataclass(frozen=True)
 class MemoryMatrix:
     """The `Matrix` for numpy and scipy arrays."""
@@ -36,12 +31,10 @@ class MemoryMatrix:
         return self.piece.shape[0], self.piece.shape[1]
 
     def scan[T](self, visit: Visit[T], description: str) -> Iterator[tuple[slice, slice, T]]:
-        columns = slice(0, self.shape[1])
+        def run(where: tuple[slice, slice]) -> tuple[slice, slice, T]:
+            return *where, visit(borrow(self.piece, *where), *where)
 
-        def run(cells: slice) -> tuple[slice, slice, T]:
-            return cells, columns, visit(whole_rows(self.piece, cells), cells, columns)
-
-        return self.workers.stream(run, row_chunks(self.piece), description)
+        return self.workers.stream(run, rectangles(self.piece, SMALL_BLOCK), description)
 
     def reduce(self, job: Reduction, description: str) -> list[GeneResults]:
         n_genes = len(job.selection.gene_index)

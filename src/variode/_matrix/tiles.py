@@ -8,9 +8,8 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from variode._matrix.blocks import Piece, as_piece, shifted, spans, whole_rows, wrap_csr
-from variode._matrix.in_memory import row_chunks
-from variode._matrix.jobs import GeneFit, GeneResults, Reduction, Summary, Visit, add
+from variode._matrix.blocks import Piece, as_piece, borrow, rectangles, shifted, spans, wrap_csr
+from variode._matrix.jobs import SMALL_BLOCK, GeneFit, GeneResults, Reduction, Summary, Visit, add
 
 #: Part of a block in the narrowest types that hold it: values, their columns, and the length of each row.
 type Packed = tuple[NDArray[Any], NDArray[Any], NDArray[Any]]
@@ -33,9 +32,9 @@ class Tile:
 def scan_tile[T](visit: Visit[T], tile: Tile, chunks: Sequence[Any]) -> tuple[list[int], list[tuple[slice, slice, T]]]:
     """Return the number of values that each chunk stores, and what `visit` finds."""
     piece, found = _stack(chunks), []
-    for rows in row_chunks(piece):
-        cells = shifted(rows, tile.cells.start)
-        found.append((cells, tile.columns, visit(whole_rows(piece, rows), cells, tile.columns)))
+    for local in rectangles(piece, SMALL_BLOCK):
+        cells, columns = map(shifted, local, tile.origin)
+        found.append((cells, columns, visit(borrow(piece, *local), cells, columns)))
     return [chunk.size for chunk in chunks], found
 
 
