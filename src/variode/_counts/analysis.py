@@ -9,7 +9,7 @@ from variode._counts.inference import PARAMETERS
 from variode._counts.layout import Cells, Layout, Run, lay_out, with_covariates
 from variode._counts.models import describe, fit_models
 from variode._counts.summary import Summary, bytes_per_gene, observe, summarise
-from variode._counts.zero_clusters import zero_deviance
+from variode._counts.zero_clusters import clustering
 
 _BATCH = 2**17  # genes times points in one array: enough to hide Python's overhead, and still in the cache
 _PANEL_BYTES = 2**25
@@ -89,6 +89,6 @@ def _fit_run(summary: Summary, index: int, run: Run, counts: np.ndarray | None) 
         for name in ("loglik", "rate", *PARAMETERS[model], "mean", "variance", "zero_fraction"):
             columns[f"{name}_{model}"] = np.where(fitted, described[name], np.nan)
     # The last fit is ZINB: the negative binomial, plus whatever share of zeros may have fallen at random.
-    deviance, freedom = zero_deviance(run.tilings, run.points.bounds, nonzero, summary.in_tiles)
+    z, skewness = clustering(run.tilings, run.points.bounds, nonzero, summary.in_tiles)
     converged = np.all([fit.converged for fit in fits.values()], axis=0)
-    return columns | {"zero_deviance": deviance, "zero_freedom": freedom, "converged": converged}
+    return columns | {"zero_clustering": z, "skewness": skewness, "converged": converged}

@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 from variode._counts.likelihood import Points
 from variode._counts.nodes import ORDER, log_depth, node_shares, place_nodes
-from variode._counts.zero_clusters import Tiling, cut_tiles
+from variode._counts.zero_clusters import Tiling, cut_tiles, link_tiles
 
 
 @dataclass(frozen=True)
@@ -69,12 +69,11 @@ def lay_out(cells: Cells, run_of_row: np.ndarray) -> Layout:
             n_panels += len(section_nodes)
             if cells.xy is not None:
                 tile = cut_tiles(cells.xy[rows], len(sections))
-                count = int(tile.max()) + 1
-                members = np.bincount(columns * count + tile.repeat(ORDER), shares.ravel(), section_nodes.size * count)
-                features = np.array([np.bincount(tile), np.bincount(tile, offset[rows] - offset[rows].mean())])
-                tilings.append(Tiling(slice(n_tiles, n_tiles + count), members.reshape(-1, count), features))
+                shape = (int(tile.max()) + 1, section_nodes.size)
+                members = np.bincount(tile.repeat(ORDER) * shape[1] + columns, shares.ravel(), shape[0] * shape[1])
+                tilings.append(link_tiles(n_tiles, tile, cells.xy[rows], offset[rows], members.reshape(shape)))
                 place[rows, 2] = n_tiles + tile
-                n_tiles += count
+                n_tiles += shape[0]
         points = Points(np.concatenate(nodes), np.concatenate(weights), np.empty((0, bounds[-1])), np.array(bounds))
         runs.append(Run(len(run_rows), points, slice(first_panel, n_panels), tilings))
     all_nodes = np.concatenate([run.points.offset for run in runs]).reshape(-1, ORDER)
@@ -92,9 +91,9 @@ def with_covariates(layout: Layout, cells: Cells) -> list[Run]:
         tilings = []
         for section, tiling in enumerate(run.tilings):
             tile = tile_of_row[sections[section]] - tiling.tiles.start
-            members = sp.csr_array((np.ones(len(tile)), tile, np.arange(len(tile) + 1)))
-            features = np.vstack([tiling.features, design[:, bounds[section] : bounds[section + 1]] @ members])
-            tilings.append(Tiling(tiling.tiles, members, features))
+            members = sp.csr_array((np.ones(len(tile)), (tile, np.arange(len(tile)))))
+            means = members @ design[:, bounds[section] : bounds[section + 1]].T / tiling.sizes
+            tilings.append(replace(tiling, members=members, trends=np.hstack([tiling.trends, means])))
         points = Points(layout.offset[rows], np.ones(len(rows)), design, bounds)
         runs.append(replace(run, points=points, tilings=tilings, rows=rows))
     return runs

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from variode._counts.inference import MODELS, TESTS, aic, clustering_test, likelihood_ratio_pvalues
+from variode._counts.inference import MODELS, TESTS, aic, likelihood_ratio_pvalues, skewed_pvalues
 from variode._results.adjust import adjust_pvalues
 from variode._results.store import Result
 
@@ -21,8 +21,7 @@ SAMPLE_MOMENTS = ("mean", "variance", "zero_fraction")
 def stored_columns(fits: dict[str, np.ndarray], *, null: str, corr_method: str) -> dict[str, np.ndarray]:
     """Add the tests and the status to the fits, which are arrays of genes by runs."""
     columns = dict(fits)
-    converged, deviance, freedom = (columns.pop(name) for name in ("converged", "zero_deviance", "zero_freedom"))
-    columns["zero_clustering"], pval_spatial = clustering_test(deviance, freedom)
+    converged, skewness = columns.pop("converged"), columns.pop("skewness")
     for name in columns.keys() - SAMPLE_MOMENTS:
         columns[name] = np.where(converged, columns[name], np.nan)
 
@@ -32,7 +31,8 @@ def stored_columns(fits: dict[str, np.ndarray], *, null: str, corr_method: str) 
         )
         for test, (small, large) in TESTS.items()
     }
-    for test, p in (pvalues | {"spatial": np.where(converged, pval_spatial, np.nan)}).items():
+    pvalues["spatial"] = skewed_pvalues(columns["zero_clustering"], skewness)
+    for test, p in pvalues.items():
         columns[f"pval_{test}"], columns[f"pval_adj_{test}"] = p, adjust_pvalues(p, corr_method)
     status = np.select([converged, columns["mean"] == 0], [0, 1], 2)
     return columns | {"status": status}

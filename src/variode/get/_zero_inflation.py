@@ -52,8 +52,8 @@ def zero_inflation_df(
     `mean_M`, `variance_M`, `zero_fraction_M`
         What each fit implies, over all the cells.
     `zero_clustering`
-        Deviance of the zeros over spatial tiles, per degree of freedom: about 1 where they fall at random. NaN
-        without coordinates, or where a gene has too few zeros or too few counts.
+        The spatial test's z score: how far the unexplained zeros of neighbouring cells go together. NaN without
+        coordinates, or where a gene has too few zeros or too few counts.
     `pval_T`, `pval_adj_T`
         Adjusted within each group, over the genes that were tested there.
     """
