@@ -1,0 +1,115 @@
+"""What is compared: groups of labels, or a numeric predictor."""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from numpy.typing import NDArray
+
+from variode._input.labels import Labels, read_labels
+from variode._input.table import as_numbers, in_memory, obs_column
+from variode._wording import suggestion
+
+logger = logging.getLogger("variode")
+
+MAX_GROUPS = 500
+MAX_PAIRS = 1000
+REST = -1
+_SQUIDPY_DISTANCES = "design_matrix"
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Comparisons of the labels in obs column `key`, as pairs of codes: a group, and its reference or `REST`."""
+
+    key: str
+    labels: Labels
+    pairs: list[tuple[int, int]]
+
+    @property
+    def known(self) -> NDArray[np.bool_]:
+        """The cells that can take part."""
+        return self.labels.codes >= 0
+
+
+@dataclass(frozen=True)
+class Trend:
+    """A numeric predictor, NaN where it is missing."""
+
+    key: str
+    values: NDArray[np.float64]
+
+    @property
+    def known(self) -> NDArray[np.bool_]:
+        """The cells that can take part."""
+        return ~np.isnan(self.values)
+
+
+def read_groups(adata: AnnData, groupby: str, *, groups: object, reference: object, pairwise: bool) -> Groups:
+    """Read the labels, and list the comparisons that `groups`, `reference` and `pairwise` ask for."""
+    labels = read_labels(adata, groupby, argument="groupby")
+    n_labels = len(labels.names)
+    if n_labels < 2:
+        raise ValueError(f"groupby={groupby!r} has the one label {labels.names[0]!r}; a comparison needs two.")
+    if n_labels > MAX_GROUPS:
+        raise ValueError(
+            f"groupby={groupby!r} has {n_labels} labels; the limit is {MAX_GROUPS}. "
+            "Merge labels or, if the column is a measurement, use vd.tl.spatial_trend."
+        )
+    if n_missing := (labels.codes < 0).sum():
+        logger.info("%d cells have no label in obs[%r] and take no part.", n_missing, groupby)
+
+    chosen = _chosen(labels, groups)
+    against_rest = isinstance(reference, str) and reference == "rest"
+    if pairwise and not against_rest:
+        raise ValueError(f"pairwise=True compares every pair, so leave out reference={reference!r}.")
+    if pairwise:
+        pairs = list(combinations(chosen, 2))
+    else:
+        other = REST if against_rest else labels.code(reference, argument="reference")
+        pairs = [(code, other) for code in chosen if code != other]
+    if not pairs:
+        raise ValueError(f"groups={groups!r} leaves nothing to compare. Name a group besides the reference.")
+    if len(pairs) > MAX_PAIRS:
+        raise ValueError(
+            f"pairwise=True would compare {len(pairs)} pairs; the limit is {MAX_PAIRS}. Choose fewer with groups=."
+        )
+    return Groups(groupby, labels, pairs)
+
+
+def read_trend(adata: AnnData, along: str | tuple[str, str]) -> Trend:
+    """Read an obs column, a column of squidpy's table of distances, or the column of an obsm table."""
+    name = along if isinstance(along, str) else along[1]
+    values = as_numbers(_trend_column(adata, along), what=f"along={along!r}")
+    if n_infinite := np.isinf(values).sum():
+        raise ValueError(f"along={along!r} is infinite in {n_infinite} cells. Set those to NaN to leave them out.")
+    if np.isnan(values).all() or np.nanmin(values) == np.nanmax(values):
+        raise ValueError(f"along={along!r} does not vary, so it has no trend to test.")
+    if n_missing := np.isnan(values).sum():
+        logger.info("%d cells have no value of %r and take no part.", n_missing, name)
+    return Trend(str(name), values)
+
+
+def _chosen(labels: Labels, groups: object) -> list[int]:
+    if groups is None or (isinstance(groups, str) and groups == "all" and groups not in labels.names):
+        return list(range(len(labels.names)))
+    listed = groups if isinstance(groups, Iterable) and not isinstance(groups, str) else [groups]
+    return list(dict.fromkeys(labels.code(group, argument="groups") for group in listed))
+
+
+def _trend_column(adata: AnnData, along: str | tuple[str, str]) -> pd.Series:
+    if isinstance(along, str):
+        if along in adata.obs.columns or along not in getattr(adata.obsm.get(_SQUIDPY_DISTANCES), "columns", ()):
+            return obs_column(adata, along, argument="along")
+        along = (_SQUIDPY_DISTANCES, along)
+    key, column = along
+    if key not in adata.obsm:
+        raise KeyError(f"along: {key!r} is not a key of obsm. {suggestion(key, adata.obsm)}")
+    table = pd.DataFrame(in_memory(adata.obsm[key]))
+    if column not in table.columns:
+        raise KeyError(f"along: {column!r} is not a column of obsm[{key!r}]. {suggestion(column, table.columns)}")
+    return table[column]

@@ -1,0 +1,110 @@
+"""How the cells are arranged: strata, sections, replicates and conditions."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from anndata import AnnData
+from numpy.typing import NDArray
+
+from variode._input.labels import Labels, read_labels
+
+logger = logging.getLogger("variode")
+
+MAX_SAMPLES = 500
+_JOIN = " | "
+
+
+@dataclass(frozen=True)
+class Study:
+    """Labels of every cell. A key that was not given is one label for all, or `None`.
+
+    Attributes
+    ----------
+    samples
+        The cells of one section, replicate and condition. No field reaches from one sample to another.
+    replicates
+        The sections, unless `has_replicates`.
+    baseline
+        The code of the condition that the others are set against.
+    """
+
+    strata: Labels | None
+    sections: Labels
+    replicates: Labels
+    conditions: Labels | None
+    baseline: int
+    samples: Labels
+    has_sections: bool
+    has_replicates: bool
+
+    @property
+    def known(self) -> NDArray[np.bool_]:
+        """The cells that have every label."""
+        return (self.samples.codes >= 0) & (True if self.strata is None else self.strata.codes >= 0)
+
+
+def read_study(
+    adata: AnnData,
+    *,
+    within: str | Sequence[str] | None,
+    library_key: str | None,
+    replicate_key: str | None,
+    condition_key: str | None,
+    reference_condition: object,
+) -> Study:
+    """Read the obs columns that describe the study."""
+    keys = {"library_key": library_key, "replicate_key": replicate_key, "condition_key": condition_key}
+    given = {name: read_labels(adata, key, argument=name) for name, key in keys.items() if key is not None}
+    conditions, baseline = given.get("condition_key"), 0
+    if conditions is None and reference_condition is not None:
+        raise ValueError("reference_condition= needs condition_key=, the obs column of conditions.")
+    if conditions is not None:
+        if len(given) == 1:
+            raise ValueError("condition_key= compares replicates, so it needs library_key= or replicate_key=.")
+        if len(conditions.names) < 2:
+            raise ValueError(
+                f"condition_key={condition_key!r} has the one label {conditions.names[0]!r}; it needs two."
+            )
+        if reference_condition is not None:
+            baseline = conditions.code(reference_condition, argument="reference_condition")
+
+    whole = Labels(np.zeros(adata.n_obs, dtype=np.intp), ("all",))
+    sections = given.get("library_key", given.get("replicate_key", whole))
+    samples = _crossed(list(given.values())) if given else whole
+    if len(samples.names) > MAX_SAMPLES:
+        raise ValueError(
+            f"{' and '.join(given)} cut the cells into {len(samples.names)} samples; the limit is {MAX_SAMPLES}. "
+            "Check that they name sections and patients, not fields of view or cells."
+        )
+    levels = [read_labels(adata, key, argument="within") for key in as_keys(within)]
+    study = Study(
+        strata=_crossed(levels) if levels else None,
+        sections=sections,
+        replicates=given.get("replicate_key", sections),
+        conditions=conditions,
+        baseline=baseline,
+        samples=samples,
+        has_sections=bool(given),
+        has_replicates=replicate_key is not None,
+    )
+    if n_missing := (~study.known).sum():
+        logger.info("%d cells have no section, replicate, condition or stratum, and take no part.", n_missing)
+    return study
+
+
+def as_keys(keys: str | Sequence[str] | None) -> list[str]:
+    """Return none, one or several keys as a list."""
+    return [keys] if isinstance(keys, str) else list(() if keys is None else keys)
+
+
+def _crossed(columns: list[Labels]) -> Labels:
+    """Return the combinations that occur, in the order of the columns' own labels."""
+    crossed = columns[0]
+    for column in columns[1:]:
+        known, codes = (crossed.codes >= 0) & (column.codes >= 0), np.full(len(column.codes), -1)
+        keys, codes[known] = np.unique((crossed.codes * len(column.names) + column.codes)[known], return_inverse=True)
+        pairs = zip(*np.divmod(keys, len(column.names)), strict=True)
+        crossed = Labels(codes, tuple(crossed.names[first] + _JOIN + column.names[second] for first, second in pairs))
+    return crossed

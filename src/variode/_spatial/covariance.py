@@ -1,0 +1,108 @@
+"""Correlation as a function of distance, between single cells and between sets of cells."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from variode._spatial.arrays import Floats, Indices, ratio
+
+type Correlation = Callable[[NDArray[Any]], NDArray[Any]]
+
+
+def exponential(lag: NDArray[Any]) -> NDArray[Any]:
+    """A rough field. `lag` is distance over range."""
+    return np.exp(-lag)
+
+
+def matern32(lag: NDArray[Any]) -> NDArray[Any]:
+    """A field with one derivative."""
+    scaled = 3**0.5 * lag
+    return (1 + scaled) * np.exp(-scaled)
+
+
+def gaussian(lag: NDArray[Any]) -> NDArray[Any]:
+    """An infinitely smooth field."""
+    return np.exp(-lag * lag)
+
+
+# Each must be a scale mixture of Gaussians, which is what keeps `Blobs.distances` positive definite.
+CORRELATIONS: dict[str, Correlation] = {"exponential": exponential, "matern32": matern32, "gaussian": gaussian}
+
+
+def squared_distances(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
+    """Return all squared distances between two sets of points, in their number type."""
+    total = np.zeros((len(first), len(second)), dtype=first.dtype)
+    for axis in range(first.shape[1]):
+        step = first[:, axis, None] - np.ascontiguousarray(second[:, axis])
+        total += np.square(step, out=step)
+    return total
+
+
+@dataclass(frozen=True)
+class Blobs:
+    """Weighted sets of cells, each reduced to what the covariance of its mean depends on.
+
+    Two blobs correlate as two points at the root mean square distance between their cells. That is exact for single
+    cells, and costs the same for a million.
+
+    Attributes
+    ----------
+    mass, squares
+        Sums of the cells' weights and of their squares.
+    centre, spread
+        Weighted mean position, and mean squared distance from it.
+    """
+
+    mass: Floats
+    squares: Floats
+    centre: Floats
+    spread: Floats
+
+    @classmethod
+    def of_cells(cls, xy: Floats, weights: Floats) -> Self:
+        """One blob per cell."""
+        return cls(weights, weights**2, xy, np.zeros(len(xy)))
+
+    def __getitem__(self, index: Any) -> "Blobs":
+        return Blobs(self.mass[index], self.squares[index], self.centre[index], self.spread[index])
+
+    def scaled(self, factors: Floats) -> "Blobs":
+        """Multiply the weights in each blob."""
+        return Blobs(self.mass * factors, self.squares * factors**2, self.centre, self.spread)
+
+    def merged(self, groups: Indices, n_groups: int) -> "Blobs":
+        """Join the blobs of each group."""
+
+        def mean(values: Floats) -> Floats:
+            return ratio(np.bincount(groups, self.mass * values, n_groups), mass)
+
+        mass = np.bincount(groups, self.mass, n_groups)
+        centre = [mean(axis) for axis in self.centre.T]
+        spread = self.spread + sum((own - new[groups]) ** 2 for own, new in zip(self.centre.T, centre, strict=True))
+        return Blobs(mass, np.bincount(groups, self.squares, n_groups), np.column_stack(centre), mean(spread))
+
+    def distances(self, other: "Blobs") -> Floats:
+        """Root mean square distance from each blob to each of `other`."""
+        return np.sqrt(squared_distances(self.centre, other.centre) + self.spread[:, None] + other.spread)
+
+    def correlations(
+        self, other: "Blobs", twins: Indices, shared: Floats, correlation: Correlation, ranges: Floats
+    ) -> Floats:
+        """Covariance of a unit field's means over these blobs and `other`, of shape (ranges, these, other).
+
+        Blob i has cells in common with ``other[twins[i]]`` alone, and `shared` is the sum over them of the product of
+        their two weights. Those cells correlate perfectly with themselves, which matters in small blobs.
+        """
+        distances, own = self.distances(other), np.arange(len(twins))
+        same_cell = np.minimum(shared / (self.mass * other.mass[twins]), 1 - 1e-12)
+        distances[own, twins] /= np.sqrt(1 - same_cell)
+        table = np.stack([correlation(distances / reach) for reach in ranges])
+        table[:, own, twins] = same_cell + (1 - same_cell) * table[:, own, twins]
+        return table
+
+    def own_correlations(self, correlation: Correlation, ranges: Floats) -> Floats:
+        """Covariance among these blobs, which have no cells in common."""
+        return self.correlations(self, np.arange(len(self.mass)), self.squares, correlation, ranges)

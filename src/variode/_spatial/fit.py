@@ -1,0 +1,42 @@
+"""What a model says about one comparison in one sample, in the form that pools over samples."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from variode._spatial.arrays import Floats, ratio
+from variode._spatial.counts import Counts
+from variode._spatial.sample import Sample
+
+
+class Fit(NamedTuple):
+    """Arrays over genes. In a pooled fit they have leading axes for samples and comparisons.
+
+    Attributes
+    ----------
+    z, precision
+        (tests, G): normal scores, and how fast each grows with the effect. The last test is the non-spatial one.
+    excess
+        The variance of the log fold change beyond that of Poisson counts.
+    log_range, spatial_fraction
+        The field's range, and its share of the variance.
+    """
+
+    z: Floats
+    precision: Floats
+    excess: Floats
+    log_range: Floats
+    spatial_fraction: Floats
+    aic_spatial: Floats
+    aic_nonspatial: Floats
+
+
+def excess_variance(counts: Counts, sample: Sample, comparison: int, variance: Floats, signal: float) -> Floats:
+    """Move the part of a rate difference's `variance` that is not Poisson to the log scale.
+
+    `signal` is the difference's signal-to-noise ratio at unit variance. Fields and overdispersion grow with the square
+    of the rate, so that is what they are divided by.
+    """
+    level_counts, exposure = (sample.by_level(sums, comparison) for sums in (counts.by_label, counts.label_exposure))
+    between = ratio(level_counts * np.maximum(level_counts - 1, 0), exposure).sum(axis=0) / len(sample.cells)
+    return ratio(np.maximum(variance - counts.mean, 0), np.maximum(between, counts.mean**2) * signal**2)

@@ -1,0 +1,100 @@
+"""Log fold changes and slopes, estimated within samples so that samples' baselines cancel.
+
+Shapes: S samples, U units of samples, C comparisons, K levels of the predictor, G genes.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from variode._spatial.arrays import Floats, Indices, ratio, summing
+
+_LONGEST_STEP = 2.0
+_TOLERANCE = 1e-5  # the step that passes it is still taken, and leaves about its square
+_MOST_STEPS = 50
+
+
+@dataclass(frozen=True)
+class Tables:
+    """Counts against exposure at each level of each predictor.
+
+    Attributes
+    ----------
+    counts, exposure
+        (S, C, K, G); zero where a sample cannot make a comparison.
+    scores
+        The predictor at each level, (S, K), running from about 0 to about 1.
+    inflation, excess
+        (S, C, G): see `CovariateFit` and `Fit`.
+    """
+
+    counts: Floats
+    exposure: Floats
+    scores: Floats
+    inflation: Floats
+    excess: Floats
+
+
+class Effects(NamedTuple):
+    """Natural-log effects per unit of the scores, each (U, C, G).
+
+    `linear` is the first-order estimate at no effect, which is unbiased however few the counts, and `null_variance` its
+    variance; that is infinite for a unit with no counts.
+    """
+
+    estimate: Floats
+    variance: Floats
+    linear: Floats
+    null_variance: Floats
+
+
+class Pool:
+    """Adds arrays over the samples of each unit."""
+
+    def __init__(self, units: Indices) -> None:
+        self.units, self.matrix = units, summing(units, units.max() + 1)
+
+    def __call__(self, values: Floats) -> Floats:
+        """Turn (S, ...) into (U, ...)."""
+        if len(self.units) == 1:
+            return values
+        return (self.matrix @ values.reshape(len(values), -1)).reshape(-1, *values.shape[1:])
+
+
+def estimate_effects(tables: Tables, pool: Pool) -> Effects:
+    """Maximise each unit's Poisson likelihood, given each sample's total and weighting it by its precision.
+
+    Half a count at each end of the scores keeps the estimate finite, never changes its sign, and shifts no more than
+    half a count. It is the log-F(1, 1) prior of Greenland and Mansournia.
+    """
+    scores, totals = tables.scores[:, None, :, None], tables.counts.sum(axis=2)
+    observed = (tables.counts * scores).sum(axis=2)
+
+    def moments(effect: Floats) -> tuple[Floats, Floats]:
+        tilted = tables.exposure * np.exp(effect[:, :, None] * scores)
+        size = np.maximum(tilted.sum(axis=2), 1e-300)
+        mean = (tilted * scores).sum(axis=2) / size
+        return observed - totals * mean, totals * (tilted * (scores - mean[:, :, None]) ** 2).sum(axis=2) / size
+
+    def sandwich(information: Floats) -> Floats:
+        return pool(weights**2 * information * tables.inflation * (1 + information * tables.excess))
+
+    gradient, information = moments(np.zeros_like(totals))
+    weights = (information > 0) / (tables.inflation * (1 + information * tables.excess))
+    weights *= ratio(pool(information), pool(weights * information))[pool.units]
+    null_information = pool(weights * information)
+    linear = ratio(pool(weights * gradient), null_information)
+    null_variance = ratio(sandwich(information), null_information**2, np.inf)
+
+    estimate = np.zeros_like(linear)
+    for _ in range(_MOST_STEPS):
+        pull = np.tanh(estimate / 2)
+        prior = (1 - pull**2) / 4
+        curvature = pool(weights * information) + prior
+        step = np.clip((pool(weights * gradient) - pull / 2) / (curvature + 1e-300), -_LONGEST_STEP, _LONGEST_STEP)
+        estimate += step
+        if np.abs(step).max() < _TOLERANCE:
+            break
+        gradient, information = moments(estimate[pool.units])
+    return Effects(estimate, (sandwich(information) + prior) / curvature**2, linear, null_variance)

@@ -1,0 +1,110 @@
+"""The mixed model of Ospina et al. (2024): log-normalised values, REML and a Wald test."""
+
+import numpy as np
+
+from variode._spatial.arrays import Floats, ratio
+from variode._spatial.cell_basis import CellBasis
+from variode._spatial.counts import Counter, Counts
+from variode._spatial.covariance import Correlation
+from variode._spatial.fit import Fit, excess_variance
+from variode._spatial.sample import Sample
+from variode._spatial.sums import Summer, Sums
+from variode._spatial.tile_basis import TileBasis
+
+#: The most cells that are resolved one by one; the set-up for that grows with their square.
+MOST_RESOLVED_CELLS = 8192
+_N_TILES = 512
+_CEILING = 300
+_TARGET_SUM = 1e4
+
+
+class LogSummer:
+    """Sums log1p(10⁴ × count / depth) over a sample's atoms, less the covariates' effects.
+
+    Values that are not counts are summed as they are.
+    """
+
+    def __init__(self, sample: Sample, atom: np.ndarray, counter: Counter, *, is_counts: bool) -> None:
+        ones, self.patterns = np.ones(len(atom)), counter.patterns
+        scale = _TARGET_SUM / sample.depth if is_counts else None
+        self.summers = [Summer(sample, atom, ones, log_scale=scale)]
+        self.n_comparisons = len(sample.groups)
+        if self.patterns is not None:
+            self.summers.append(Summer(sample, self.patterns.of_cell, ones, log_scale=scale))
+            self.sizes, self.to_atoms = np.bincount(self.patterns.of_cell) * 1.0, self.patterns.into(atom, ones)
+
+    def read(self, sums: list[Sums]) -> tuple[Floats, Floats, Floats]:
+        """Return sums over atoms, the sum of squares, and each comparison's inflation by the covariates."""
+        by_atom, squares = sums[0].values, sums[0].moments[0]
+        if self.patterns is None:
+            return by_atom, squares, np.ones((self.n_comparisons, 1))
+        fit = self.patterns.fit_values(sums[1].values, self.sizes)
+        squares = squares + np.einsum("pg,pg->g", fit.effect, self.sizes[:, None] * fit.effect - 2 * sums[1].values)
+        return by_atom - self.to_atoms @ fit.effect, squares, fit.inflation
+
+
+class MixedModel:
+    """The `lmm` test in one sample."""
+
+    n_tests = 2
+
+    def __init__(self, sample: Sample, correlation: Correlation, *, is_counts: bool) -> None:
+        self.sample, self.is_counts = sample, is_counts
+        ones, cells = np.ones(len(sample.cells)), np.arange(len(sample.cells))
+        self.basis: CellBasis | TileBasis
+        if len(cells) <= MOST_RESOLVED_CELLS:
+            # Every label, so that a comparison's result does not depend on which others were asked for.
+            columns = (
+                sample.labels[:, None] == np.unique(sample.labels) if sample.along is None else sample.along[:, None]
+            )
+            self.basis = CellBasis(sample.xy, columns.astype(np.float64), correlation, ceiling=_CEILING)
+        else:
+            self.basis = TileBasis(
+                sample.xy, ones, sample.labels, correlation, n_tiles=_N_TILES, n_ranges=10, longest=4, ceiling=_CEILING
+            )
+        self.sizes = np.bincount(self.basis.atom)
+        self.predictors = [self.basis.predictor(sample.predictor(i, self.basis.atom, ones)) for i in sample.tested]
+        regressions = [predictor.regression for predictor in self.predictors]
+        self.levels = [fit.inflation(*(weights[:1] for weights in fit.weights(0))) for fit in regressions]
+        self.counter = Counter(sample, np.unique(sample.labels, return_inverse=True)[1])
+        self.logs = LogSummer(sample, self.basis.atom, self.counter, is_counts=is_counts)
+        self.summers = [*self.counter.summers, *self.logs.summers]
+
+    def fit(self, sums: list[Sums]) -> tuple[Counts, list[Fit]]:
+        """Return the sample's counts, and a fit for each comparison that it can make."""
+        sample, spectrum, n_cells = self.sample, self.basis.spectrum, len(self.sample.cells)
+        counts = self.counter.read(sums[: len(sums) // 2], is_counts=self.is_counts)
+        by_atom, squares, inflation = self.logs.read(sums[len(sums) // 2 :])
+        mean = by_atom.sum(axis=0) / n_cells
+        centred, spread = by_atom - self.sizes[:, None] * mean, squares - n_cells * mean**2
+        summaries, bands = self.basis.summarise(centred, spread)
+        genes, gene = spectrum.whiten(summaries), np.arange(len(mean))
+        varies = spread > 1e-13 * squares
+        count_variance = counts.variance_within_labels(n_cells)
+
+        fits = []
+        for index, predictor, (level, signal) in zip(sample.tested, self.predictors, self.levels, strict=True):
+            regression, remainder, left = predictor.regression, None, bands
+            if regression.remainder is not None:
+                remainder = predictor.deviation @ centred
+                left = np.maximum(bands - remainder**2 / regression.remainder.noise, 0)
+            profile = regression.profile(genes, left, remainder)
+            best = profile.deviance.argmin(axis=0)
+            points = np.stack([best, np.zeros_like(best)])
+            # A perfect fit keeps a finite z: rounding is all the noise there is.
+            residual = np.maximum(profile.residual[points, gene], 1e-13 * spread)
+            scale = varies / np.sqrt(residual / regression.dof * inflation[index])
+            variance = count_variance * level[0, best] * ratio(residual[0], residual[1])
+            chosen = spectrum.ratios.ravel()[best]
+            fits.append(
+                Fit(
+                    z=profile.score[points, gene] * scale,
+                    precision=np.sqrt(regression.information.ravel()[points]) * scale,
+                    excess=excess_variance(counts, sample, index, variance, signal[0]),
+                    log_range=np.where(chosen > 0, np.log(spectrum.ranges)[best // spectrum.ratios.shape[1]], np.nan),
+                    spatial_fraction=chosen / (1 + chosen),
+                    aic_spatial=regression.aic(best, residual[0], 5),
+                    aic_nonspatial=regression.aic(0, residual[1], 3),
+                )
+            )
+        return counts, fits

@@ -1,0 +1,38 @@
+"""From the fits of single samples to one verdict for each unit of samples."""
+
+import numpy as np
+from scipy.special import log_ndtr, ndtri_exp
+
+from variode._spatial.arrays import Floats, ratio
+from variode._spatial.fit import Fit
+from variode._spatial.fold_change import Pool
+
+
+def pool_scores(fit: Fit, pool: Pool) -> tuple[Floats, Floats]:
+    """Return each test's precision-weighted normal score and its precision, (U, C, tests, G)."""
+    precision = np.sqrt(pool(fit.precision**2))
+    return ratio(pool(fit.precision * fit.z), precision), precision
+
+
+def combine_tests(z: Floats, shares: Floats, direction: Floats) -> Floats:
+    """Merge scores (..., tests, G) into one with the sign of `direction`, by the weighted harmonic mean of p-values.
+
+    A score of the other sign is no evidence. Logarithms keep the result finite where a p-value underflows.
+    """
+    sign = np.sign(direction)
+    surprise = -np.log(2) - log_ndtr(-np.maximum(z * sign[..., None, :], 0))
+    largest = surprise.max(axis=-2)
+    combined = largest + np.log(shares @ np.exp(surprise - largest[..., None, :]))
+    return -sign * ndtri_exp(np.minimum(-combined, 0) - np.log(2))
+
+
+def pool_descriptions(fit: Fit, sizes: Floats) -> dict[str, Floats]:
+    """Average the fields over samples by their `sizes` in cells (S, C, G), and add the AICs; each (C, G)."""
+    has_range = sizes * np.isfinite(fit.log_range)
+    log_range = ratio((has_range * np.nan_to_num(fit.log_range)).sum(axis=0), has_range.sum(axis=0), np.nan)
+    return {
+        "range": np.exp(log_range),
+        "spatial_fraction": ratio((sizes * fit.spatial_fraction).sum(axis=0), sizes.sum(axis=0)),
+        "aic_spatial": np.where(sizes > 0, fit.aic_spatial, 0).sum(axis=0),
+        "aic_nonspatial": np.where(sizes > 0, fit.aic_nonspatial, 0).sum(axis=0),
+    }

@@ -1,0 +1,82 @@
+"""The one pass over a sample's stored values."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from variode._jit import kernel
+from variode._spatial.arrays import Floats, Indices
+from variode._spatial.sample import Sample
+
+
+class Sums(NamedTuple):
+    """Sums over cells, with genes on the last axis.
+
+    `values` adds y over each group, and `detected` counts the y above zero for each label. `moments` has two rows, the
+    sums of y² / weight and of y / weight.
+    """
+
+    values: Floats
+    detected: Floats
+    moments: Floats
+
+
+class Summer:
+    """Adds up blocks over the `groups` and the labels of a sample's cells.
+
+    With `log_scale`, a factor per cell, y is log1p(factor × stored value).
+    """
+
+    def __init__(self, sample: Sample, groups: Indices, weights: Floats, *, log_scale: Floats | None = None) -> None:
+        self.log_scale = log_scale
+        self.cells, self.groups, self.labels = (a.astype(np.int32) for a in (sample.cells, groups, sample.labels))
+        self.inverse_weights = 1 / weights
+        self.n_groups, self.n_labels = int(groups.max()) + 1, sample.n_labels
+
+    @property
+    def bytes_per_gene(self) -> int:
+        """The size of one gene's sums."""
+        return 8 * (self.n_groups + self.n_labels + 2)
+
+    def __call__(self, block: sp.csr_array, rows: slice) -> Sums:
+        """Sum the block that holds `rows` of the matrix."""
+        sums = Sums(*(np.zeros((size, block.shape[1])) for size in (self.n_groups, self.n_labels, 2)))
+        mine = slice(*self.cells.searchsorted(np.array([rows.start, rows.stop], dtype=np.int32)))
+        local = self.cells[mine] - np.int32(rows.start)
+        if self.log_scale is not None:
+            block = block if len(local) == block.shape[0] else block[local]
+            data = np.repeat(self.log_scale[mine], np.diff(block.indptr))
+            data *= block.data
+            stored, local = np.log1p(data, out=data), np.arange(len(local), dtype=np.int32)
+        else:
+            stored = block.data
+        # Copies, since arrays that reach a dask worker are read-only and would be compiled for anew.
+        per_cell = (np.array(values[mine]) for values in (self.groups, self.labels, self.inverse_weights))
+        _scatter(block.indptr, block.indices, stored, local, *per_cell, *sums)
+        return sums
+
+
+@kernel
+def _scatter(
+    indptr: Indices,
+    indices: Indices,
+    data: Floats,
+    rows: Indices,
+    groups: Indices,
+    labels: Indices,
+    inverse_weights: Floats,
+    values: Floats,
+    detected: Floats,
+    moments: Floats,
+) -> None:
+    squares, scaled = moments[0], moments[1]
+    for cell in range(len(rows)):
+        total, seen, inverse = values[groups[cell]], detected[labels[cell]], inverse_weights[cell]
+        # Unsigned indices spare the checks for negative ones.
+        for entry in range(np.uint32(indptr[rows[cell]]), np.uint32(indptr[rows[cell] + 1])):
+            gene, value = np.uint32(indices[entry]), data[entry]
+            total[gene] += value
+            seen[gene] += 1
+            squares[gene] += value * value * inverse
+            scaled[gene] += value * inverse

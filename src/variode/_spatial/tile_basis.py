@@ -1,0 +1,112 @@
+"""Summaries for a sample of any size: sums over tiles, which add over chunks of cells."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from variode._spatial.arrays import Floats, Indices, renumber, summing
+from variode._spatial.covariance import Blobs, Correlation, squared_distances
+from variode._spatial.spectrum import Regression, Remainder, Spectrum
+from variode._tiles import partition
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """One predictor: its `regression`, its mean in each tile, and each atom's `deviation` from that mean."""
+
+    regression: Regression
+    tile_means: Floats
+    deviation: Floats
+
+
+class TileBasis:
+    """Tiles of about equal weight; a small sample has one per position.
+
+    Genes are summed over *atoms*, the cells of one label in one tile. A predictor's variation inside the tiles is its
+    remainder, so a border or a scattered label is not limited to the tiles' resolution.
+
+    Parameters
+    ----------
+    xy, weights, labels
+        Per cell. Noise variance is inversely proportional to weight, and the sums are of weight × value.
+    longest
+        The longest range, in diameters of the sample.
+    ceiling
+        See :class:`Spectrum`.
+    """
+
+    def __init__(
+        self,
+        xy: Floats,
+        weights: Floats,
+        labels: Indices,
+        correlation: Correlation,
+        *,
+        n_tiles: int,
+        n_ranges: int,
+        longest: float,
+        ceiling: float,
+    ) -> None:
+        tile, n_labels = partition(xy, weights, n_tiles), labels.max() + 1
+        keys, self.atom = renumber(tile * n_labels + labels)
+        self.atom_tile, self.atom_label = np.divmod(keys, n_labels)
+        self.atoms = Blobs.of_cells(xy, weights).merged(self.atom, len(keys))
+        self.tiles = tiles = self.atoms.merged(self.atom_tile, self.atom_tile[-1] + 1)
+        self.to_tiles = summing(self.atom_tile, len(tiles.mass))
+        self.correlation = correlation
+        self.spacing, diameter = spacing_and_diameter(tiles.centre)
+
+        # The shortest range stands for any variation finer than a tile, overdispersion included.
+        ranges = np.geomspace(self.spacing / 4, diameter * longest, n_ranges)
+        correlations = tiles.own_correlations(correlation, ranges)
+        self.root_mass = np.sqrt(tiles.mass)
+        n_within = len(xy) - len(tiles.mass)
+        within = (1 - np.diagonal(correlations, axis1=1, axis2=2)) @ tiles.mass / max(n_within, 1)
+        self.spectrum = Spectrum(
+            ranges,
+            correlations * np.outer(self.root_mass, self.root_mass),
+            self.root_mass,
+            band_sizes=np.array([float(n_within)]),
+            band_values=within[:, None],
+            finest=np.maximum(within, 1 - correlation(self.spacing / 2 / ranges)),
+            ceiling=ceiling,
+        )
+
+    def summarise(self, atom_sums: Floats, squares: Floats) -> tuple[Floats, Floats]:
+        """Return genes' summaries (m, G) and their energy within tiles (1, G); `squares` sums weight × value²."""
+        summaries = self.to_tiles @ atom_sums / self.root_mass[:, None]
+        within = np.maximum(squares - np.einsum("tg,tg->g", summaries, summaries), 0)
+        return summaries, within[None] * (self.spectrum.band_sizes[0] > 0)
+
+    def predictor(self, values: Floats) -> Predictor:
+        """Prepare a predictor from its value in each atom."""
+        tile_means = self.to_tiles @ (self.atoms.mass * values) / self.tiles.mass
+        deviation = values - tile_means[self.atom_tile]
+        deviation[np.abs(deviation) < 1e-9 * np.ptp(values)] = 0
+        regression = Regression(self.spectrum, tile_means * self.root_mass, self._remainder(deviation))
+        return Predictor(regression, tile_means, deviation)
+
+    def _remainder(self, deviation: Floats) -> Remainder | None:
+        """In each mixed tile the remainder is a dipole: the blob above the tile's mean, less the blob below it."""
+        mixed = np.flatnonzero(deviation)
+        if not len(mixed):
+            return None
+        size = np.abs(deviation[mixed])
+        keys, pole = renumber(2 * self.atom_tile[mixed] + (deviation[mixed] > 0))
+        poles = self.atoms[mixed].scaled(size).merged(pole, len(keys))
+        charge = np.where(keys % 2, poles.mass, -poles.mass)
+        shared = np.bincount(pole, self.atoms.squares[mixed] * size)
+        ranges = self.spectrum.ranges
+        cross = charge @ poles.correlations(self.tiles, keys // 2, shared, self.correlation, ranges)
+        field = poles.own_correlations(self.correlation, ranges) @ charge @ charge
+        return Remainder(float(self.atoms.mass @ deviation**2), field, cross * self.root_mass)
+
+
+def spacing_and_diameter(points: Floats) -> tuple[float, float]:
+    """Return the median distance to the nearest other position, and the largest distance; 1 if there is neither."""
+    nearest, largest = [], 0.0
+    for start in range(0, len(points), 256):
+        squares = squared_distances(points[start : start + 256], points)
+        largest = max(largest, squares.max())
+        nearest.append(np.where(squares > 1e-12 * largest, squares, np.inf).min(axis=1))
+    return (float(np.sqrt(np.median(np.concatenate(nearest)))), float(np.sqrt(largest))) if largest else (1.0, 1.0)

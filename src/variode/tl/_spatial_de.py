@@ -1,0 +1,124 @@
+"""Markers of domains, niches and conditions."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import pandas as pd
+from anndata import AnnData
+from numpy.typing import ArrayLike
+
+from variode._input.design_question import REST, read_groups
+from variode._input.table import open_table
+from variode.tl._spatial_test import Options, run_test
+
+
+def spatial_de(
+    adata: AnnData | Any,
+    groupby: str,
+    *,
+    groups: str | int | Sequence[str | int] | None = None,
+    reference: str | int = "rest",
+    pairwise: bool = False,
+    within: str | Sequence[str] | None = None,
+    method: Literal["rate", "lmm"] = "rate",
+    covariance: Literal["exponential", "matern32", "gaussian"] = "exponential",
+    covariates: str | Sequence[str] = (),
+    library_key: str | None = None,
+    replicate_key: str | None = None,
+    condition_key: str | None = None,
+    reference_condition: str | int | None = None,
+    cell_type_key: str | None = None,
+    layer: str | None = None,
+    library_size: str | None = None,
+    spatial_key: str = "spatial",
+    table_key: str | None = None,
+    mask_obs: str | ArrayLike | None = None,
+    mask_var: str | ArrayLike | None = None,
+    corr_method: str = "benjamini-hochberg",
+    key_added: str = "spatial_de",
+    copy: bool = False,
+    n_jobs: int | None = None,
+    show_progress_bar: bool = True,
+) -> pd.DataFrame | None:
+    """Test every gene for a difference between groups of cells, allowing for the likeness of neighbours.
+
+    Parameters
+    ----------
+    adata
+        An AnnData, or a SpatialData with `table_key`.
+    groupby
+        The obs column of domains, niches, cell types or conditions. Cells with no label take no part. If it is constant
+        within sections, it holds conditions, and replicates are compared rather than cells.
+    groups
+        The labels to test; by default all. The others still belong to the rest.
+    reference
+        `"rest"`, or the label to compare each group with.
+    pairwise
+        Compare every pair of `groups`, each on its own cells.
+    within
+        Obs columns; the test is repeated inside each combination of their labels.
+    method
+        `"rate"` compares counts per depth. `"lmm"` is the mixed model of Ospina et al. (2024) on log-normalised values.
+    covariance
+        How the field's correlation falls with distance; :func:`variode.tl.variogram` helps to choose.
+    covariates
+        Obs columns, numeric or categorical, and obsm tables to adjust for, whether per cell or per sample.
+    library_key
+        The obs column of sections. Each has its own coordinates, baseline and variance; effects are pooled over them.
+    replicate_key
+        The obs column of animals or patients. They become the observations, so that the claim is about the population.
+    condition_key
+        An obs column of conditions. The test is then whether each group's effect differs between them, and `log2fc` is
+        the effect in `condition` less that in `reference_condition`.
+    reference_condition
+        The condition that the others are set against; by default the first.
+    cell_type_key
+        The obs column of segmented cells' types. Adds `spillover`, the share of each effect that neighbours'
+        transcripts explain, and takes the genes where that is at least half out of the discoveries.
+    layer
+        The layer with the counts; `X` by default. Log-normalised counts give the same answer.
+    library_size
+        The obs column of depth, or of any other exposure. By default, each cell's total over all genes.
+    spatial_key
+        The obsm key of the coordinates, in two or three columns and any unit.
+    table_key
+        The table of a SpatialData.
+    mask_obs, mask_var
+        The cells and the genes to use, as a boolean array or the name of a boolean column.
+    corr_method
+        The correction behind `pval_adj`, made over the genes of each comparison.
+    key_added
+        Where to store the result.
+    copy
+        Return the table of :func:`variode.get.spatial_de_df` and write nothing.
+    n_jobs
+        Number of threads; by default every core. Results do not depend on it.
+    show_progress_bar
+        Whether long work shows a progress bar.
+
+    Returns
+    -------
+    With `copy=True`, the table. Otherwise `None`, having written:
+
+    `varm[key_added]`
+        The numbers, as genes × comparisons × columns. Read them with :func:`variode.get.spatial_de_df`.
+    `uns[key_added]`
+        `runs` (each comparison's labels and design), `params` and `format_version`. Where each group has one
+        comparison, also `names`, `scores`, `logfoldchanges`, `pvals` and `pvals_adj`, as scanpy's plots read them.
+    `varm[key_added + "_sections"]`, `uns[key_added + "_sections"]`
+        With several sections, the effect in each; see :func:`variode.get.section_effects_df`.
+
+    Examples
+    --------
+    >>> import variode as vd
+    >>> adata = vd.datasets.tissue(1000, 40)
+    >>> vd.tl.spatial_de(adata, "domain")
+    >>> vd.get.spatial_de_df(adata, "D1").loc[0, "gene"]
+    'gene01'
+    """
+    options, table = Options.among(locals()), open_table(adata, table_key)
+    question = read_groups(table, groupby, groups=groups, reference=reference, pairwise=pairwise)
+    other = question.pairs[0][1]
+    params = {"groupby": groupby, "reference": "rest" if other == REST else question.labels.names[other]}
+    params |= {"reference": "pairwise"} if len({code for _, code in question.pairs}) > 1 else {}
+    return run_test(adata, table, question, options, params, None if copy else key_added)
