@@ -1,6 +1,5 @@
 """From a question and a study to the list of tests to run."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -14,7 +13,6 @@ from variode._spatial.arrays import Indices, renumber
 from variode._spatial.family import Family
 from variode._spatial.sample import Sample
 from variode._status import UntestableError
-from variode._wording import listing
 
 MAX_COMPARISONS = 5000
 MAX_TESTS = 20_000_000  # about 3.5 GB of results
@@ -40,9 +38,8 @@ class Run:
         return [sample for sample in self.family.samples if self.comparison in sample.tested] if self.family else []
 
 
-def check_size(question: Groups | Trend, study: Study, n_genes: int) -> None:
-    """Refuse at once a request whose results could not be held."""
-    n_runs = len(question.pairs) if isinstance(question, Groups) else 1
+def check_size(n_runs: int, study: Study, n_genes: int) -> None:
+    """Refuse at once a request whose results could not be held. `n_runs` counts the comparisons in one stratum."""
     n_runs *= len(study.strata.names) if study.strata else 1
     n_runs *= len(study.conditions.names) - 1 if study.conditions else 1
     if n_runs > MAX_COMPARISONS or n_runs * n_genes > MAX_TESTS:
@@ -69,7 +66,7 @@ def compares_conditions(question: Groups | Trend, study: Study, used: np.ndarray
 
 
 def plan_runs(question: Groups | Trend, cells: Cells, used: np.ndarray, *, between_samples: bool) -> list[Run]:
-    """List the comparisons. One warning names those that cannot be made; if none can, that is an error."""
+    """List the comparisons. If none of them can be made, that is an error."""
     strata, rows, runs = cells.study.strata, np.flatnonzero(used), []
     for part in [rows] if strata is None else [rows[part] for part in split(strata.codes[rows])]:
         within = {} if strata is None else {"within": strata.names[strata.codes[part[0]]]}
@@ -79,12 +76,8 @@ def plan_runs(question: Groups | Trend, cells: Cells, used: np.ndarray, *, betwe
             found = (_condition_runs if between_samples else _group_runs)(question, cells, part)
         runs += [replace(run, labels=run.labels | within) for run in found]
 
-    problems = [(run, run.problem) for run in runs if run.problem is not None]
-    if len(problems) == len(runs):
-        raise ValueError(str(problems[0][1]))
-    if problems:
-        names = (", ".join(run.labels.values()) + f": {problem.status}" for run, problem in problems)
-        warnings.warn(f"Not tested, and left as NaN: {listing(names, 10)}.", stacklevel=4)
+    if all(run.problem for run in runs):
+        raise ValueError(str(runs[0].problem))
     return runs
 
 

@@ -15,7 +15,7 @@ from variode._spatial.tile_basis import TileBasis
 MOST_RESOLVED_CELLS = 8192
 _N_TILES = 512
 _CEILING = 300
-_TARGET_SUM = 1e4
+TARGET_SUM = 1e4
 
 
 class LogSummer:
@@ -26,7 +26,7 @@ class LogSummer:
 
     def __init__(self, sample: Sample, atom: np.ndarray, counter: Counter, *, is_counts: bool) -> None:
         ones, self.patterns = np.ones(len(atom)), counter.patterns
-        scale = _TARGET_SUM / sample.depth if is_counts else None
+        scale = TARGET_SUM / sample.depth if is_counts else None
         self.summers = [Summer(sample, atom, ones, log_scale=scale)]
         self.n_comparisons = len(sample.groups)
         if self.patterns is not None:

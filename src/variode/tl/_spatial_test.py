@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -75,14 +75,24 @@ class Options:
         keys = ("within", "library_key", "replicate_key", "condition_key", "reference_condition")
         return read_study(adata, **{key: getattr(self, key) for key in keys})
 
-    def read_expression(self, adata: AnnData) -> tuple[Expression, Floats, tuple[str, ...]]:
-        """Read the values, the depth that the method sets them against, and the genes left out of that depth."""
+    def read_cells(
+        self, adata: AnnData, study: Study, known: np.ndarray
+    ) -> tuple[Expression, Cells, np.ndarray, tuple[str, ...]]:
+        """Read the values, and all that is known of the cells but their positions.
+
+        Also returns which of the `known` cells take part, and the genes that were left out of the depth.
+        """
         keys = {key: getattr(self, key) for key in ("layer", "library_size", "mask_obs", "mask_var")}
         expression = read_expression(adata, need_counts=self.method == "rate", workers=self.workers, **keys)
-        if self.method == "rate":
-            return expression, *expression.balanced_depth()
-        as_they_are = not expression.is_counts and self.library_size is None
-        return expression, np.ones(adata.n_obs) if as_they_are else expression.depth, ()
+        depth, dominant = expression.balanced_depth() if self.method == "rate" else (expression.depth, ())
+        if not expression.is_counts and self.library_size is None:
+            depth = np.ones(adata.n_obs)
+        used = expression.used & known
+        if not used.any():
+            raise ValueError("No cell has depth and every label that the test needs. Check the labels and mask_obs=.")
+        covariates = read_covariates(adata, self.covariates, used=used)
+        cells = Cells(study, np.zeros((adata.n_obs, 0)), depth, covariates)
+        return expression, cells, used & covariates.complete, dominant
 
     def read_coordinates(self, data: Any, adata: AnnData, study: Study, used: np.ndarray) -> Floats:
         """Read the positions of the used cells."""
@@ -106,20 +116,15 @@ def run_test(
         check_writable(adata, key)
         check_writable(adata, sections_key(key))
     study = options.read_study(adata)
-    check_size(question, study, adata.n_vars)
+    check_size(len(question.pairs) if isinstance(question, Groups) else 1, study, adata.n_vars)
     types = _read_cell_types(adata, options.cell_type_key)
-    expression, depth, dominant = options.read_expression(adata)
-    used = expression.used & question.known & study.known
-    if not used.any():
-        raise ValueError("No cell has depth and every label that the test needs. Check the labels and mask_obs=.")
-    covariates = read_covariates(adata, options.covariates, used=used)
-    used &= covariates.complete
+    expression, cells, used, dominant = options.read_cells(adata, study, question.known & study.known)
     between_samples = compares_conditions(question, study, used)
-    xy = np.zeros((adata.n_obs, 0))
     if types is not None or not between_samples:
-        xy = options.read_coordinates(data, adata, study, used)
-    cells = Cells(study, xy, depth, covariates)
+        cells = replace(cells, xy=options.read_coordinates(data, adata, study, used))
     runs = plan_runs(question, cells, used, between_samples=between_samples)
+    if untested := [", ".join(run.labels.values()) + f": {run.problem.status}" for run in runs if run.problem]:
+        warnings.warn(f"Not tested, and left as NaN: {listing(untested, 10)}.", stacklevel=3)
     is_descriptive = isinstance(question, Groups) and _are_own_clusters(adata, question.key, options.layer)
 
     fits = fit_runs(runs, expression, options)

@@ -1,0 +1,59 @@
+"""Tables of the null check and the variogram."""
+
+from typing import Any, Literal
+
+import pandas as pd
+from anndata import AnnData
+
+from variode._input.table import open_table
+from variode._results.diagnostics import read_table
+
+
+def null_check_df(
+    adata: AnnData | Any,
+    *,
+    table: Literal["summary", "quantiles"] = "summary",
+    key: str = "null_check",
+    table_key: str | None = None,
+) -> pd.DataFrame:
+    """Return a table of :func:`variode.tl.null_check`.
+
+    Parameters
+    ----------
+    adata
+        An AnnData, or a SpatialData with `table_key`.
+    table
+        `"summary"` has a row for each `test` (`spatial`, `nonspatial`) and `shape` (`all` first), with `n_domains`,
+        `n_tests`, the shares `p_below_0.05` and `p_below_0.001`, and `domains_with_marker`, the share of domains with a
+        gene at 5% FDR. `"quantiles"` has `test`, and the `expected` and `observed` p-values.
+    key
+        The `key_added` of that call.
+    table_key
+        The table of a SpatialData.
+    """
+    return read_table(open_table(adata, table_key), key, "null_check", table)
+
+
+def variogram_df(
+    adata: AnnData | Any,
+    *,
+    table: Literal["curves", "fits"] = "curves",
+    key: str = "variogram",
+    table_key: str | None = None,
+) -> pd.DataFrame:
+    """Return a table of :func:`variode.tl.variogram`.
+
+    Parameters
+    ----------
+    adata
+        An AnnData, or a SpatialData with `table_key`.
+    table
+        `"curves"` has a row for each `gene` and `distance`, with `n_pairs`, the `semivariance`, and a column for each
+        covariance's fitted value. `"fits"` has a row for each `gene` and `covariance`, with `nugget`, `sill` (the
+        field's variance), `range` and the relative `error`; the lowest error is the closest curve.
+    key
+        The `key_added` of that call.
+    table_key
+        The table of a SpatialData.
+    """
+    return read_table(open_table(adata, table_key), key, "variogram", table)
