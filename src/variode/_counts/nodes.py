@@ -6,6 +6,8 @@ function by a piecewise polynomial turns a sum over cells into a weighted sum ov
 
 import numpy as np
 
+from variode._jit import kernel
+
 ORDER = 8  # nodes per panel
 _WIDTH = 0.625  # of a panel, in log depth; the Poisson term is then exact to 1e-11 of itself
 _CHEBYSHEV = (1 - np.cos(np.pi * (np.arange(ORDER) + 0.5) / ORDER)) / 2
@@ -38,15 +40,20 @@ def place_nodes(offset: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def node_shares(nodes: np.ndarray, panel: np.ndarray, offset: np.ndarray) -> np.ndarray:
     """Each cell's Lagrange weights (cells, ORDER) on the nodes of its panel. They sum to 1, and may be negative."""
-    own = np.arange(ORDER)
-    at_nodes = _products_of_others(nodes[None] - nodes.T[:, :, None])[own, :, own]
-    return np.ascontiguousarray((_products_of_others(offset - nodes.T[:, panel]) / at_nodes[:, panel]).T)
+    shares = np.empty((len(offset), ORDER))
+    _fill_shares(nodes, panel.astype(np.int64), offset, shares)
+    return shares
 
 
-def _products_of_others(factors: np.ndarray) -> np.ndarray:
-    """For each entry along the first axis, the product of all the others."""
-    before, after = np.ones(factors.shape), np.ones(factors.shape)
-    for k in range(1, ORDER):
-        before[k] = before[k - 1] * factors[k - 1]
-        after[-k - 1] = after[-k] * factors[-k]
-    return before * after
+@kernel
+def _fill_shares(nodes: np.ndarray, panel: np.ndarray, offset: np.ndarray, shares: np.ndarray) -> None:
+    # Not reordered, so that a cell that lies on a node gets exactly 1 there.
+    for i in range(len(offset)):
+        row = np.uint64(panel[i])
+        for j in range(ORDER):
+            at_cell = at_node = 1.0
+            for k in range(ORDER):
+                if k != j:
+                    at_cell *= offset[i] - nodes[row, k]
+                    at_node *= nodes[row, j] - nodes[row, k]
+            shares[i, j] = at_cell / at_node

@@ -76,7 +76,7 @@ def _add_cells(
                 sums[gene, k] += count * share[k]
                 sums[gene, ORDER + k] += share[k]
             tile[gene] += 1
-            if count <= SMALL:
+            if 1 <= count <= SMALL:
                 tally[np.uint64(count - 1), gene] += 1
             else:
                 keys[n_large] = (np.int64(gene) * len(small) + run) << COUNT_BITS | np.int64(count)
