@@ -1,0 +1,15 @@
+from ._count_curves import count_curves as count_curves
+from ._count_fit import count_fit as count_fit
+from ._count_ratios import count_ratios as count_ratios
+from ._count_summaries import count_datasets as count_datasets
+from ._count_summaries import count_models as count_models
+from ._diagnostics import null_check as null_check
+from ._diagnostics import variogram as variogram
+from ._dotplot import dotplot as dotplot
+from ._forest import forest as forest
+from ._gsea import gsea as gsea
+from ._markers import markers as markers
+from ._model_comparison import model_preference as model_preference
+from ._model_comparison import pvalue_comparison as pvalue_comparison
+from ._trend import trend as trend
+from ._volcano import volcano as volcano

@@ -1,0 +1,59 @@
+"""The table of an enrichment analysis."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from variode._input.labels import as_labels
+from variode._input.table import open_table
+from variode._results.gsea import read_gsea, tidy
+
+
+def gsea_df(
+    adata: AnnData | Any,
+    group: str | int | Sequence[str | int] | None = None,
+    *,
+    key: str = "gsea",
+    table_key: str | None = None,
+) -> pd.DataFrame:
+    """Return the result of :func:`variode.tl.gsea` as one row per comparison, ranking and set, lowest `pval` first.
+
+    Parameters
+    ----------
+    adata
+        An AnnData, or a SpatialData with `table_key`.
+    group
+        The group or groups to return; by default all.
+    key
+        The `key_added` of that call.
+    table_key
+        The table of a SpatialData.
+
+    Returns
+    -------
+    A table with these columns.
+
+    `group`, `reference`, `ranking`, `term`
+        The comparison (also `within` and the conditions, if used), `"spatial"` or `"nonspatial"`, and the set.
+    `es`, `nes`, `leading_edge`
+        gseapy's enrichment score, positive for a set that is up in the group; its normalised form; and the genes
+        before its peak, joined by `;`.
+    `t`, `pval`, `pval_adj`, `variance_inflation`, `dof`
+        The test that allows for correlated genes, with its FDR over the sets of one comparison and ranking. With
+        `allow_correlation=False`, the p-values are gseapy's and the others NaN.
+    `pval_independent`, `pval_adj_independent`
+        gseapy's own p-value, which takes genes as independent, and its FDR.
+    `n_genes`, `n_measured`
+        Genes in the set as given, and those in the ranking.
+    `status`
+        `"ok"`; `"too few genes"` or `"too many genes"`; `"no ranking"` if the comparison was not tested or its scores
+        are constant; `"too few regions"` if nothing is left from which to estimate the correlation.
+    """
+    table = read_gsea(open_table(adata, table_key), key)
+    if group is not None:
+        labels, wanted = as_labels(table["group"]), group if pd.api.types.is_list_like(group) else [group]
+        table = table[np.isin(labels.codes, [labels.code(name, argument="group") for name in wanted])]  # type: ignore[union-attr]
+    return tidy(table)

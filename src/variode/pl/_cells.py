@@ -1,0 +1,64 @@
+"""Reads the cells behind a stored result again, with the settings of the call that made it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from anndata import AnnData
+
+from variode._input.design_study import Study, read_study
+from variode._input.expression import read_expression
+from variode._input.labels import Labels
+from variode._parallel import Workers
+from variode._spatial.arrays import Floats
+from variode._wording import listing
+
+
+@dataclass(frozen=True)
+class Counts:
+    """A few genes' `values` (genes, cells), each cell's depth, and which cells have any."""
+
+    values: Floats
+    depth: Floats
+    used: np.ndarray
+
+
+def read_counts(adata: AnnData, params: dict[str, Any], genes: Any) -> Counts:
+    """Read the named genes from the layer that was tested. Values that are not counts have depth 1, as in the test."""
+    expression = read_expression(
+        adata,
+        layer=params["layer"],
+        library_size=params["library_size"],
+        mask_obs=params.get("mask_obs"),
+        mask_var=adata.var_names.isin(genes),
+        need_counts=params.get("method") != "lmm",
+        workers=Workers(show_progress_bar=False),
+    )
+    values = expression.map_genes(_dense, description="Reading genes")["values"][expression.genes.get_indexer(genes)]
+    has_depth = expression.is_counts or params["library_size"] is not None
+    return Counts(values, expression.depth if has_depth else np.ones(adata.n_obs), expression.used)
+
+
+def read_stratum(adata: AnnData, params: dict[str, Any], rows: pd.DataFrame) -> tuple[Study, np.ndarray]:
+    """Return the study, and which cells are in the stratum of the comparison in `rows`."""
+    keys = {name: params[name] for name in ("within", "library_key", "replicate_key", "condition_key")}
+    study = read_study(adata, reference_condition=None, **keys)
+    if study.strata is None:
+        return study, study.known
+    return study, study.known & cells_labelled(study.strata, rows["within"].iloc[0], params["within"])
+
+
+def cells_labelled(labels: Labels, name: str, column: object) -> np.ndarray:
+    """Return which cells have a label that a result knows by `name`."""
+    if name not in labels.names:
+        raise ValueError(
+            f"{name!r} was tested, but obs[{column!r}] now has only {listing(labels.names)}. "
+            "It was dropped or renamed; run the test again."
+        )
+    return labels.codes == labels.names.index(name)
+
+
+def _dense(block: sp.csr_array, genes: slice) -> dict[str, Floats]:
+    return {"values": block.T.toarray()}

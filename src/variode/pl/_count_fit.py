@@ -1,0 +1,111 @@
+"""One gene's counts against its four fits."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from matplotlib.axes import Axes
+
+from variode._input.covariates import read_covariates
+from variode._input.labels import read_labels
+from variode._input.table import open_table
+from variode._results.zero_inflation import KIND
+from variode._spatial.arrays import Floats, ratio
+from variode.get._params import stored_params
+from variode.pl import _style as style
+from variode.pl._cells import cells_labelled, read_counts
+from variode.pl._comparisons import Label, candidates, find_genes
+from variode.pl._count_groups import group_fits
+
+_BARS = 24
+_EXPOSURES = 500  # stand for all the cells
+_LINES = {"poisson": "-", "nb": "-", "zip": "--", "zinb": "--"}
+
+
+def count_fit(
+    adata: AnnData | Any,
+    gene: str,
+    *,
+    group: Label | None = None,
+    key: str = "zero_inflation",
+    table_key: str | None = None,
+    ax: Axes | None = None,
+    show: bool | None = None,
+) -> Axes | None:
+    """Plot a gene's histogram with what the four models expect, given each cell's depth.
+
+    Coefficients are not stored, so with covariates these are the fits without them, and with `library_key` sections'
+    rates are in the proportions of their counts per depth. All other parameters are those of :func:`count_curves`.
+
+    Parameters
+    ----------
+    gene
+        The gene's name.
+
+    Returns
+    -------
+    The axes, unless the figure is shown.
+    """
+    table = open_table(adata, table_key)
+    params = stored_params(table, key, KIND)
+    if params["covariates"] and group is not None:
+        raise ValueError("With covariates, only the whole tissue's fits can be drawn. Leave out group=.")
+    fits, name = group_fits(table, key, group, baseline=bool(params["covariates"]))
+    fit = candidates(fits.iloc[find_genes(fits["gene"], gene)]).iloc[0]
+    counts, exposure = _read_cells(table, params, fit, name)
+    # Zeros have a bar of their own, and the last one takes the tail.
+    step = max(int(np.ceil(np.quantile(counts, 0.99) / _BARS)), 1)
+    tops = step * np.arange(max(np.ceil(np.quantile(counts, 0.99) / step), min(counts.max(), 3)) + 1)
+    observed, places = np.bincount(tops.searchsorted(counts), minlength=len(tops) + 1), np.arange(len(tops) + 1)
+
+    (ax,) = style.panels(ax, 1, (5.2, 3.6))
+    entries: dict[str, Any] = {"observed": ax.bar(places, observed, color="#DDDDDD")}
+    least = min(fit[f"aic_{model}"] for model in style.MODEL_NAMES)
+    for model, label in style.MODEL_NAMES.items():
+        expected = len(counts) * np.diff(_share_at_most(tops, exposure, fit, model), prepend=0, append=1)
+        (line,) = ax.plot(places, expected, color=style.MODEL_COLOURS[model], linestyle=_LINES[model], marker=".")
+        entries[f"{label} (ΔAIC {fit[f'aic_{model}'] - least:,.0f})"] = line
+    ticks = places[: -1 - len(tops) // 10 : -(-len(tops) // 8)]
+    ax.set_xticks([*ticks, len(tops)], [*(f"{top:.0f}" for top in tops[ticks]), f">{tops[-1]:.0f}"])
+    ax.set(xlabel="count" if step == 1 else f"count (bars of {step}, up to the value shown)", ylabel="cells")
+    notes = f" in {style.plain(name)}" * (name is not None) + ", without covariates" * bool(params["covariates"])
+    ax.set(title=style.plain(gene) + notes, ylim=(0, None))
+    style.legend(ax, entries, loc="best")
+    return style.finish(ax, show)
+
+
+def _read_cells(adata: AnnData, params: dict[str, Any], fit: pd.Series, group: str | None) -> tuple[Floats, Floats]:
+    """Return the counts that were fitted, and the exposures of a few hundred cells that stand for them all."""
+    read = read_counts(adata, params, [fit["gene"]])
+    used, sections = read.used.copy(), np.zeros(adata.n_obs, dtype=np.intp)
+    if params["groupby"] is not None:
+        labels = read_labels(adata, params["groupby"], argument="groupby")
+        used &= labels.codes >= 0 if group is None else cells_labelled(labels, group, params["groupby"])
+    if params["library_key"] is not None:
+        sections = read_labels(adata, params["library_key"], argument="library_key").codes
+        used &= sections >= 0
+    used &= read_covariates(adata, params["covariates"], used=used).complete
+    counts, sections = read.values[0, used], sections[used]
+    depth = read.depth[used] if params["offset"] else np.ones(len(counts))
+    if not np.allclose([counts.mean(), fit["rate_poisson"] * depth.mean()], fit["mean"], rtol=1e-4):
+        raise ValueError(
+            "These are no longer the cells or the depths that were fitted. Run the test again, on a subset in place of "
+            "mask_obs=; to keep the depths when genes are dropped, store them as obs['total_counts'] first."
+        )
+    exposure = depth * ratio(np.bincount(sections, counts), np.bincount(sections, depth))[sections]
+    exposure = np.sort(exposure * depth.sum() / counts.sum())
+    n = min(len(exposure), _EXPOSURES)
+    return counts, exposure[((np.arange(n) + 0.5) * len(exposure) / n).astype(int)]
+
+
+def _share_at_most(tops: Floats, exposure: Floats, fit: pd.Series, model: str) -> Floats:
+    from scipy.special import betainc, pdtr
+
+    mean, theta, pi = (
+        fit[f"rate_{model}"] * exposure[:, None],
+        fit.get(f"theta_{model}", np.inf),
+        fit.get(f"pi_{model}", 0),
+    )
+    shares = pdtr(tops, mean) if np.isinf(theta) else betainc(theta, tops + 1, theta / (theta + mean))
+    return pi + (1 - pi) * shares.mean(axis=0)

@@ -1,0 +1,85 @@
+"""One effect, section by section."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from matplotlib.axes import Axes
+
+from variode import get
+from variode._input.table import open_table
+from variode.get._params import stored_params
+from variode.pl import _style as style
+from variode.pl._comparisons import Genes, Label, Where, effect_label, gene_title, one_comparison, pick_genes, title
+
+
+def forest(
+    adata: AnnData | Any,
+    group: Label | None = None,
+    *,
+    genes: Genes = None,
+    n_genes: int = 3,
+    where: Where = None,
+    key: str = "spatial_de",
+    table_key: str | None = None,
+    ax: style.Panels = None,
+    show: bool | None = None,
+) -> list[Axes] | None:
+    """Plot genes' effects in each section and pooled, with 95% intervals.
+
+    With `condition_key`, sections are coloured by condition, and the last row is the difference between conditions.
+    All other parameters are those of :func:`volcano`.
+
+    Parameters
+    ----------
+    genes
+        The genes to show; by default the `n_genes` with the highest `z`.
+
+    Returns
+    -------
+    Unless the figure is shown, the axes, one per gene.
+    """
+    from scipy.special import ndtri, stdtrit
+
+    table = open_table(adata, table_key)
+    rows = one_comparison(get.spatial_de_df(table, group, key=key), where)
+    shown, labels = pick_genes(rows, genes, n_genes), rows.iloc[0]
+    effects = get.section_effects_df(table, labels["group"], key=key)
+    for name in effects.columns.intersection(["reference", "within"]):
+        effects = effects[effects[name] == labels[name]]
+    conditions = [labels[name] for name in ("reference_condition", "condition") if name in labels]
+    if conditions:
+        effects = pd.concat(effects[effects["condition"] == condition] for condition in conditions)
+    effects = effects[effects["gene"].isin(shown["gene"])]
+    if effects.empty:
+        raise ValueError("No section holds both sides of this comparison, so none has an effect of its own.")
+    sections = effects[effects["gene"] == shown["gene"].iloc[0]]
+    names = [_name(section) for section in sections.itertuples()]
+    names.append(" − ".join(conditions[::-1]) if conditions else "pooled")
+    palette = style.category_colours(table, stored_params(table, key)["condition_key"], conditions)
+    colour_of = dict(zip(conditions, palette, strict=True))
+    colours = [colour_of[name] for name in sections["condition"]] if conditions else style.BLUE
+
+    height = 0.3 + style.rows_height(len(names), "Plot vd.get.section_effects_df yourself.")
+    margin = style.text_width(names) + style.legend_width(conditions) + 0.6
+    axes, last = style.panels(ax, len(shown), (2.4, height), n_cols=6, margin=margin), len(sections)
+    for panel, row in zip(axes, shown.itertuples(), strict=True):
+        own = effects[effects["gene"] == row.gene]
+        reach = ndtri(0.975) * own["log2fc_se"]
+        panel.axvline(0, color=style.GREY, linewidth=0.8, zorder=0)
+        panel.hlines(range(last), own["log2fc"] - reach, own["log2fc"] + reach, colors=colours)
+        panel.scatter(own["log2fc"], np.arange(last), color=colours, marker="s", s=20)
+        panel.errorbar(row.log2fc, last, xerr=stdtrit(row.dof, 0.975) * row.log2fc_se, color=style.INK, marker="D")
+        style.label_rows(panel, names)
+        panel.tick_params(labelleft=ax is not None or panel.get_subplotspec().is_first_col())  # type: ignore[union-attr]
+        panel.set_xlabel(effect_label(rows))
+        panel.set_title(gene_title(row), fontsize="medium")
+    axes[0].set_ylabel(title(rows.drop(columns="condition", errors="ignore")))
+    if conditions:
+        style.legend(axes[-1], {name: style.swatch(colour, "s") for name, colour in colour_of.items()}, beside=True)
+    return style.finish(axes, show)
+
+
+def _name(row: Any) -> str:
+    return row.section if row.section == row.replicate else f"{row.section} ({row.replicate})"

@@ -1,0 +1,117 @@
+"""The spatial model beside the non-spatial one."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
+
+from variode import get
+from variode._input.design_study import as_keys
+from variode._input.table import open_table
+from variode.get._params import stored_params
+from variode.pl import _style as style
+from variode.pl._comparisons import Where, candidates, evidence, narrow
+
+_MOST_TRENDS = 48
+_TREND_BINS = 12
+
+
+def model_preference(
+    adata: AnnData | Any,
+    *,
+    where: Where = None,
+    key: str = "spatial_de",
+    table_key: str | None = None,
+    ax: Axes | None = None,
+    show: bool | None = None,
+) -> Axes | None:
+    """Plot the share of tests in which the spatial model has the lower AIC, for high and for low expression.
+
+    There is a pair of bars for each stratum of `within` (test with ``within="sample"`` for sections), or else for each
+    group. Expression is high if the share of cells with a count is above that pair's median. The parameters are
+    those of :func:`volcano`.
+
+    Returns
+    -------
+    The axes, unless the figure is shown.
+    """
+    tests, by = _tests(open_table(adata, table_key), key, where, ["aic_spatial", "aic_nonspatial"])
+    detected = tests.eval("(pct_group * n_group + pct_reference * n_reference) / (n_group + n_reference)").round(9)
+    is_high = detected > detected.groupby(tests[by], observed=True).transform("median")
+    prefers = tests["aic_spatial"] < tests["aic_nonspatial"]
+    shares = prefers.groupby([tests[by], is_high], observed=True).mean().unstack().reindex(columns=[True, False])
+
+    height = 0.5 + style.rows_height(len(shares), "Choose fewer with where=.") + 0.08 * len(shares)
+    (ax,) = style.panels(ax, 1, (4, height), margin=style.text_width(shares.index))
+    bars = {"high expression": (True, -0.2, style.BLUE), "low expression": (False, 0.2, "#9ECAE1")}
+    entries = {
+        name: ax.barh(np.arange(len(shares)) + shift, shares[level].to_numpy(), 0.4, color=colour)
+        for name, (level, shift, colour) in bars.items()
+    }
+    style.label_rows(ax, shares.index)
+    ax.set(xlim=(0, 1), xlabel="tests that favour the spatial model (AIC)")
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    style.legend_below(ax, entries, ncols=2)
+    return style.finish(ax, show)
+
+
+def pvalue_comparison(
+    adata: AnnData | Any,
+    *,
+    where: Where = None,
+    key: str = "spatial_de",
+    table_key: str | None = None,
+    ax: Axes | None = None,
+    show: bool | None = None,
+) -> Axes | None:
+    """Plot the spatial test's p-values against the non-spatial one's, with the share that grew.
+
+    A running median is drawn for each stratum of `within` (test with ``within="sample"`` for sections), or else for
+    each group. Both axes are stretched near 0, by a square root. The parameters are those of :func:`volcano`.
+
+    Returns
+    -------
+    The axes, unless the figure is shown.
+    """
+    table = open_table(adata, table_key)
+    tests, by = _tests(table, key, where, ["z", "z_nonspatial"])
+    points = pd.DataFrame({"x": evidence(tests["z_nonspatial"]), "y": evidence(tests["z"])}, tests.index).clip(lower=0)
+    parts = dict(list(points.groupby(tests[by], observed=True)))
+    parts = parts if len(parts) <= _MOST_TRENDS else {"all": points}
+    column = as_keys(stored_params(table, key)["within" if by == "within" else "groupby"])
+    colours = style.category_colours(table, next(iter(column), None), list(parts))
+
+    (ax,), entries = style.panels(ax, 1, (4.4, 4.2), margin=style.legend_width(list(parts)) + 0.4), {}
+    top = 1.05 * max(points.max(axis=None), 1)
+    # Points that would fall on one pixel are drawn once.
+    pixels = (np.sqrt(points / top) * 600).astype(int) @ [601, 1]
+    style.scatter(ax, *points[~pixels.duplicated()].T.to_numpy(), style.GREY)
+    for (name, part), colour in zip(parts.items(), colours, strict=True):
+        bins = part.groupby((np.sqrt(part["x"] / (part["x"].max() or 1)) * _TREND_BINS).astype(int))
+        medians = bins.median()[bins.size() >= 3]
+        (line,) = ax.plot(medians["x"], medians["y"], color=colour, label=name)
+        entries[f"{name} ({_share_grown(part):.0%})"] = line
+    ax.plot([0, top], [0, top], color=style.INK, linewidth=0.8, linestyle="--")
+    ticks = [tick for tick in (0, 1, 3, 10, 30, 100, 300, 1000, 3000, 10000, 30000) if not 0 < tick < top / 150]
+    for set_scale, axis in ((ax.set_xscale, ax.xaxis), (ax.set_yscale, ax.yaxis)):
+        set_scale("function", functions=(lambda value: np.sqrt(np.abs(value)), np.square))
+        axis.set_ticks(ticks)
+    ax.set(xlim=(0, top), ylim=(0, top), xlabel="non-spatial −log₁₀ p", ylabel="spatial −log₁₀ p")
+    ax.set_title(f"p grew in {_share_grown(points):.0%} of {len(points):,} tests")
+    style.legend(ax, entries, beside=True, title="median (share that grew)")
+    return style.finish(ax, show)
+
+
+def _tests(adata: AnnData, key: str, where: Where, needed: list[str]) -> tuple[pd.DataFrame, str]:
+    """Return the tests that have both models, and the column to split them by."""
+    tests = candidates(narrow(get.spatial_de_df(adata, key=key), where)).dropna(subset=needed)
+    if tests.empty:
+        raise ValueError(f"key={key!r} has no {needed[1]}, as when conditions are compared. Plot a test of domains.")
+    return tests, "within" if "within" in tests else "group"
+
+
+def _share_grown(points: pd.DataFrame) -> float:
+    return float((points["y"] < points["x"]).mean())

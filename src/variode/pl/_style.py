@@ -1,0 +1,159 @@
+"""What all plots share: their axes, colours, text and last step."""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import matplotlib as mpl
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.transforms import ScaledTranslation
+
+from variode._input.labels import label_name
+from variode._input.table import obs_column
+
+type Panels = Axes | Sequence[Axes] | None
+
+# Okabe and Ito's colours, which stay apart under colour blindness.
+BLUE, ORANGE, GREEN, RED, PINK = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7"
+GREY, INK = "#BBBBBB", "#222222"
+TEST_COLOURS = {"spatial": BLUE, "nonspatial": ORANGE}
+TEST_NAMES = {"spatial": "spatial", "nonspatial": "non-spatial"}
+MODEL_COLOURS = {"poisson": ORANGE, "nb": BLUE, "zip": GREEN, "zinb": PINK}
+MODEL_NAMES = {"poisson": "Poisson", "nb": "NB", "zip": "ZIP", "zinb": "ZINB"}
+COUNT_TEST_NAMES = {
+    "poisson_nb": "NB over Poisson",
+    "poisson_zip": "ZIP over Poisson",
+    "zip_zinb": "ZINB over ZIP",
+    "nb_zinb": "ZINB over NB",
+    "spatial": "zeros cluster",
+}
+MOST_PANELS = 36
+MOST_ROWS = 120
+_LONGEST_LABEL = 44
+_LEGEND_ROWS = 16
+_LETTER_INCHES = 0.075
+
+
+def panels(ax: Panels, n: int, size: tuple[float, float], *, n_cols: int = 4, margin: float = 0) -> list[Axes]:
+    """Return the user's `n` axes, or those of a new figure with panels of `size` and `margin` more inches of width."""
+    if n > MOST_PANELS:
+        raise ValueError(f"That would be {n} panels; the limit is {MOST_PANELS}. Ask for fewer genes.")
+    if ax is not None:
+        axes = list(np.ravel(np.array(ax, dtype=object)))
+        if len(axes) != n:
+            raise ValueError(f"This plot has {n} panels, so ax= needs {n} axes; got {len(axes)}.")
+        return axes
+    n_rows = -(-n // n_cols)
+    n_cols = -(-n // n_rows)
+    figure = plt.figure(figsize=(size[0] * n_cols + margin, size[1] * n_rows), layout="constrained")
+    axes = [figure.add_subplot(n_rows, n_cols, number + 1) for number in range(n)]
+    for panel in axes:
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.grid(False)
+    return axes
+
+
+def finish[T](axes: T, show: bool | None) -> T | None:
+    """Show the figure, or else return the axes. Unless scanpy was imported, nobody has turned off its `autoshow`."""
+    if show is None:
+        show = "scanpy" not in sys.modules or sys.modules["scanpy"].settings.autoshow
+    if not show:
+        return axes
+    plt.show()
+    return None
+
+
+def plain(label: object) -> str:
+    """Return a user's label as text that matplotlib draws as it stands, without its middle if it is very long."""
+    text, half = str(label), _LONGEST_LABEL // 2
+    text = text if len(text) <= _LONGEST_LABEL else f"{text[:half]}…{text[1 - half :]}"
+    return text.replace("$", r"\$")
+
+
+def text_width(labels: Iterable[object]) -> float:
+    """Return about how many inches the longest label takes."""
+    return _LETTER_INCHES * max((len(plain(label)) for label in labels), default=0) * mpl.rcParams["font.size"] / 10
+
+
+def rows_height(n_rows: int, cure: str) -> float:
+    """Return the height of a panel with so many labelled rows. `cure` tells how to get fewer."""
+    if n_rows > MOST_ROWS:
+        raise ValueError(f"That would be {n_rows} rows; the limit is {MOST_ROWS}. {cure}")
+    return max(1.3 + 0.022 * mpl.rcParams["font.size"] * n_rows, 2.4)
+
+
+def label_rows(ax: Axes, labels: Iterable[object]) -> None:
+    """Name the rows 0, 1 and so on, from the top down."""
+    texts = [plain(label) for label in labels]
+    ax.set_yticks(range(len(texts)), texts, fontsize="small")
+    ax.set_ylim(len(texts) - 0.4, -0.6)
+
+
+def swatch(colour: Any, marker: str = "o", **style: Any) -> Line2D:
+    """Return a legend's symbol."""
+    return Line2D([], [], **{"color": colour, "marker": marker, "linestyle": "none"} | style)
+
+
+def legend(ax: Axes, entries: Mapping[str, Any], *, beside: bool = False, **options: Any) -> None:
+    """Draw a legend of handles by label. Passing both keeps the labels that start with an underscore."""
+    if beside:
+        options |= {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": -(-len(entries) // _LEGEND_ROWS)}
+    options = {"frameon": False, "fontsize": "small", "title_fontsize": "small", "handletextpad": 0.4} | options
+    ax.legend(list(entries.values()), [plain(label) for label in entries], **options)
+
+
+def legend_width(labels: Sequence[object]) -> float:
+    """Return about how many inches a legend beside a panel takes."""
+    return (text_width(labels) + 0.5) * -(-len(labels) // _LEGEND_ROWS)
+
+
+def category_colours(adata: AnnData, key: str | None, names: Sequence[str]) -> list[Any]:
+    """Return the colours of `names`: those in ``uns[key + "_colors"]`` if it has them all, or else a palette's."""
+    stored = adata.uns.get(f"{key}_colors")
+    if key is not None and stored is not None and key in adata.obs.columns:
+        categories = pd.Categorical(obs_column(adata, key, argument="groupby")).categories
+        known = dict(zip(map(label_name, categories), np.asarray(stored).tolist(), strict=False))
+        if all(name in known for name in names):
+            return [known[name] for name in names]
+    maps = ["tab10"] if len(names) <= 10 else ["tab20", "tab20b", "tab20c"]
+    palette = [mpl.colormaps[name](index) for name in maps for index in range(mpl.colormaps[name].N)]
+    return [palette[index % len(palette)] for index in range(len(names))]
+
+
+def label_points(ax: Axes, x: Sequence[float], y: Sequence[float], names: Sequence[object], *, right: bool) -> None:
+    """Name points in a column at one edge of the panel, where no two names overlap. Set the limits first."""
+    heights = (ax.transScale + ax.transLimits).transform(np.column_stack([x, y]))[:, 1]
+    gap = min(1.25 * mpl.rcParams["font.size"] / 72 * ax.figure.dpi / ax.bbox.height, 0.94 / max(len(names), 1))
+    order, steps = np.argsort(heights, kind="stable"), gap * np.arange(len(names))
+    # Push the names up until they clear each other, and then down until they clear the top.
+    places = np.minimum(np.maximum.accumulate(np.maximum(heights[order], 0.03) - steps), 0.97 - steps.max(initial=0))
+    for index, place in zip(order, places + steps, strict=True):
+        ax.annotate(
+            plain(names[index]),
+            (x[index], y[index]),
+            (0.99 if right else 0.01, place),
+            textcoords="axes fraction",
+            ha="right" if right else "left",
+            va="center",
+            fontsize="small",
+            arrowprops={"arrowstyle": "-", "color": GREY, "lw": 0.6, "relpos": (0 if right else 1, 0.5), "shrinkB": 2},
+        )
+
+
+def scatter(ax: Axes, x: Any, y: Any, colour: Any, *, among: int | None = None, **style: Any) -> Line2D:
+    """Draw points that shrink with their number (or that of all those they are `among`), as one raster if many."""
+    n = len(x) if among is None else among
+    size = float(np.clip(5.5 - np.log10(max(n, 1)) * 0.75, 1.2, 4))
+    style = {"marker": "o", "markersize": size, "markeredgewidth": 0, "rasterized": n > 2000} | style
+    return ax.plot(x, y, linestyle="none", color=colour, **style)[0]
+
+
+def legend_below(ax: Axes, entries: Mapping[str, Any], *, ncols: int) -> None:
+    """Draw a legend under the label of the x axis."""
+    below = ax.transAxes + ScaledTranslation(0, -3.4 * mpl.rcParams["font.size"] / 72, ax.figure.dpi_scale_trans)
+    legend(ax, entries, loc="upper center", bbox_to_anchor=(0.5, 0), bbox_transform=below, ncols=ncols, columnspacing=1)

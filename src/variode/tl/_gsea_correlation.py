@@ -1,0 +1,69 @@
+"""Measures how the genes of each set move together, in the cells and the design of a stored test."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from anndata import AnnData
+
+from variode._enrichment.correlation import Correlation, set_correlation
+from variode._enrichment.regions import Regions, across_replicates, in_tissue
+from variode._input.design_question import read_trend
+from variode._input.design_samples import split
+from variode._input.design_study import Study
+from variode._input.group_sums import sum_by_group
+from variode._input.labels import read_labels
+from variode._parallel import Workers
+from variode._results.store import Result
+from variode._spatial.arrays import Indices
+from variode.tl._spatial_test import Options
+
+_CELL_DESIGNS = ("one section", "sections", "untested")
+
+
+def measure_correlation(
+    data: Any, adata: AnnData, tests: Result, members: sp.csr_array, workers: Workers
+) -> dict[str | None, Correlation]:
+    """Return the sets' correlation in each stratum, or under `None` if there are no strata, in one pass."""
+    settings = {"covariates": (), "mask_var": adata.var_names.isin(tests.genes)}
+    options = replace(Options.among(tests.params | vars(workers)), **settings)
+    study, labels = options.read_study(adata), _labels(adata, tests.params)
+    expression, cells, used, _ = options.read_cells(adata, study, study.known & (labels >= 0))
+    by_replicate = not tests.runs["design"].isin(_CELL_DESIGNS).all()
+    xy = None if by_replicate else options.read_coordinates(data, adata, study, used)
+
+    rows, of_cell = np.flatnonzero(used), np.full(adata.n_obs, -1)
+    strata: dict[str | None, tuple[slice, list[Indices]]] = {}
+    n_regions = 0
+    for part in [rows] if study.strata is None else [rows[part] for part in split(study.strata.codes[rows])]:
+        regions = _regions(study, labels, xy, part)
+        of_cell[part] = regions.of_cell + n_regions
+        name = None if study.strata is None else study.strata.names[study.strata.codes[part[0]]]
+        strata[name] = slice(n_regions, n_regions := n_regions + len(regions.factors[0])), regions.factors
+    counts, exposure = sum_by_group(expression, of_cell), np.bincount(of_cell[rows], cells.depth[rows])
+    return {
+        name: set_correlation(counts[:, span], exposure[span], factors, members)
+        for name, (span, factors) in strata.items()
+    }
+
+
+def _labels(adata: AnnData, params: dict[str, Any]) -> Indices:
+    """Return the labels that were compared; a trend's are its lower, middle and upper third."""
+    if params["groupby"] is not None:
+        return read_labels(adata, params["groupby"], argument="groupby").codes
+    trend = read_trend(adata, params["along"])
+    return np.where(trend.known, np.nanquantile(trend.values, [1 / 3, 2 / 3]).searchsorted(trend.values), -1)
+
+
+def _regions(study: Study, labels: Indices, xy: np.ndarray | None, rows: Indices) -> Regions:
+    labels = labels[rows]
+    if xy is not None:
+        samples = study.samples.codes[rows]
+        return in_tissue(xy[rows], split(samples * (labels.max() + 1) + labels), samples)
+    units = study.replicates.codes[rows]
+    if study.conditions is not None:
+        units, labels = (
+            codes * len(study.conditions.names) + study.conditions.codes[rows] for codes in (units, labels)
+        )
+    return across_replicates(units, labels)
