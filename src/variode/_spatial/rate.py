@@ -152,7 +152,7 @@ class RateModel:
         edge, mean = comparison.edge, counts.mean
         parts = comparison.to_parts @ counts.by_atom, comparison.to_parts @ counts.atom_exposure
         remainder = comparison.deviation @ parts[0] - mean * (comparison.deviation @ parts[1])
-        n_within = dof = self.basis.spectrum.band_sizes[0]
+        n_within = dof = self.basis.n_within
         if edge.regression.remainder is not None:
             within, dof = within - remainder**2 / edge.regression.remainder.noise, dof - 1
 

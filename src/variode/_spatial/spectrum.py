@@ -7,6 +7,7 @@ ratio, so a gene's likelihood over the whole grid is a few matrix products.
 Shapes: R ranges, L ratios, m summaries, B bands, G genes.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,8 +43,8 @@ class Spectrum:
         Field covariance of the summaries, (R, m, m).
     intercept
         The summaries of a constant, which is projected out.
-    band_sizes, band_values
-        Degrees of freedom (B) and field variance per degree (R, B) of the bands.
+    bands
+        Given the ratios (R, L), returns each band's weight in y'V⁻¹y (R, L, B) and their log determinant (R, L).
     finest
         Field variance of the finest contrast (R). The grid of ratios ends where even that is `ceiling` times the noise.
     """
@@ -54,8 +55,8 @@ class Spectrum:
         covariances: Floats,
         intercept: Floats,
         *,
-        band_sizes: Floats,
-        band_values: Floats,
+        n_cells: int,
+        bands: Callable[[Floats], tuple[Floats, Floats]],
         finest: Floats,
         ceiling: float,
     ) -> None:
@@ -65,8 +66,7 @@ class Spectrum:
         self.ranges = ranges
         self.values = np.maximum(values, 0)
         self.vectors = np.ascontiguousarray((frame[:, 1:] @ vectors).transpose(0, 2, 1))
-        self.band_sizes = band_sizes
-        self.n_cells = len(intercept) + band_sizes.sum()
+        self.n_cells = n_cells
 
         # Below the first ratio, even the strongest pattern of the field is lost in the noise.
         strongest = np.maximum(self.values.max(axis=1, initial=0), 1e-6)
@@ -77,8 +77,8 @@ class Spectrum:
         self.ratio_steps = steps / n_ratios
 
         self.shrink = 1 / (1 + self.ratios[:, :, None] * self.values[:, None])
-        self.band_shrink = 1 / (1 + self.ratios[:, :, None] * band_values[:, None])
-        self.log_det = -np.log(self.shrink).sum(axis=2) - np.log(self.band_shrink) @ band_sizes
+        self.band_shrink, band_log_det = bands(self.ratios)
+        self.log_det = band_log_det - np.log(self.shrink).sum(axis=2)
         # What the intercept adds to the determinant in the ordinary likelihood.
         leak = (self.shrink @ (rotated[:, :1, 1:] @ vectors).transpose(0, 2, 1) ** 2)[:, :, 0]
         self.intercept_log_det = np.log(np.maximum(1 + self.ratios * (rotated[:, :1, 0] - self.ratios * leak), 1))

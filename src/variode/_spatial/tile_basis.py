@@ -60,14 +60,19 @@ class TileBasis:
         ranges = np.geomspace(self.spacing / 4, diameter * longest, n_ranges)
         correlations = tiles.own_correlations(correlation, ranges)
         self.root_mass = np.sqrt(tiles.mass)
-        n_within = len(xy) - len(tiles.mass)
+        self.n_within = n_within = len(xy) - len(tiles.mass)
         within = (1 - np.diagonal(correlations, axis1=1, axis2=2)) @ tiles.mass / max(n_within, 1)
+
+        def bands(ratios: Floats) -> tuple[Floats, Floats]:
+            variances = 1 + ratios * within[:, None]
+            return 1 / variances[:, :, None], n_within * np.log(variances)
+
         self.spectrum = Spectrum(
             ranges,
             correlations * np.outer(self.root_mass, self.root_mass),
             self.root_mass,
-            band_sizes=np.array([float(n_within)]),
-            band_values=within[:, None],
+            n_cells=len(xy),
+            bands=bands,
             finest=np.maximum(within, 1 - correlation(self.spacing / 2 / ranges)),
             ceiling=ceiling,
         )
@@ -76,7 +81,7 @@ class TileBasis:
         """Return genes' summaries (m, G) and their energy within tiles (1, G); `squares` sums weight × value²."""
         summaries = self.to_tiles @ atom_sums / self.root_mass[:, None]
         within = np.maximum(squares - np.einsum("tg,tg->g", summaries, summaries), 0)
-        return summaries, within[None] * (self.spectrum.band_sizes[0] > 0)
+        return summaries, within[None] * (self.n_within > 0)
 
     def predictor(self, values: Floats) -> Predictor:
         """Prepare a predictor from its value in each atom."""
