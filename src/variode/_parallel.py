@@ -22,7 +22,7 @@ class _SerialBlas:
     """Holds BLAS at one thread. The limit is process-wide, so the first user sets it and the last one lifts it."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._users = 0
         self._limit = ExitStack()
 
@@ -80,7 +80,7 @@ class Workers:
 
     def stream[T, R](
         self, fn: Callable[[T], R], items: Iterable[T], description: str | None = None, *, ahead: int | None = None
-    ) -> Iterator[R]:
+    ) -> Generator[R]:
         """Like :meth:`map`, but yield results in order, with at most `ahead` under way (default: threads + 1)."""
         items = list(items)
         if _inside_task.get():

@@ -32,9 +32,7 @@ def test_bad_rows_are_counted_among_the_used(adata):
     assert np.isfinite(coordinates(adata, used=np.arange(300) > 2)[3:]).all()
 
 
-@pytest.mark.parametrize(
-    ("values", "message"), [(np.full((300, 2), "left"), "numbers"), (np.ones((300, 5)), "columns")]
-)
+@pytest.mark.parametrize(("values", "message"), [(np.full((300, 2), "a"), "numbers"), (np.ones((300, 5)), "columns")])
 def test_not_coordinates(adata, values, message):
     adata.obsm["spatial"] = values
     with pytest.raises(ValueError, match=message):

@@ -14,8 +14,9 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
+from variode._input import expression as expression_module
 from variode._input.expression import read_expression
-from variode._matrix import containers, grid, in_memory, jobs, tiles
+from variode._matrix import grid, in_memory, jobs, tiles
 from variode._parallel import Workers
 
 da = pytest.importorskip("dask.array")
@@ -32,7 +33,7 @@ WEIGHTS = rng.random((300, 3))
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
     """Make this small matrix need many blocks, tiles and passes."""
-    for module in (containers, grid, in_memory, jobs, tiles):
+    for module in (expression_module, grid, in_memory, jobs, tiles):
         for name, value in {"SMALL_BLOCK": 500, "LARGE_BLOCK": 2000, "SUMMARY_BYTES": 1000}.items():
             if hasattr(module, name):
                 monkeypatch.setattr(module, name, value)
@@ -114,6 +115,13 @@ IN_MEMORY = [*FORMATS.values(), sp.csr_array, sp.csc_array, np.asfortranarray, u
 @pytest.mark.parametrize("container", IN_MEMORY)
 def test_in_memory(container):
     check_answers(ad.AnnData(container(COUNTS)))
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.uint64])
+def test_number_types(dtype):
+    values = np.minimum(COUNTS, 200).astype(dtype)
+    for container in (values, sp.csr_matrix(values)):
+        np.testing.assert_array_equal(read(ad.AnnData(container)).depth, values.sum(axis=1))
 
 
 def test_input_is_left_as_it_was():

@@ -20,7 +20,7 @@ from variode._input.recovery import recover_counts
 from variode._input.survey import survey_matrix
 from variode._input.table import read_mask
 from variode._input.values import check_gene_names, not_counts_error, stored_values
-from variode._matrix.blocks import Selection, Unlog, between, spans
+from variode._matrix.blocks import Selection, Unlog, runs, spans
 from variode._matrix.containers import open_matrix
 from variode._matrix.jobs import LARGE_BLOCK, GeneFit, GeneResults, Matrix, Reduction, Summary
 from variode._parallel import Workers
@@ -106,8 +106,7 @@ class Expression:
         # A gene has no more stored values than counts, nor than cells.
         totals = self.gene_totals[self.gene_index] * self.n_cells / self.used.sum()
         sizes = np.minimum(totals, self.n_cells) if self.is_counts else np.full(len(totals), self.n_cells)
-        breaks = np.flatnonzero(np.diff(np.cumsum(sizes) // LARGE_BLOCK)) + 1
-        panels = [genes for run in between([0, *breaks, len(sizes)]) for genes in spans(run.stop, panel, run.start)]
+        panels = [genes for run in runs(sizes, LARGE_BLOCK) for genes in spans(run.stop, panel, run.start)]
         job = GeneFit(Selection(self.gene_index, self.unlog), fit, panels)
         return _concatenate(self.matrix.map_genes(job, description))
 

@@ -26,6 +26,14 @@ def between(bounds: Any) -> list[slice]:
     return [slice(int(start), int(stop)) for start, stop in pairwise(bounds) if stop > start]
 
 
+def runs(sizes: NDArray[Any], limit: float) -> list[slice]:
+    """Group consecutive items so that each group's sizes add up to at most `limit`, or it has a single item."""
+    before, bounds = np.concatenate([[0], np.cumsum(sizes)]), [0]
+    while (start := bounds[-1]) < len(sizes):
+        bounds.append(max(int(np.searchsorted(before, before[start] + limit, side="right")) - 1, start + 1))
+    return between(bounds)
+
+
 def shifted(span: slice, by: int) -> slice:
     """Move a slice."""
     return slice(span.start + by, span.stop + by)

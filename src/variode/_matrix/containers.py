@@ -8,10 +8,10 @@ import scipy.sparse as sp
 from anndata.abc import CSCDataset, CSRDataset
 from anndata.experimental import read_elem_lazy
 
-from variode._matrix.blocks import as_piece, between, spans
-from variode._matrix.grid import Grid
+from variode._matrix.blocks import as_piece, between, runs, spans
+from variode._matrix.grid import Grid, tile_size
 from variode._matrix.in_memory import MemoryMatrix
-from variode._matrix.jobs import LARGE_BLOCK, SMALL_BLOCK, Matrix
+from variode._matrix.jobs import Matrix
 from variode._matrix.streamed import StreamedMatrix
 from variode._parallel import Workers
 
@@ -26,8 +26,8 @@ def open_matrix(values: Any, workers: Workers) -> Matrix:
     grid = _backed_grid(values)
     if client is not None:
         element = values.group if isinstance(values, CSRDataset | CSCDataset) else values
-        chunks = [max(span.stop - span.start for span in axis) for axis in (grid.rows, grid.columns)]
-        return _dask_matrix(read_elem_lazy(element, chunks=tuple(chunks)), client, workers)
+        chunks = tuple(-(-axis[-1].stop // len(axis)) for axis in (grid.rows, grid.columns))
+        return _dask_matrix(read_elem_lazy(element, chunks=chunks), client, workers)
 
     def read(row: int, column: int) -> Any:
         # anndata reads a sparse slice directly only if the other axis is left open.
@@ -51,11 +51,9 @@ def _backed_grid(values: Any) -> Grid:
     """Split a dataset on disk along the axis in which it is contiguous."""
     n_rows, n_columns = values.shape
     if not isinstance(values, CSRDataset | CSCDataset):
-        return Grid(spans(n_rows, SMALL_BLOCK // n_columns), [slice(0, n_columns)])
+        return Grid(spans(n_rows, tile_size(n_rows * n_columns) // n_columns), [slice(0, n_columns)])
     indptr = values.group["indptr"][...]
-    # Chunks of rows are merged into tiles later; chunks of columns are tiles as they are.
-    size = SMALL_BLOCK if values.format == "csr" else LARGE_BLOCK
-    major = between([0, *np.flatnonzero(np.diff(indptr[1:] // size)) + 1, len(indptr) - 1])
+    major = runs(np.diff(indptr), tile_size(indptr[-1]))
     return Grid(major, [slice(0, n_columns)]) if values.format == "csr" else Grid([slice(0, n_rows)], major)
 
 

@@ -5,9 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from variode._matrix.blocks import Selection, between, spans
+from variode._matrix.blocks import Selection, between, runs, spans
 from variode._matrix.jobs import LARGE_BLOCK, SMALL_BLOCK, SUMMARY_BYTES, TASKS_WANTED, GeneFit, Reduction
 from variode._matrix.tiles import Tile
+
+
+def tile_size(n_values: int) -> int:
+    """Return how many stored values to read at a time from a matrix that has `n_values`."""
+    return int(min(max(n_values // TASKS_WANTED, SMALL_BLOCK), LARGE_BLOCK))
 
 
 @dataclass(frozen=True)
@@ -63,13 +68,11 @@ class Grid:
 
     def _tiles(self, column: int) -> list[Tile]:
         # Small chunks are merged, since every tile costs a task and a summary of its own.
-        wanted = min(max(self._sizes.sum() // TASKS_WANTED, SMALL_BLOCK), LARGE_BLOCK)
-        breaks = np.flatnonzero(np.diff(np.cumsum(self._sizes[:, column]) // wanted)) + 1
         return [
             Tile(
                 cells=slice(self.rows[run.start].start, self.rows[run.stop - 1].stop),
                 columns=self.columns[column],
                 chunks=tuple((row, column) for row in range(run.start, run.stop)),
             )
-            for run in between([0, *breaks, len(self.rows)])
+            for run in runs(self._sizes[:, column], tile_size(self._sizes.sum()))
         ]

@@ -1,7 +1,8 @@
 """A matrix on disk, streamed tile by tile through this process's threads."""
 
 import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import islice
@@ -38,21 +39,22 @@ class StreamedMatrix:
         """Sum each stripe's tiles in order, finishing one stripe before the next is held."""
         stripes = [stripe for stripes in self.grid.passes(job) for stripe in stripes]
         stripes.sort(key=lambda stripe: stripe.panels[0].start)
-        parts = self._each_tile(partial(summarise_tile, job), stripes, description)
         results = []
-        for stripe in stripes:
-            sums = reduce(add_panels, islice(parts, len(stripe.tiles)))
-            results += self.workers.map(lambda pair: job.finish(*pair), zip(sums, stripe.panels, strict=True))
-            del sums
-        next(parts, None)  # lets the stream close its pool and its progress bar
+        with self._each_tile(partial(summarise_tile, job), stripes, description) as parts:
+            for stripe in stripes:
+                sums = reduce(add_panels, islice(parts, len(stripe.tiles)))
+                results += self.workers.map(lambda pair: job.finish(*pair), zip(sums, stripe.panels, strict=True))
+                del sums
         return results
 
     def map_genes(self, job: GeneFit, description: str) -> list[GeneResults]:
         """Regroup the data into a temporary file per panel, then fit each file."""
         stripes = self.grid.regrouping(job)
         panels_of_tiles = (stripe.panels for stripe in stripes for _ in stripe.tiles)
-        with TemporaryDirectory(prefix="variode-", ignore_cleanup_errors=True) as folder:
-            parts = self._each_tile(partial(split_tile, job), stripes, "Regrouping by gene")
+        with (
+            TemporaryDirectory(prefix="variode-", ignore_cleanup_errors=True) as folder,
+            self._each_tile(partial(split_tile, job), stripes, "Regrouping by gene") as parts,
+        ):
             for panels, packed in zip(panels_of_tiles, parts, strict=True):
                 for genes, part in zip(panels, packed, strict=True):
                     with Path(folder, str(genes.start)).open("ab") as file:
@@ -66,9 +68,9 @@ class StreamedMatrix:
             tasks = [(genes, len(stripe.tiles)) for stripe in stripes for genes in stripe.panels]
             return self.workers.map(fit, tasks, description)
 
-    def _each_tile[T](self, work: Callable[..., T], stripes: list[Stripe], description: str) -> Iterator[T]:
+    def _each_tile[T](self, work: Callable[..., T], stripes: list[Stripe], description: str) -> closing[Generator[T]]:
         tasks = [(stripe.panels, tile) for stripe in stripes for tile in stripe.tiles]
-        return self.workers.stream(lambda task: work(*task, self._load(task[1])), tasks, description)
+        return closing(self.workers.stream(lambda task: work(*task, self._load(task[1])), tasks, description))
 
     def _load(self, tile: Tile) -> list[Any]:
         return [self.read(*chunk) for chunk in tile.chunks]
