@@ -8,6 +8,7 @@ import pandas as pd
 import scipy.sparse as sp
 from anndata import AnnData
 
+from variode._input.depth import ROW_SUMS
 from variode._input.design_study import Study, read_study
 from variode._input.expression import read_expression
 from variode._input.labels import Labels
@@ -36,6 +37,11 @@ def read_counts(adata: AnnData, params: dict[str, Any], genes: Any) -> Counts:
         need_counts=params.get("method") != "lmm",
         workers=Workers(show_progress_bar=False),
     )
+    if expression.is_counts and expression.depth_source == ROW_SUMS and adata.n_vars < params["n_vars"] / 2:
+        raise ValueError(
+            f"Depth was the sum over {params['n_vars']} genes, and only {adata.n_vars} are left. Plot the whole "
+            "object, or store the depths as obs['total_counts'] before dropping genes."
+        )
     values = expression.map_genes(_dense, description="Reading genes")["values"][expression.genes.get_indexer(genes)]
     has_depth = expression.is_counts or params["library_size"] is not None
     return Counts(values, expression.depth if has_depth else np.ones(adata.n_obs), expression.used)

@@ -20,7 +20,9 @@ from variode.pl._count_groups import group_fits
 
 _BARS = 24
 _EXPOSURES = 500  # stand for all the cells
-_LINES = {"poisson": "-", "nb": "-", "zip": "--", "zinb": "--"}
+# A zero-inflated fit often equals the plain one, which must still show beneath it.
+_PLAIN: dict[str, Any] = {"linewidth": 3, "alpha": 0.7}
+_INFLATED: dict[str, Any] = {"linewidth": 1.2, "linestyle": "--", "marker": "."}
 
 
 def count_fit(
@@ -64,7 +66,8 @@ def count_fit(
     least = min(fit[f"aic_{model}"] for model in style.MODEL_NAMES)
     for model, label in style.MODEL_NAMES.items():
         expected = len(counts) * np.diff(_share_at_most(tops, exposure, fit, model), prepend=0, append=1)
-        (line,) = ax.plot(places, expected, color=style.MODEL_COLOURS[model], linestyle=_LINES[model], marker=".")
+        look = _INFLATED if f"pi_{model}" in fit else _PLAIN
+        (line,) = ax.plot(places, expected, color=style.MODEL_COLOURS[model], **look)
         entries[f"{label} (ΔAIC {fit[f'aic_{model}'] - least:,.0f})"] = line
     ticks = places[: -1 - len(tops) // 10 : -(-len(tops) // 8)]
     ax.set_xticks([*ticks, len(tops)], [*(f"{top:.0f}" for top in tops[ticks]), f">{tops[-1]:.0f}"])

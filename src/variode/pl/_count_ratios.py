@@ -55,6 +55,8 @@ def count_ratios(
         entries[name] = style.swatch(colour)
     if "group" in scopes:
         entries["median"] = style.swatch(style.INK, "|")
+    for row in ratios.groupby("row")["before"].max().loc[lambda most: most == 0].index:
+        ax.text(0.02, row, "none before", va="center", color="grey", fontsize="small")
     ax.axvline(1, color=style.GREY, linewidth=0.8, zorder=0)
     ax.hlines(np.arange(1, len(_MEASURES)) - 0.5, 0, 1, "#EEEEEE", transform=ax.get_yaxis_transform(), linewidth=0.8)
     ax.set_xscale("symlog", linthresh=0.1, linscale=0.5)

@@ -89,8 +89,10 @@ def count_datasets(
     span = max(depth.max() / depth.min(), 3)
     limits = (depth.min() / span**0.1, depth.min() * span ** (1.3 + 0.5 * style.text_width(summary.index)))
     panel.set(xscale="log", xlim=limits, ylim=(-0.03, 1.03), xlabel="median depth", ylabel="share of zeros")
-    panel.xaxis.set(major_locator=LogLocator(subs=(1, 3) if span < 30 else (1,)), minor_formatter=NullFormatter())
-    panel.xaxis.set_major_formatter("{x:g}")
+    panel.xaxis.set(
+        major_locator=LogLocator(subs=(1, 3) if span < 10 else (1,), numticks=4), minor_formatter=NullFormatter()
+    )
+    panel.xaxis.set_major_formatter("{x:,.0f}")
     style.label_points(panel, depth, zeros, summary.index, right=True)
     return style.finish(axes, show)
 

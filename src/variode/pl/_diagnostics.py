@@ -77,7 +77,7 @@ def variogram(
         entries["observed"] = style.scatter(panel, rows["distance"], rows["semivariance"], style.INK, zorder=3)
         for name, (colour, dashes) in zip(errors.index, _LINES, strict=False):
             (entries[name],) = panel.plot(rows["distance"], rows[name], color=colour, linestyle=dashes)
-        panel.set(xlabel="distance", ylabel="semivariance", xlim=(0, None), ylim=(0, None))
+        panel.set(xlabel="distance", ylabel="semivariance", xlim=(0, None))
         closest = f"\nclosest: {errors.idxmin()}" if errors.notna().any() else ""
         panel.set_title(style.plain(gene) + closest, fontsize="medium")
     style.legend(axes[-1], entries, beside=True)

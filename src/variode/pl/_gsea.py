@@ -48,10 +48,12 @@ def gsea(
 
     height = 0.6 + style.rows_height(len(terms), "Lower n_sets.")
     (ax,), entries = style.panels(ax, 1, (4, height), margin=1.1 * style.text_width(names)), {}
-    for (ranking, found), marker in zip(rows.groupby("ranking", observed=True), "oD", strict=False):
+    rankings = rows.groupby("ranking", observed=True)
+    for (ranking, found), marker, shift in zip(rankings, "oD", (-0.17, 0.17), strict=False):
+        places = np.arange(len(terms)) + shift * (len(rankings) > 1)
         found, colour = found.set_index("term").reindex(terms), style.TEST_COLOURS[str(ranking)]
         faces = np.where(found["pval_adj"] < alpha, colour, "none")
-        ax.scatter(found["nes"], range(len(terms)), 30, marker=marker, facecolors=faces, edgecolors=colour, zorder=3)
+        ax.scatter(found["nes"], places, 24, marker=marker, facecolors=faces, edgecolors=colour, zorder=3)
         entries[style.TEST_NAMES[str(ranking)]] = style.swatch(colour, marker)
     entries[f"adjusted p ≥ {alpha:g}"] = style.swatch(style.INK, markerfacecolor="none")
     ax.axvline(0, color=style.GREY, linewidth=0.8)

@@ -42,7 +42,7 @@ def markers(
     genes
         The genes to show; by default the `n_genes` with the highest `z`.
     section
-        The section to show; by default the one with most cells of the group.
+        The section to show; by default the one where the smaller of the group and the rest has most cells.
     cmap
         The colour map of expression.
 
@@ -60,7 +60,11 @@ def markers(
     counts, sections = read_counts(table, params, shown["gene"]), study.sections
     in_stratum &= counts.used
     if section is None:
-        code = int(np.bincount(sections.codes[in_group & in_stratum], minlength=1).argmax())
+        sizes = [
+            np.bincount(sections.codes[side & in_stratum], minlength=len(sections.names))
+            for side in (in_group, ~in_group)
+        ]
+        code = int(np.lexsort((sizes[0], np.minimum(*sizes)))[-1])
     else:
         code = sections.code(section, argument="section")
     cells = sections.codes == code

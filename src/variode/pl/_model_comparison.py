@@ -70,7 +70,7 @@ def pvalue_comparison(
     """Plot the spatial test's p-values against the non-spatial one's, with the share that grew.
 
     A running median is drawn for each stratum of `within` (test with ``within="sample"`` for sections), or else for
-    each group. Both axes are stretched near 0, by a square root. The parameters are those of :func:`volcano`.
+    each group. Both axes are logarithmic above about 1. The parameters are those of :func:`volcano`.
 
     Returns
     -------
@@ -84,20 +84,23 @@ def pvalue_comparison(
     column = as_keys(stored_params(table, key)["within" if by == "within" else "groupby"])
     colours = style.category_colours(table, next(iter(column), None), list(parts))
 
-    (ax,), entries = style.panels(ax, 1, (4.4, 4.2), margin=style.legend_width(list(parts)) + 0.4), {}
+    (ax,), entries = (
+        style.panels(ax, 1, (4.4, 4.2), margin=style.legend_width([f"{name} (100%)" for name in parts]) + 0.4),
+        {},
+    )
     top = 1.05 * max(points.max(axis=None), 1)
     # Points that would fall on one pixel are drawn once.
-    pixels = (np.sqrt(points / top) * 600).astype(int) @ [601, 1]
+    pixels = (np.log1p(points) / np.log1p(top) * 600).astype(int) @ [601, 1]
     style.scatter(ax, *points[~pixels.duplicated()].T.to_numpy(), style.GREY)
     for (name, part), colour in zip(parts.items(), colours, strict=True):
-        bins = part.groupby((np.sqrt(part["x"] / (part["x"].max() or 1)) * _TREND_BINS).astype(int))
-        medians = bins.median()[bins.size() >= 3]
+        bins = part.groupby((np.log1p(part["x"]) / np.log1p(top) * _TREND_BINS).astype(int))
+        medians = bins.median()[bins.size() >= 5]
         (line,) = ax.plot(medians["x"], medians["y"], color=colour, label=name)
         entries[f"{name} ({_share_grown(part):.0%})"] = line
     ax.plot([0, top], [0, top], color=style.INK, linewidth=0.8, linestyle="--")
-    ticks = [tick for tick in (0, 1, 3, 10, 30, 100, 300, 1000, 3000, 10000, 30000) if not 0 < tick < top / 150]
+    ticks = (0, 1, 3, 10, 30, 100, 300) if top < 1000 else (0, 10, 100, 1000, 10_000, 100_000)
     for set_scale, axis in ((ax.set_xscale, ax.xaxis), (ax.set_yscale, ax.yaxis)):
-        set_scale("function", functions=(lambda value: np.sqrt(np.abs(value)), np.square))
+        set_scale("function", functions=(lambda value: np.log1p(np.maximum(value, -0.5)), np.expm1))
         axis.set_ticks(ticks)
     ax.set(xlim=(0, top), ylim=(0, top), xlabel="non-spatial −log₁₀ p", ylabel="spatial −log₁₀ p")
     ax.set_title(f"p grew in {_share_grown(points):.0%} of {len(points):,} tests")

@@ -30,7 +30,8 @@ class Tissue:
         # The third neighbour is as far as the first on a grid, and steadier among scattered cells.
         gaps = self.tree.query(self.tree.data[:2000], [min(4, len(xy))])[0]
         self.spacing = float(np.clip(np.median(gaps), width / 1000, width / 12))
-        self.low, self.high = self.xy.min(axis=0) - self.spacing, self.xy.max(axis=0) + self.spacing
+        self.reach = float(np.clip(np.quantile(gaps, 0.9), self.spacing, 2 * self.spacing))  # bridges sparse stretches
+        self.low, self.high = self.xy.min(axis=0) - self.reach, self.xy.max(axis=0) + self.reach
         n_pixels = min(_PIXELS, np.sqrt(len(xy) / _CELLS_PER_PIXEL))
         self.shape = np.ceil((self.high - self.low) / width * n_pixels).astype(int)
         self.pixel = ((self.xy - self.low) / (self.high - self.low) * self.shape).astype(np.intp) @ [1, self.shape[0]]
@@ -66,9 +67,9 @@ class Tissue:
         """Return x, y and a surface over them that is above one half among the cells `inside`."""
         step = (self.high - self.low).max() / _PIXELS
         x, y = (np.arange(low, high + step, step) for low, high in zip(self.low, self.high, strict=True))
-        nearest = self.tree.query(np.stack(np.meshgrid(x, y), axis=-1), distance_upper_bound=0.9 * self.spacing)[1]
+        nearest = self.tree.query(np.stack(np.meshgrid(x, y), axis=-1), distance_upper_bound=0.9 * self.reach)[1]
         surface = np.append(inside[self.sample], False)[nearest].astype(float)
-        return x, y, gaussian_filter(surface, 0.3 * self.spacing / step, mode="constant")
+        return x, y, gaussian_filter(surface, 0.3 * self.reach / step, mode="constant")
 
     def frame(self, ax: Axes) -> None:
         """Fit the axes to the section, and hide them."""

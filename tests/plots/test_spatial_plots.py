@@ -1,0 +1,183 @@
+import numpy as np
+import pytest
+from matplotlib.collections import EllipseCollection
+from matplotlib.contour import ContourSet
+from scipy import stats
+
+import variode as vd
+
+
+def texts(items):
+    return [item.get_text() for item in items]
+
+
+def genes_of(axes):
+    return [ax.get_title().split("\n")[0] for ax in axes]
+
+
+def line(ax, label):
+    return next(drawn for drawn in ax.lines if drawn.get_label() == label)
+
+
+def test_volcano(adata):
+    tests, ax = vd.get.spatial_de_df(adata, "D1"), vd.pl.volcano(adata, "D1", n_genes=4, show=False)
+    up = tests.query("pval_adj < 0.05 and log2fc > 0")
+    np.testing.assert_allclose(line(ax, "up").get_xydata(), np.c_[up["log2fc"], -np.log10(up["pval"])])
+    assert sum(len(drawn.get_xdata()) for drawn in ax.lines) == adata.n_vars
+    strongest = tests.loc[tests["z"].abs().nlargest(4).index]
+    assert {text.get_text(): text.xy[0] for text in ax.texts} == dict(strongest[["gene", "log2fc"]].to_numpy())
+
+
+def test_volcano_keeps_genes_whose_p_underflows(adata):
+    adata.varm["spatial_de"][0, 0, list(adata.uns["spatial_de"]["columns"]).index("z")] = 100
+    ax = vd.pl.volcano(adata, "D1", show=False)
+    assert 2000 < line(ax, "up").get_ydata().max() < ax.get_ylim()[1] < 3000
+
+
+def test_one_comparison_must_be_chosen(study):
+    with pytest.raises(ValueError, match="group='D1'"):
+        vd.pl.volcano(study)
+    with pytest.raises(ValueError, match=r"where=\{'within': 'S1'\}"):
+        vd.pl.volcano(study, "D1", key="by_section")
+    with pytest.raises(KeyError, match="'stratum'"):
+        vd.pl.volcano(study, "D1", where={"stratum": "S1"})
+    ax = vd.pl.volcano(study, "D1", key="by_section", where={"within": "S2"}, show=False)
+    assert ax.get_title() == "D1 vs rest in S2"
+
+
+def test_markers_paint_counts_and_outline_the_domain(adata):
+    axes, top = vd.pl.markers(adata, "D1", n_genes=2, show=False), vd.get.spatial_de_df(adata, "D1")["gene"][:2]
+    assert genes_of(axes[1:]) == top.tolist()
+    discs = [drawn for drawn in axes[1].collections if isinstance(drawn, EllipseCollection)][-1]
+    depth, xy = adata.obs["total_counts"].to_numpy(), adata.obsm["spatial"]
+    rates = adata[:, top[0]].X.toarray().ravel() / depth * np.median(depth)
+    np.testing.assert_allclose(discs.get_array()[np.lexsort(discs.get_offsets().T)], rates[np.lexsort(xy.T)])
+    (outline,) = next(drawn for drawn in axes[1].collections if isinstance(drawn, ContourSet)).get_paths()
+    assert (outline.contains_points(xy) == (adata.obs["domain"] == "D1")).mean() > 0.99
+    assert axes[1].yaxis_inverted()
+
+
+def test_many_cells_become_pixels():
+    adata = vd.datasets.tissue(25_000, 16, layout="cells", n_domains=2, field_strength=0)
+    vd.tl.spatial_de(adata, "domain")
+    image = vd.pl.markers(adata, "D1", genes="gene01", show=False)[1].images[0]
+    left, right, bottom, top = image.get_extent()
+    values, (x, y) = image.get_array(), adata.obsm["spatial"].T
+    under = values[tuple((np.c_[(y - top) / (bottom - top), (x - left) / (right - left)] * values.shape).astype(int).T)]
+    inside = (adata.obs["domain"] == "D1").to_numpy()
+    assert np.log2(under[inside].mean() / under[~inside].mean()) == pytest.approx(1.5, abs=0.15)
+
+
+def test_markers_show_one_section(study):
+    ax = vd.pl.markers(study, "D1", section="S3", show=False)[0]
+    np.testing.assert_array_equal(ax.collections[0].get_offsets(), study[study.obs["sample"] == "S3"].obsm["spatial"])
+    ax = vd.pl.markers(study, "D1", key="by_section", where={"within": "S2"}, show=False)[0]
+    assert ax.get_title().endswith("\nS2")
+
+
+def test_genes_and_domains_are_matched_by_name(adata):
+    expected = vd.pl.markers(adata, "D3", genes="gene003", show=False)[1].collections[1].get_array()
+    subset = adata[:, ["gene050", "gene003"]].copy()
+    np.testing.assert_array_equal(vd.pl.markers(subset, "D3", show=False)[1].collections[1].get_array(), expected)
+    with pytest.raises(KeyError, match=r"'gene001'.*dropped"):
+        vd.pl.markers(subset, "D3", genes="gene001")
+    del subset.obs["total_counts"]
+    with pytest.raises(ValueError, match="Depth was the sum over 120 genes"):
+        vd.pl.markers(subset, "D3")
+
+    dropped = adata[adata.obs["domain"] != "D1"].copy()
+    assert vd.pl.markers(dropped, "D3", show=False)[0].get_legend().legend_handles[1].get_color() == "#0000ff"
+    assert vd.pl.volcano(dropped, "D1", show=False).get_title() == "D1 vs rest"
+    with pytest.raises(ValueError, match="dropped or renamed"):
+        vd.pl.markers(dropped, "D1")
+
+
+def test_dotplot(adata):
+    ax, tests = vd.pl.dotplot(adata, ["D1", "D3"], n_genes=2, show=False), vd.get.spatial_de_df(adata, ["D1", "D3"])
+    genes, groups, dots = texts(ax.get_xticklabels()), texts(ax.get_yticklabels()), ax.collections[0]
+    assert genes == tests.groupby("group").head(2)["gene"].tolist()
+    drawn = tests.set_index(["gene", "group"]).loc[[(genes[x], groups[y]) for x, y in dots.get_offsets().astype(int)]]
+    assert len(drawn) == 8
+    np.testing.assert_allclose(dots.get_array(), drawn["log2fc"])
+    assert np.ptp(dots.get_sizes() / drawn["pct_group"]) < 1e-9
+    np.testing.assert_array_equal(dots.get_edgecolors()[:, 0] < 0.5, drawn["pval_adj"] < 0.05)
+
+
+def test_forest(study):
+    (ax,) = vd.pl.forest(study, "D1", genes="gene01", show=False)
+    effects = vd.get.section_effects_df(study, "D1").query("gene == 'gene01'")
+    pooled = vd.get.spatial_de_df(study, "D1").set_index("gene").loc["gene01"]
+    assert texts(ax.get_yticklabels()) == ["S1 (P1)", "S2 (P2)", "S3 (P3)", "S4 (P4)", "pooled"]
+    sections, _, together = ax.collections
+    for drawn, law in ((sections, stats.norm()), (together, stats.t(pooled["dof"]))):
+        rows = effects if drawn is sections else pooled
+        lower = np.array(drawn.get_segments())[:, 0, 0]
+        np.testing.assert_allclose(lower, rows["log2fc"] + law.ppf(0.025) * rows["log2fc_se"])
+
+
+def test_forest_of_conditions(study, adata):
+    (ax,) = vd.pl.forest(study, "D1", n_genes=1, key="interaction", show=False)
+    assert texts(ax.get_yticklabels())[-1] == "disease − control"
+    assert len(np.unique(ax.collections[1].get_facecolors(), axis=0)) == 2
+    with pytest.raises(KeyError, match="library_key"):
+        vd.pl.forest(adata, "D1")
+
+
+def test_trend(adata, study):
+    axes = vd.pl.trend(adata, n_genes=2, n_bins=10, show=False)
+    assert set(genes_of(axes)) == set(adata.var_names[adata.var["role"] == "trend"])
+    observed, fitted = (drawn.get_xydata() for drawn in axes[0].lines[:2])
+    slope = vd.get.spatial_de_df(adata, key="spatial_trend").set_index("gene").at[genes_of(axes)[0], "log2fc"]
+    assert len(observed) == 10
+    assert np.polyfit(fitted[:, 0], np.log2(fitted[:, 1]), 1)[0] == pytest.approx(slope, rel=0.02)
+    np.testing.assert_allclose(observed, fitted, atol=0.3)
+    assert texts(vd.pl.trend(study, show=False)[-1].get_legend().get_texts()) == ["control", "disease"]
+
+
+def test_null_check(adata):
+    ax, quantiles = vd.pl.null_check(adata, show=False), vd.get.null_check_df(adata, table="quantiles")
+    for test, rows in quantiles.groupby("test"):
+        np.testing.assert_allclose(10 ** -line(ax, test).get_xydata(), rows[["expected", "observed"]])
+
+
+def test_variogram(adata):
+    (ax,), curves = vd.pl.variogram(adata, "gene001", show=False), vd.get.variogram_df(adata).query("gene == 'gene001'")
+    names = texts(ax.get_legend().get_texts())
+    assert set(names) == {"observed", "exponential", "matern32", "gaussian"}
+    for drawn, name in zip(ax.lines, ["semivariance", *names[1:]], strict=True):
+        np.testing.assert_allclose(drawn.get_xydata(), curves[["distance", name]])
+
+
+def test_model_preference(study):
+    ax = vd.pl.model_preference(study, key="by_section", show=False)
+    tests = vd.get.spatial_de_df(study, key="by_section").query("within == 'S1'")
+    detected = dict(zip(study.var_names, study[study.obs["sample"] == "S1"].X.getnnz(axis=0), strict=True))
+    is_high = tests["gene"].map(detected) > np.median(list(detected.values()))
+    prefers = tests["aic_spatial"] < tests["aic_nonspatial"]
+    assert texts(ax.get_yticklabels()) == ["S1", "S2", "S3", "S4"]
+    assert [bars[0].get_width() for bars in ax.containers] == [prefers[is_high].mean(), prefers[~is_high].mean()]
+
+
+def test_pvalue_comparison(study):
+    ax, tests = (
+        vd.pl.pvalue_comparison(study, key="by_section", show=False),
+        vd.get.spatial_de_df(study, key="by_section"),
+    )
+    grew = tests["pval"] > tests["pval_nonspatial"]
+    assert f"{grew.mean():.0%} of {len(tests)} tests" in ax.get_title()
+    expected = [f"{name} ({share:.0%})" for name, share in grew.groupby(tests["within"]).mean().items()]
+    assert texts(ax.get_legend().get_texts()) == expected
+    np.testing.assert_allclose(ax.lines[0].get_xydata()[0], -np.log10(tests[["pval_nonspatial", "pval"]].iloc[0]))
+    np.testing.assert_array_equal(*ax.lines[-1].get_data())
+    with pytest.raises(ValueError, match="z_nonspatial"):
+        vd.pl.pvalue_comparison(study, key="interaction")
+
+
+def test_gsea(adata):
+    ax, table = vd.pl.gsea(adata, "D1", n_sets=4, show=False), vd.get.gsea_df(adata, "D1")
+    terms = texts(ax.get_yticklabels())
+    assert (len(terms), terms[0]) == (4, "D1 programme")
+    for dots, (_, rows) in zip(ax.collections, table.groupby("ranking"), strict=True):
+        rows = rows.set_index("term").loc[terms]
+        np.testing.assert_allclose(dots.get_offsets()[:, 0], rows["nes"])
+        np.testing.assert_array_equal(dots.get_facecolors()[:, 3] > 0, rows["pval_adj"] < 0.05)

@@ -1,0 +1,181 @@
+import anndata as ad
+import gseapy
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+
+import variode as vd
+from variode._enrichment.correlation import set_correlation
+from variode._enrichment.ranking import untie
+from variode._spatial.blind import SHAPES, draw_domains
+
+
+@pytest.fixture(scope="module")
+def tested():
+    adata = vd.datasets.tissue(600, 240, n_domains=3)
+    adata.obs["domain"] = adata.obs["domain"].cat.rename_categories({"D2": "L2/3"})
+    vd.tl.spatial_de(adata, "domain")
+    return adata
+
+
+@pytest.fixture
+def adata(tested):
+    return tested.copy()
+
+
+@pytest.fixture(scope="module")
+def sets(tested):
+    return vd.datasets.gene_sets(tested, n_random=5)
+
+
+def column(adata, name):
+    return adata.varm["spatial_de"][:, :, list(adata.uns["spatial_de"]["columns"]).index(name)]
+
+
+def test_true_sets_lead_under_both_rankings(adata, sets):
+    table = vd.tl.gsea(adata, sets, nonspatial=True, copy=True)
+    assert "gsea" not in adata.uns
+    top = table.groupby(["group", "ranking"], observed=True).head(1)
+    assert top["term"].tolist() == [f"D{i} programme" for i in (1, 1, 2, 2, 3, 3)]
+    assert top["ranking"].tolist() == ["spatial", "nonspatial"] * 3
+    assert (top["pval_adj"] < 0.05).all()
+    assert (top["nes"] > 0).all()
+    assert set(top["leading_edge"].iloc[0].split(";")) >= set(adata.var_names[adata.var["marker_of"] == "D1"])
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:gseapy")
+@pytest.mark.parametrize("rank_by", ["z", "pval_adj"])
+def test_scores_are_gseapys(adata, sets, rank_by):
+    tests = vd.get.spatial_de_df(adata, "D1").set_index("gene")
+    scores = tests["z"] if rank_by == "z" else -np.sign(tests["z"]) * np.log10(tests["pval_adj"])
+    theirs = gseapy.prerank(scores, sets, ascending=None, permutation_num=10).res2d.set_index("Term")["ES"]
+    ours = vd.tl.gsea(adata, sets, groups="D1", rank_by=rank_by, allow_correlation=False, copy=True).set_index("term")
+    np.testing.assert_allclose(ours["es"], theirs[ours.index].astype(float), atol=1e-5)
+    np.testing.assert_array_equal(ours["pval"], ours["pval_independent"])
+
+
+def test_order_of_genes_cells_and_sets_and_threads_do_not_matter(adata, sets):
+    column(adata, "z")[:] = column(adata, "z").round()  # nearly all tied
+    rng = np.random.default_rng(0)
+    shuffled = adata[rng.permutation(adata.n_obs), rng.permutation(adata.n_vars)].copy()
+    backwards = {name: genes[::-1] for name, genes in reversed(sets.items())}
+    expected = vd.tl.gsea(adata, sets, n_jobs=1, copy=True)
+    pd.testing.assert_frame_equal(vd.tl.gsea(shuffled, backwards, n_jobs=2, copy=True), expected)
+    assert not vd.tl.gsea(adata, sets, rng=1, copy=True)["nes"].equals(expected["nes"])
+
+
+def test_ties_do_not_keep_gene_families_together():
+    names = np.array([f"{family}{number}" for family in ("COL", "RPL") for number in range(200)], dtype=object)
+    order, scores = untie(np.ones(400), np.ones(400), names)
+    assert (np.diff(scores) < 0).all()
+    assert 80 < (order[:200] < 200).sum() < 120
+
+
+def test_untested_sets_and_genes_have_reasons(adata, sets):
+    status = column(adata, "status")
+    status[:3, 0] = list(adata.uns["spatial_de"]["categories"]["status"]).index("explained by neighbours")
+    column(adata, "z")[:, 2] = 1.0
+    more = {"small": ["gene001", "gene100", "absent"], "everything": list(adata.var_names)}
+    table = vd.tl.gsea(adata, sets | more, copy=True).set_index(["group", "term"]).sort_index()
+    assert table.loc[("D1", "small"), ["n_genes", "n_measured", "status"]].tolist() == [3, 1, "too few genes"]
+    assert table.loc[("D1", "everything"), ["n_measured", "status"]].tolist() == [237, "too many genes"]
+    assert set(table.loc["D3", "status"]) == {"no ranking"}
+    assert table["pval_adj"].notna().equals(table["status"] == "ok")
+
+
+def test_a_constant_ranking_is_an_error(adata, sets):
+    column(adata, "z")[:] = 0
+    with pytest.raises(ValueError, match="constant"):
+        vd.tl.gsea(adata, sets)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"rank_by": "log2fc"}, "rank_by"),
+        ({"min_size": 0}, "min_size"),
+        ({"min_size": 100}, "No set has"),
+        ({"n_permutations": 0}, "n_permutations"),
+        ({"groups": "D9"}, "'D1'"),
+        ({"key": "other"}, "spatial_de"),
+        ({"key_added": "spatial_de"}, "replace"),
+        ({"gene_symbols": "symbol"}, "gene_symbols"),
+    ],
+)
+def test_bad_arguments_leave_the_object_alone(adata, sets, options, message):
+    with pytest.raises((ValueError, KeyError), match=message):
+        vd.tl.gsea(adata, sets, **options)
+    assert list(adata.uns) == ["spatial_de"]
+
+
+@pytest.mark.parametrize("suffix", ["h5ad", "zarr"])
+def test_results_survive_saving(adata, sets, tmp_path, suffix):
+    sets = sets | {"tiny/é, set": ["gene001"]}
+    expected = vd.tl.gsea(adata, sets, copy=True)
+    vd.tl.gsea(adata, sets)
+    getattr(adata, f"write_{suffix}")(tmp_path / f"saved.{suffix}")
+    loaded = getattr(ad, f"read_{suffix}")(tmp_path / f"saved.{suffix}")
+    pd.testing.assert_frame_equal(vd.get.gsea_df(loaded), expected)
+    pd.testing.assert_frame_equal(vd.tl.gsea(loaded, sets, copy=True), expected)
+    assert set(vd.get.gsea_df(loaded, "L2/3")["group"]) == {"L2/3"}
+    assert (loaded.uns["gsea"]["kind"], loaded.uns["gsea"]["format_version"]) == ("gsea", 1)
+
+
+def test_correlation_recovers_a_known_value():
+    rng = np.random.default_rng(0)
+    counts = 100 + rng.normal(size=(2000, 400))
+    counts[:20] += rng.normal(size=400)  # half of their variance
+    counts[20:40, :200] += 50  # an effect of the label is no correlation
+    members = sp.csr_array(np.arange(2000) // 20 == np.arange(2)[:, None], dtype=float)
+    found = set_correlation(counts, np.ones(400), [np.arange(400) // 200], members)
+    np.testing.assert_allclose(found.mean, [0.5, 0], atol=0.05)
+    assert found.dof == 398
+
+
+def test_sets_that_share_a_field_are_not_called_in_blind_domains():
+    rng = np.random.default_rng(0)
+    xy = rng.random((500, 2))
+    fields = np.linalg.cholesky(np.exp(-np.linalg.norm(xy[:, None] - xy, axis=2) / 0.15)) @ rng.normal(size=(500, 10))
+    adata = ad.AnnData(rng.poisson(np.exp(0.2 * fields).repeat(20, axis=1)), obsm={"spatial": xy})
+    sets = {f"set {number}": adata.var_names[20 * number : 20 * number + 20] for number in range(10)}
+    found = []
+    for shape in SHAPES:
+        adata.obs["blind"] = draw_domains(xy, shape, rng)
+        vd.tl.spatial_de(adata, "blind")
+        found.append(vd.tl.gsea(adata, sets, n_permutations=200, copy=True))
+    table = pd.concat(found)
+    assert (table["pval"] < 0.05).mean() < 0.1
+    assert (table["pval_independent"] < 0.05).mean() > 0.3
+
+
+@pytest.mark.parametrize(
+    ("groupby", "options", "term", "dof"),
+    [
+        ("condition", {"groups": "disease"}, "condition up", 6),
+        ("condition", {"groups": "disease", "within": "domain"}, "condition up", 6),
+        ("domain", {"groups": "D1", "replicate_key": "patient"}, "D1 programme", 7),
+    ],
+)
+def test_replicates_are_the_regions_of_a_study(groupby, options, term, dof):
+    adata = vd.datasets.study(100, 300, n_patients=4, n_domains=2, n_markers=20)
+    vd.tl.spatial_de(adata, groupby, library_key="sample", **options)
+    table = vd.tl.gsea(adata, vd.datasets.gene_sets(adata, n_random=3, size=30), copy=True)
+    true = table[table["term"] == term]
+    assert len(true) == (2 if "within" in options else 1)
+    assert (true["pval_adj"] < 0.05).all()
+    assert (true["dof"] == dof).all()
+
+
+def test_trend():
+    adata = vd.datasets.tissue(600, 200, n_trend_genes=15, n_markers=0)
+    vd.tl.spatial_trend(adata, "distance")
+    top = vd.tl.gsea(adata, vd.datasets.gene_sets(adata, n_random=3), key="spatial_trend", copy=True).iloc[0]
+    assert (top["term"], top["nes"] < 0, top["pval_adj"] < 0.05) == ("near vessels", True, True)
+
+
+def test_hallmarks_of_an_immune_infiltrate(shared_data):
+    adata = shared_data("st_her2_8patients")
+    vd.tl.spatial_de(adata, "pathology", groups="immune infiltrate", library_key="sample")
+    table = vd.tl.gsea(adata, shared_data("h.all.v7.0.symbols.gmt"), copy=True)
+    assert "HALLMARK_ALLOGRAFT_REJECTION" in table.query("pval_adj < 0.05 and nes > 0")["term"].tolist()
