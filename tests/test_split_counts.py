@@ -35,6 +35,17 @@ def test_binomial_thinning_leaves_overdispersed_parts_correlated():
     assert mean_correlation(adata) > 0.3
 
 
+def test_groups_keep_real_differences_out_of_the_overdispersion():
+    adata = vd.datasets.tissue(2000, 40, n_markers=20, field_strength=0, overdispersion=0.2, mean_count=5)
+    adata.obs["triples"] = adata.obs["domain"].astype(str) + (adata.obs.groupby("domain").cumcount() // 3).astype(str)
+    found = {
+        groupby: vd.tl.split_counts(adata, groupby, copy=True)[0].var["split_overdispersion"].iloc[:20].median()
+        for groupby in (None, "domain", "triples")
+    }
+    assert found[None] > 0.4
+    assert [found["domain"], found["triples"]] == pytest.approx([0.2, 0.2], abs=0.03)
+
+
 @pytest.mark.parametrize("whole_matrix", [True, False])
 def test_each_part_gets_its_own_depth(whole_matrix):
     adata = noise(0.1, 200)
@@ -62,7 +73,7 @@ def test_copy_backed_and_rerun_agree(tmp_path):
 
 @pytest.mark.parametrize(
     "options",
-    [{"fraction": 1}, {"overdispersion": -1}, {"overdispersion": [1, 2]}]
+    [{"fraction": 1}, {"overdispersion": -1}, {"overdispersion": [1, 2]}, {"groupby": "domain", "overdispersion": 1}]
     + [{"layers_added": names} for names in (("a", "a"), ("mine", "b"), ("a/b", "c"), "ab")],
 )
 def test_bad_arguments_change_nothing(options):

@@ -228,6 +228,11 @@ class TestCluster:
         check_answers(ad.read_h5ad(tmp_path / "counts.h5ad", backed="r"))
         check_answers(ad.experimental.read_lazy(tmp_path / "counts.zarr"))
 
+    def test_file_open_for_writing(self, client, tmp_path):
+        ad.AnnData(COUNTS).write_h5ad(tmp_path / "counts.h5ad")
+        with pytest.raises(ValueError, match="backed='r'"):
+            read(ad.read_h5ad(tmp_path / "counts.h5ad", backed="r+"))
+
     def test_job_travels_once_per_worker(self, client, tmp_path):
         sums_of(read(ad.AnnData(da.from_array(COUNTS, chunks=(10, -1)))), Witness(tmp_path), bytes_per_gene=1)
         calls, arrivals = ((tmp_path / name).read_text().split() for name in ("calls", "arrivals"))

@@ -25,9 +25,7 @@ def open_matrix(values: Any, workers: Workers) -> Matrix:
         return _dask_matrix(values, client, workers)
     grid = _backed_grid(values)
     if client is not None:
-        element = values.group if isinstance(values, CSRDataset | CSCDataset) else values
-        chunks = tuple(-(-axis[-1].stop // len(axis)) for axis in (grid.rows, grid.columns))
-        return _dask_matrix(read_elem_lazy(element, chunks=chunks), client, workers)
+        return _dask_matrix(_for_workers(values, grid), client, workers)
 
     def read(row: int, column: int) -> Any:
         # anndata reads a sparse slice directly only if the other axis is left open.
@@ -55,6 +53,14 @@ def _backed_grid(values: Any) -> Grid:
     indptr = values.group["indptr"][...]
     major = runs(np.diff(indptr), tile_size(indptr[-1]))
     return Grid(major, [slice(0, n_columns)]) if values.format == "csr" else Grid([slice(0, n_rows)], major)
+
+
+def _for_workers(values: Any, grid: Grid) -> Any:
+    """Return a dataset on disk as a dask array whose tasks open the file themselves."""
+    element = values.group if isinstance(values, CSRDataset | CSCDataset) else values
+    if hasattr(element, "file") and element.file.mode != "r":
+        raise ValueError("Dask workers cannot read a file that is open for writing. Open it with backed='r'.")
+    return read_elem_lazy(element, chunks=tuple(-(-axis[-1].stop // len(axis)) for axis in (grid.rows, grid.columns)))
 
 
 def _dask_matrix(array: Any, client: Any, workers: Workers) -> Matrix:

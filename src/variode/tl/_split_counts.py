@@ -1,6 +1,6 @@
 """Count splitting: two independent data sets from one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,8 @@ from anndata import AnnData
 from numpy.typing import ArrayLike, NDArray
 
 from variode._input.depth import layer_total_key, whole_cell_total
-from variode._input.expression import read_expression
+from variode._input.expression import Expression, read_expression
+from variode._input.labels import read_labels
 from variode._input.table import as_numbers, in_memory, open_table
 from variode._matrix.jobs import GeneResults
 from variode._parallel import Workers
@@ -21,6 +22,7 @@ _POISSON = 1e-8  # overdispersion below which the beta distribution is as good a
 
 def split_counts(
     adata: AnnData | Any,
+    groupby: str | None = None,
     *,
     fraction: float = 0.5,
     overdispersion: float | ArrayLike | None = None,
@@ -43,11 +45,14 @@ def split_counts(
     ----------
     adata
         An AnnData, or a SpatialData with `table_key`.
+    groupby
+        An obs column of preliminary clusters or annotations, within which overdispersion is estimated. Without it,
+        real differences between cells count as overdispersion, which costs power.
     fraction
         Expected share of the counts in the training part.
     overdispersion
         1/θ, so that a count's variance is μ + `overdispersion` μ²: one number, or one per gene. 0 is binomial
-        thinning. By default it is estimated for each gene, taking all cells as one population.
+        thinning. By default it is estimated for each gene.
     layer
         The layer with the counts; `X` by default. Log-normalised counts are recovered.
     library_size
@@ -90,13 +95,19 @@ def split_counts(
     if not 0 < fraction < 1:
         raise ValueError(f"fraction must lie strictly between 0 and 1; got {fraction}.")
     known = _known_overdispersion(overdispersion, table.n_vars)
+    groups = np.zeros(table.n_obs, np.intp)
+    if groupby is not None:
+        if known is not None:
+            raise ValueError("groupby serves to estimate overdispersion. Pass one of groupby= and overdispersion=.")
+        groups = read_labels(table, groupby, argument="groupby").codes + 1  # unlabelled cells are one more group
     if not copy:
         _check_layers(table, layers_added, layer)
     expression = read_expression(
         table, layer=layer, library_size=library_size, mask_obs=None, mask_var=None, need_counts=True, workers=workers
     )
     generator = np.random.default_rng(rng)
-    thin = _Thinning(fraction, known, expression.depth, expression.whole_cell, int(generator.integers(2**63)))
+    spread = _MomentEstimator(expression, groups) if known is None else known
+    thin = _Thinning(fraction, spread, int(generator.integers(2**63)))
     split = expression.map_genes(thin, description="Splitting counts")
     indptr = np.concatenate([[0], np.cumsum(split["n_values"])])
     parts = [sp.csc_matrix((split[part], split["cells"], indptr), table.shape).tocsr() for part in ("train", "test")]
@@ -127,13 +138,11 @@ class _Thinning:
     """Splits blocks gene by gene. Each gene has its own random stream, so the blocks' size does not matter."""
 
     fraction: float
-    overdispersion: NDArray[np.float64] | None
-    depth: NDArray[np.float64]
-    depth_is_row_sum: bool
+    overdispersion: NDArray[np.float64] | Callable[[sp.csr_array], NDArray[np.float64]]
     seed: int
 
     def __call__(self, block: sp.csr_array, genes: slice) -> GeneResults:
-        spreads = self._estimate(block) if self.overdispersion is None else self.overdispersion[genes]
+        spreads = self.overdispersion(block) if callable(self.overdispersion) else self.overdispersion[genes]
         by_gene = block.tocsc()
         counts = by_gene.data.astype(np.int32)
         train = np.empty_like(counts)
@@ -150,14 +159,26 @@ class _Thinning:
             "overdispersion": spreads,
         }
 
-    def _estimate(self, block: sp.csr_array) -> NDArray[np.float64]:
-        """Solve E[y(y - 1)] = (1 + overdispersion) μ², which leaves the parts uncorrelated in this very sample."""
-        used = self.depth > 0
-        weights = np.divide(1, self.depth, out=np.zeros_like(self.depth), where=used)
-        rate = used @ block / self.depth.sum()
+
+class _MomentEstimator:
+    """Solves E[y(y - 1)] = (1 + overdispersion) μ², which leaves the parts uncorrelated within groups."""
+
+    def __init__(self, expression: Expression, groups: NDArray[np.intp]) -> None:
+        depth, used = expression.depth, expression.used
+        cells = np.flatnonzero(used & (np.bincount(groups, used)[groups] > 1))
+        self.members = sp.csr_array((np.ones(len(cells)), (groups[cells], cells)), (groups.max() + 1, len(depth)))
+        self.weights = np.zeros(len(depth))
+        self.weights[cells] = 1 / depth[cells]
         # A cell whose depth is the sum of its n counts has n(n - 1) pairs of them, not n².
-        expected = rate**2 * (self.depth[used] - self.depth_is_row_sum).sum()
-        pairs = weights @ block.power(2) - weights @ block
+        exposure = self.members @ (depth - expression.whole_cell)
+        depth_products = (self.members @ depth) ** 2 - self.members @ depth**2
+        self.scale = np.divide(exposure, depth_products, out=np.zeros_like(exposure), where=depth_products > 0)
+
+    def __call__(self, block: sp.csr_array) -> NDArray[np.float64]:
+        squares = block.power(2)
+        # Products of different cells' counts estimate a group's squared rate without bias, however small the group.
+        expected = self.scale @ ((self.members @ block).power(2) - self.members @ squares)
+        pairs = self.weights @ squares - self.weights @ block
         return np.maximum(np.divide(pairs, expected, out=np.ones_like(pairs), where=expected > 0) - 1, 0)
 
 
