@@ -179,3 +179,10 @@ def test_hallmarks_of_an_immune_infiltrate(shared_data):
     vd.tl.spatial_de(adata, "pathology", groups="immune infiltrate", library_key="sample")
     table = vd.tl.gsea(adata, shared_data("h.all.v7.0.symbols.gmt"), copy=True)
     assert "HALLMARK_ALLOGRAFT_REJECTION" in table.query("pval_adj < 0.05 and nes > 0")["term"].tolist()
+
+
+def test_a_set_against_a_one_sided_ranking(adata):
+    column(adata, "z")[:] = np.geomspace(1e6, 1e-3, adata.n_vars)[:, None]
+    sets = {"top": adata.var_names[:100], "bottom": adata.var_names[-100:]}
+    table = vd.tl.gsea(adata, sets, groups="D1", n_permutations=100, allow_correlation=False, copy=True)
+    assert table.set_index("term")["status"].to_dict() == {"top": "ok", "bottom": "one-sided ranking"}

@@ -11,7 +11,7 @@ from variode._results.diagnostics import read_table, write_tables
 
 KIND = "gsea"
 OK, FEW_GENES, MANY_GENES = "ok", "too few genes", "too many genes"
-NO_RANKING, FEW_REGIONS = "no ranking", "too few regions"
+NO_RANKING, FEW_REGIONS, ONE_SIDED = "no ranking", "too few regions", "one-sided ranking"
 _TABLE = "sets"
 _NUMBERS = (
     "es",
@@ -33,7 +33,9 @@ def ranking_table(labels: dict[str, str], sets: dict[str, Any], tested: dict[str
     table = table.reindex(columns=[*labels, "term", *_NUMBERS, "n_genes", "n_measured", "leading_edge", "status"])
     for suffix in ("", "_independent"):
         table[f"pval_adj{suffix}"] = adjust_pvalues(table[f"pval{suffix}"], "benjamini-hochberg")
-    table.loc[(table["status"] == OK) & table["pval"].isna(), "status"] = FEW_REGIONS
+    table["status"] = table["status"].mask(
+        (table["status"] == OK) & table["pval"].isna(), np.where(table["dof"] < 1, FEW_REGIONS, ONE_SIDED)
+    )
     table["leading_edge"] = table["leading_edge"].astype(object).fillna("")
     return table.iloc[np.lexsort((-table["nes"].abs(), table["pval"]))]
 

@@ -50,7 +50,9 @@ def gsea_df(
         Genes in the set as given, and those in the ranking.
     `status`
         `"ok"`; `"too few genes"` or `"too many genes"`; `"no ranking"` if the comparison was not tested or its scores
-        are constant; `"too few regions"` if nothing is left from which to estimate the correlation.
+        are constant; `"too few regions"` if nothing is left from which to estimate the correlation. Where hardly
+        any random set has the sign of `es`, gseapy gives no `nes` or p-value, and with `allow_correlation=False` the
+        status is `"one-sided ranking"`.
     """
     table = read_gsea(open_table(adata, table_key), key)
     if group is not None:
