@@ -21,7 +21,8 @@ class Regions(NamedTuple):
 
 def in_tissue(xy: Floats, parts: list[Indices], samples: Indices) -> Regions:
     """Cut each of the `parts`, the cells with one label in one sample, into two or more compact regions."""
-    of_cell, part_of_region, sample_sizes = np.empty(len(xy), dtype=np.intp), [], np.bincount(samples)
+    of_cell, sample_sizes = np.empty(len(xy), dtype=np.intp), np.bincount(samples)
+    part_of_region: list[int] = []
     for number, part in enumerate(parts):
         wanted = max(2, round(_REGIONS_PER_SAMPLE * len(part) / sample_sizes[samples[part[0]]]))
         tiles = partition(xy[part], np.ones(len(part)), wanted)

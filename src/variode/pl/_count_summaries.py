@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 
 from variode import get
 from variode._input.table import open_table
@@ -86,13 +86,13 @@ def count_datasets(
 
     depth, zeros, panel = summary["median_depth"].to_numpy(), summary["zero_fraction"].to_numpy(), axes[3]
     style.scatter(panel, depth, zeros, style.BLUE, markersize=6)
-    span = max(depth.max() / depth.min(), 3)
+    span = max(depth.max() / depth.min(), 1.1)
     limits = (depth.min() / span**0.1, depth.min() * span ** (1.3 + 0.5 * style.text_width(summary.index)))
-    panel.set(xscale="log", xlim=limits, ylim=(-0.03, 1.03), xlabel="median depth", ylabel="share of zeros")
+    panel.set(xscale="log", xlim=limits, xlabel="median depth", ylabel="share of zeros")
     panel.xaxis.set(
-        major_locator=LogLocator(subs=(1, 3) if span < 10 else (1,), numticks=4), minor_formatter=NullFormatter()
+        major_locator=MaxNLocator(4) if span < 8 else LogLocator(numticks=4), minor_formatter=NullFormatter()
     )
-    panel.xaxis.set_major_formatter("{x:,.0f}")
+    panel.xaxis.set_major_formatter("{x:,.9g}")
     style.label_points(panel, depth, zeros, summary.index, right=True)
     return style.finish(axes, show)
 

@@ -85,7 +85,7 @@ def dotplot(
         cmap="RdBu_r",
         vmin=-limit,
         vmax=limit,
-        edgecolors=np.where(dots["pval_adj"] < alpha, style.INK, "#DDDDDD"),
+        edgecolors=np.where(dots["pval_adj"] < alpha, style.INK, "#DDDDDD").tolist(),
         linewidths=0.7,
     )
     style.label_rows(ax, labels)
@@ -97,7 +97,7 @@ def dotplot(
     }
     entries[f"adjusted p < {alpha:g}"] = style.swatch(style.INK, markerfacecolor="none", markersize=8)
     style.legend(ax, entries, beside=True, title="cells with a count")
-    width, height = ax.bbox.size / ax.figure.dpi
+    width, height = np.array(ax.bbox.size) / ax.figure.dpi
     place = ax.inset_axes((1 + 0.2 / width, 0.02, 1.1 / width, 0.1 / height))
     ax.figure.colorbar(painted, cax=place, orientation="horizontal", extend="both").ax.tick_params(labelsize="small")
     place.set_title(effect_label(table), fontsize="small")

@@ -91,7 +91,8 @@ def pvalue_comparison(
     top = 1.05 * max(points.max(axis=None), 1)
     # Points that would fall on one pixel are drawn once.
     pixels = (np.log1p(points) / np.log1p(top) * 600).astype(int) @ [601, 1]
-    style.scatter(ax, *points[~pixels.duplicated()].T.to_numpy(), style.GREY)
+    distinct = points[~pixels.duplicated()]
+    style.scatter(ax, distinct["x"], distinct["y"], style.GREY)
     for (name, part), colour in zip(parts.items(), colours, strict=True):
         bins = part.groupby((np.log1p(part["x"]) / np.log1p(top) * _TREND_BINS).astype(int))
         medians = bins.median()[bins.size() >= 5]

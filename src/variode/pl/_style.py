@@ -103,8 +103,8 @@ def legend(ax: Axes, entries: Mapping[str, Any], *, beside: bool = False, **opti
     """Draw a legend of handles by label. Passing both keeps the labels that start with an underscore."""
     if beside:
         options |= {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": -(-len(entries) // _LEGEND_ROWS)}
-    options = {"frameon": False, "fontsize": "small", "title_fontsize": "small", "handletextpad": 0.4} | options
-    ax.legend(list(entries.values()), [plain(label) for label in entries], **options)
+    defaults: dict[str, Any] = {"frameon": False, "fontsize": "small", "title_fontsize": "small", "handletextpad": 0.4}
+    ax.legend(list(entries.values()), [plain(label) for label in entries], **defaults | options)
 
 
 def legend_width(labels: Sequence[object]) -> float:
@@ -145,12 +145,12 @@ def label_points(ax: Axes, x: Sequence[float], y: Sequence[float], names: Sequen
         )
 
 
-def scatter(ax: Axes, x: Any, y: Any, colour: Any, *, among: int | None = None, **style: Any) -> Line2D:
-    """Draw points that shrink with their number (or that of all those they are `among`), as one raster if many."""
-    n = len(x) if among is None else among
+def scatter(ax: Axes, x: Any, y: Any, colour: Any, **style: Any) -> Line2D:
+    """Draw points that shrink with their number, as one raster if many."""
+    n = len(x)
     size = float(np.clip(5.5 - np.log10(max(n, 1)) * 0.75, 1.2, 4))
-    style = {"marker": "o", "markersize": size, "markeredgewidth": 0, "rasterized": n > 2000} | style
-    return ax.plot(x, y, linestyle="none", color=colour, **style)[0]
+    defaults: dict[str, Any] = {"marker": "o", "markersize": size, "markeredgewidth": 0, "rasterized": n > 2000}
+    return ax.plot(x, y, linestyle="none", color=colour, **defaults | style)[0]
 
 
 def legend_below(ax: Axes, entries: Mapping[str, Any], *, ncols: int) -> None:

@@ -65,7 +65,8 @@ def volcano(
     The axes, unless the figure is shown.
     """
     rows = one_comparison(get.spatial_de_df(adata, group, key=key, table_key=table_key), where)
-    tested, rows = candidates(rows), rows.assign(height=evidence(rows["z"]))
+    candidates(rows)
+    rows = rows.assign(height=evidence(rows["z"]))
     named = pick_genes(rows, genes, max(n_genes, 1), either_sign=True).dropna(subset="z")
     named = named[named["pval_adj"] < alpha].head(n_genes) if genes is None else named
     is_found = rows["pval_adj"] < alpha
@@ -80,12 +81,14 @@ def volcano(
     entries = {}
     for name, (chosen, colour) in kinds.items():
         if chosen.any():
-            style.scatter(ax, rows["log2fc"][chosen], rows["height"][chosen], colour, among=len(tested), label=name)
+            style.scatter(ax, rows["log2fc"][chosen], rows["height"][chosen], colour, label=name)
             entries[f"{name} ({chosen.sum():,})"] = style.swatch(colour)
     # The names stand in the margins, clear of the points.
-    margin = min(0.06 + style.text_width(named["gene"]) * ax.figure.dpi / ax.bbox.width, 0.3)
-    reach = (np.nanmax(rows["log2fc"].abs()) or 1) / (1 - 2 * margin)
-    ax.set(xlim=(-reach, reach), ylim=(0, 1.05 * max(rows["height"].max(), 1)))
+    widths = [style.text_width(named["gene"][(named["log2fc"] >= 0) == is_up]) for is_up in (False, True)]
+    margins = np.minimum(0.05 + np.array(widths) * ax.figure.dpi / ax.bbox.width, 0.3)
+    ends = np.array([min(rows["log2fc"].min(), 0), max(rows["log2fc"].max(), 0)])
+    ax.set_xlim(*(ends + margins * [-1, 1] * (np.ptp(ends) or 1) / (1 - margins.sum())))
+    ax.set_ylim(0, 1.05 * max(rows["height"].max(), 1))
     for is_up, side in named.groupby(named["log2fc"] >= 0):
         style.label_points(ax, *(side[name].to_numpy() for name in ("log2fc", "height", "gene")), right=bool(is_up))
     ax.set(xlabel=effect_label(rows), ylabel="−log₁₀ p", title=title(rows))
