@@ -76,18 +76,17 @@ class Workers:
         A call from inside `fn` runs serially. An error or Ctrl-C drops the items not yet started.
         """
         items = list(items)
-        return list(self.stream(fn, items, description, ahead=len(items)))
+        return list(self.stream(fn, items, len(items), description, ahead=len(items)))
 
     def stream[T, R](
-        self, fn: Callable[[T], R], items: Iterable[T], description: str | None = None, *, ahead: int | None = None
+        self, fn: Callable[[T], R], items: Iterable[T], total: int, description: str | None = None, *, ahead: int = 0
     ) -> Generator[R]:
-        """Like :meth:`map`, but yield results in order, with at most `ahead` under way (default: threads + 1)."""
-        items = list(items)
+        """Like :meth:`map`, but draw the `total` items as needed, with at most `ahead` (or threads + 1) under way."""
         if _inside_task.get():
             yield from map(fn, items)
             return
-        results = _on_threads(fn, items, min(self.n_threads, len(items)), ahead or self.n_threads + 1)
-        with serial_blas(), closing(results), self.progress(len(items), description) as bar:
+        results = _on_threads(fn, items, min(self.n_threads, total), ahead or self.n_threads + 1)
+        with serial_blas(), closing(results), self.progress(total, description) as bar:
             for result in results:
                 bar.update()
                 yield result
@@ -103,7 +102,7 @@ def _as_task[T, R](fn: Callable[[T], R], item: T) -> R:
     return fn(item)
 
 
-def _on_threads[T, R](fn: Callable[[T], R], items: list[T], n_threads: int, ahead: int) -> Generator[R]:
+def _on_threads[T, R](fn: Callable[[T], R], items: Iterable[T], n_threads: int, ahead: int) -> Generator[R]:
     # Each task gets a copy of the caller's context, which carries numpy's error state.
     if n_threads <= 1:
         yield from (copy_context().run(_as_task, fn, item) for item in items)

@@ -6,6 +6,7 @@ whatever a lost worker held.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 from uuid import uuid4
 
@@ -13,9 +14,9 @@ import dask
 from numpy.typing import NDArray
 
 from variode._matrix.blocks import spans
-from variode._matrix.grid import Grid
-from variode._matrix.jobs import GeneFit, GeneResults, Reduction, Visit
-from variode._matrix.tiles import Tile, add_panels, fit_panel, scan_tile, split_tile, summarise_tile
+from variode._matrix.grid import Grid, Stripe
+from variode._matrix.jobs import GeneFit, GeneResults, Reduction, Summary, Visit, add
+from variode._matrix.tiles import Tile, fit_panel, pack_panel, scan_tile, stack, summarise_panel
 from variode._parallel import Workers
 
 _SUMMANDS = 4
@@ -48,9 +49,9 @@ class ClusterMatrix:
         for stripes in self.grid.passes(job):
             finished = {}
             for stripe in stripes:
-                parts = [self._on_tile(summarise_tile, tile, shared, stripe.panels) for tile in stripe.tiles]
+                parts = self._on_stripe(summarise_panel, shared, stripe)
                 while len(parts) > 1:
-                    parts = [dask.delayed(add_panels)(*parts[few]) for few in spans(len(parts), _SUMMANDS)]
+                    parts = [dask.delayed(_add_panels)(*parts[few]) for few in spans(len(parts), _SUMMANDS)]
                 for panel, genes in enumerate(stripe.panels):
                     finished[genes.start] = dask.delayed(_finish)(shared, parts[0][panel], genes)
             results |= dict(zip(finished, self._compute(list(finished.values()), description), strict=True))
@@ -60,10 +61,13 @@ class ClusterMatrix:
         """Exchange the tiles' parts of each panel between the workers, then fit the panels."""
         shared, fits = _node(job), []
         for stripe in self.grid.regrouping(job):
-            parts = [self._on_tile(split_tile, tile, shared, stripe.panels) for tile in stripe.tiles]
+            parts = self._on_stripe(pack_panel, shared, stripe)
             for panel, genes in enumerate(stripe.panels):
                 fits.append(dask.delayed(fit_panel)(shared, genes, [part[panel] for part in parts]))
         return list(self._compute(fits, description))
+
+    def _on_stripe(self, work: Callable[..., Any], job: Any, stripe: Stripe) -> list[Any]:
+        return [self._on_tile(_each_panel, tile, work, job, stripe.panels) for tile in stripe.tiles]
 
     def _on_tile(self, work: Callable[..., Any], tile: Tile, *arguments: Any) -> Any:
         return dask.delayed(work)(*arguments, tile, [self.chunks[chunk] for chunk in tile.chunks])
@@ -85,5 +89,14 @@ def _node(job: Any) -> Any:
     return dask.delayed(job, name=f"variode-job-{uuid4().hex}", traverse=False)
 
 
-def _finish(job: Reduction, sums: tuple[Any, ...], genes: slice) -> GeneResults:
+def _each_panel[T](work: Callable[..., T], job: Any, panels: list[slice], tile: Tile, chunks: list[Any]) -> list[T]:
+    piece = stack(chunks)
+    return [work(job, genes, tile, piece) for genes in panels]
+
+
+def _add_panels(*tiles: list[Summary]) -> list[Summary]:
+    return [reduce(add, panel) for panel in zip(*tiles, strict=True)]
+
+
+def _finish(job: Reduction, sums: Summary, genes: slice) -> GeneResults:
     return job.finish(sums, genes)

@@ -34,7 +34,8 @@ class MemoryMatrix:
         def run(where: tuple[slice, slice]) -> tuple[slice, slice, T]:
             return *where, visit(borrow(self.piece, *where), *where)
 
-        return self.workers.stream(run, rectangles(self.piece, SMALL_BLOCK), description)
+        parts = rectangles(self.piece, SMALL_BLOCK)
+        return self.workers.stream(run, parts, len(parts), description)
 
     def reduce(self, job: Reduction, description: str) -> list[GeneResults]:
         n_genes = len(job.selection.gene_index)

@@ -1,18 +1,18 @@
 """A matrix on disk, streamed tile by tile through this process's threads."""
 
 import pickle
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from functools import partial, reduce
-from itertools import islice
+from functools import partial
+from itertools import islice, product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from variode._matrix.grid import Grid, Stripe
-from variode._matrix.jobs import GeneFit, GeneResults, Reduction, Visit
-from variode._matrix.tiles import Tile, add_panels, fit_panel, scan_tile, split_tile, summarise_tile
+from variode._matrix.jobs import GeneFit, GeneResults, Reduction, Visit, add
+from variode._matrix.tiles import Tile, fit_panel, pack_panel, scan_tile, stack, summarise_panel
 from variode._parallel import Workers
 
 
@@ -32,33 +32,32 @@ class StreamedMatrix:
     def scan[T](self, visit: Visit[T], description: str) -> Iterator[tuple[slice, slice, T]]:
         """Visit every tile."""
         tiles = self.grid.all_tiles()
-        scans = self.workers.stream(lambda tile: scan_tile(visit, tile, self._load(tile)), tiles, description)
+        scans = self.workers.stream(lambda t: scan_tile(visit, t, self._load(t)), tiles, len(tiles), description)
         return self.grid.note_sizes(tiles, scans)
 
     def reduce(self, job: Reduction, description: str) -> list[GeneResults]:
-        """Sum each stripe's tiles in order, finishing one stripe before the next is held."""
+        """Add each panel's summaries in the tiles' order, holding the sums of one stripe at a time."""
         stripes = [stripe for stripes in self.grid.passes(job) for stripe in stripes]
         stripes.sort(key=lambda stripe: stripe.panels[0].start)
         results = []
-        with self._each_tile(partial(summarise_tile, job), stripes, description) as parts:
+        with self._parts(partial(summarise_panel, job), stripes, description) as parts:
             for stripe in stripes:
-                sums = reduce(add_panels, islice(parts, len(stripe.tiles)))
+                sums = list(islice(parts, len(stripe.panels)))
+                for _, panel in product(stripe.tiles[1:], range(len(sums))):
+                    sums[panel] = add(sums[panel], next(parts))
                 results += self.workers.map(lambda pair: job.finish(*pair), zip(sums, stripe.panels, strict=True))
-                del sums
+                sums.clear()
         return results
 
     def map_genes(self, job: GeneFit, description: str) -> list[GeneResults]:
         """Regroup the data into a temporary file per panel, then fit each file."""
         stripes = self.grid.regrouping(job)
-        panels_of_tiles = (stripe.panels for stripe in stripes for _ in stripe.tiles)
-        with (
-            TemporaryDirectory(prefix="variode-", ignore_cleanup_errors=True) as folder,
-            self._each_tile(partial(split_tile, job), stripes, "Regrouping by gene") as parts,
-        ):
-            for panels, packed in zip(panels_of_tiles, parts, strict=True):
-                for genes, part in zip(panels, packed, strict=True):
-                    with Path(folder, str(genes.start)).open("ab") as file:
-                        pickle.dump(part, file, pickle.HIGHEST_PROTOCOL)
+        with TemporaryDirectory(prefix="variode-", ignore_cleanup_errors=True) as folder:
+            with self._parts(partial(pack_panel, job), stripes, "Regrouping by gene") as parts:
+                for stripe in stripes:
+                    for _, genes in product(stripe.tiles, stripe.panels):
+                        with Path(folder, str(genes.start)).open("ab") as file:
+                            pickle.dump(next(parts), file, pickle.HIGHEST_PROTOCOL)
 
             def fit(task: tuple[slice, int]) -> GeneResults:
                 genes, n_parts = task
@@ -68,9 +67,15 @@ class StreamedMatrix:
             tasks = [(genes, len(stripe.tiles)) for stripe in stripes for genes in stripe.panels]
             return self.workers.map(fit, tasks, description)
 
-    def _each_tile[T](self, work: Callable[..., T], stripes: list[Stripe], description: str) -> closing[Generator[T]]:
-        tasks = [(stripe.panels, tile) for stripe in stripes for tile in stripe.tiles]
-        return closing(self.workers.stream(lambda task: work(*task, self._load(task[1])), tasks, description))
+    @contextmanager
+    def _parts[T](self, work: Callable[..., T], stripes: list[Stripe], description: str) -> Iterator[Iterator[T]]:
+        """Give ``work(genes, tile, piece)`` for each stripe, tile and panel in turn, while later tiles are read."""
+        reads = [(tile, stripe.panels) for stripe in stripes for tile in stripe.tiles]
+        pieces = self.workers.stream(lambda read: stack(self._load(read[0])), reads, len(reads))
+        tasks = ((genes, tile, piece) for (tile, panels), piece in zip(reads, pieces, strict=True) for genes in panels)
+        parts = self.workers.stream(lambda task: work(*task), tasks, sum(len(p) for _, p in reads), description)
+        with closing(pieces), closing(parts):
+            yield parts
 
     def _load(self, tile: Tile) -> list[Any]:
         return [self.read(*chunk) for chunk in tile.chunks]

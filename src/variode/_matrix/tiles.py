@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from variode._matrix.blocks import Piece, as_piece, borrow, rectangles, shifted, spans, wrap_csr
-from variode._matrix.jobs import SMALL_BLOCK, GeneFit, GeneResults, Reduction, Summary, Visit, add
+from variode._matrix.jobs import SMALL_BLOCK, GeneFit, GeneResults, Reduction, Summary, Visit
 
 #: Part of a block in the narrowest types that hold it: values, their columns, and the length of each row.
 type Packed = tuple[NDArray[Any], NDArray[Any], NDArray[Any]]
@@ -31,36 +31,23 @@ class Tile:
 
 def scan_tile[T](visit: Visit[T], tile: Tile, chunks: Sequence[Any]) -> tuple[list[int], list[tuple[slice, slice, T]]]:
     """Return the number of values that each chunk stores, and what `visit` finds."""
-    piece, found = _stack(chunks), []
+    piece, found = stack(chunks), []
     for local in rectangles(piece, SMALL_BLOCK):
         cells, columns = map(shifted, local, tile.origin)
         found.append((cells, columns, visit(borrow(piece, *local), cells, columns)))
     return [chunk.size for chunk in chunks], found
 
 
-def summarise_tile(job: Reduction, panels: list[slice], tile: Tile, chunks: Sequence[Any]) -> list[Summary]:
-    """Return each panel's summary over the tile's cells."""
-    piece, cells = _stack(chunks), tile.cells
-    return [
-        job.total(piece, spans(cells.stop, job.rows_per_block(piece, genes), cells.start), genes, tile.origin)
-        for genes in panels
-    ]
+def summarise_panel(job: Reduction, genes: slice, tile: Tile, piece: Piece) -> Summary:
+    """Return one panel's summary over the tile's cells."""
+    chunks = spans(tile.cells.stop, job.rows_per_block(piece, genes), tile.cells.start)
+    return job.total(piece, chunks, genes, tile.origin)
 
 
-def add_panels(*parts: list[Summary]) -> list[Summary]:
-    """Add the summaries of several tiles, panel by panel."""
-    totals = list(parts[0])
-    for part in parts[1:]:
-        for panel, summary in enumerate(part):
-            totals[panel] = add(totals[panel], summary)
-    return totals
-
-
-def split_tile(job: GeneFit, panels: list[slice], tile: Tile, chunks: Sequence[Any]) -> list[Packed]:
-    """Cut the tile into its part of each panel."""
-    piece = _stack(chunks)
-    blocks = (job.selection.block(piece, tile.cells, genes, tile.origin) for genes in panels)
-    return [(_narrowed(block.data), _narrowed(block.indices), _narrowed(np.diff(block.indptr))) for block in blocks]
+def pack_panel(job: GeneFit, genes: slice, tile: Tile, piece: Piece) -> Packed:
+    """Cut out the tile's part of one panel."""
+    block = job.selection.block(piece, tile.cells, genes, tile.origin)
+    return _narrowed(block.data), _narrowed(block.indices), _narrowed(np.diff(block.indptr))
 
 
 def fit_panel(job: GeneFit, genes: slice, parts: Sequence[Packed]) -> GeneResults:
@@ -75,7 +62,8 @@ def fit_panel(job: GeneFit, genes: slice, parts: Sequence[Packed]) -> GeneResult
     return job.fit(block, genes)
 
 
-def _stack(chunks: Sequence[Any]) -> Piece:
+def stack(chunks: Sequence[Any]) -> Piece:
+    """Join a tile's chunks."""
     if len(chunks) == 1:
         return as_piece(chunks[0])
     if any(map(sp.issparse, chunks)):
