@@ -12,7 +12,7 @@ from variode._matrix.tiles import Tile
 
 def tile_size(n_values: int) -> int:
     """Return how many stored values to read at a time from a matrix that has `n_values`."""
-    return int(min(max(n_values // TASKS_WANTED, SMALL_BLOCK), LARGE_BLOCK))
+    return int(min(max(n_values // TASKS_WANTED, SMALL_BLOCK), LARGE_BLOCK // 2))  # several are held at once
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,8 @@ class StreamedMatrix:
     def _parts[T](self, work: Callable[..., T], stripes: list[Stripe], description: str) -> Iterator[Iterator[T]]:
         """Give ``work(genes, tile, piece)`` for each stripe, tile and panel in turn, while later tiles are read."""
         reads = [(tile, stripe.panels) for stripe in stripes for tile in stripe.tiles]
-        pieces = self.workers.stream(lambda read: stack(self._load(read[0])), reads, len(reads))
+        ahead = self.workers.n_threads
+        pieces = self.workers.stream(lambda read: stack(self._load(read[0])), reads, len(reads), ahead=ahead)
         tasks = ((genes, tile, piece) for (tile, panels), piece in zip(reads, pieces, strict=True) for genes in panels)
         parts = self.workers.stream(lambda task: work(*task), tasks, sum(len(p) for _, p in reads), description)
         with closing(pieces), closing(parts):
