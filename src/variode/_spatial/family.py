@@ -8,9 +8,10 @@ from variode._spatial.arrays import Floats, Indices, ratio
 from variode._spatial.counts import Counter, Counts
 from variode._spatial.fit import Fit
 from variode._spatial.fold_change import Effects, Pool, Tables, estimate_effects
+from variode._spatial.ladder import Sides
 from variode._spatial.lmm import LogSummer, MixedModel
 from variode._spatial.pooling import combine_tests, pool_descriptions, pool_scores
-from variode._spatial.rate import TEST_SHARES, RateModel, signed_root
+from variode._spatial.rate import TEST_SHARES, RateModel
 from variode._spatial.sample import Sample
 from variode._spatial.sums import Sums
 
@@ -95,7 +96,7 @@ class WithinSamples:
         columns = {"log2fc": effects.estimate * to_log2, "log2fc_se": np.sqrt(effects.variance) * to_log2}
         columns["z_nonspatial"] = z[:, :, -1]
         if isinstance(self.models[0], RateModel):
-            return columns | {"z": combine_tests(z[:, :, :-1], TEST_SHARES, effects.estimate)}
+            return columns | {"z": combine_tests(z[:, :, :3], TEST_SHARES, effects.estimate, z[:, :, 3])}
         error = ratio(np.ones(1), precision[:, :, 0] * self.family.scale, np.nan)
         return columns | {"z": np.where(error > 0, z[:, :, 0], np.nan), "coef": z[:, :, 0] * error, "coef_se": error}
 
@@ -137,7 +138,7 @@ class BetweenSamples:
         events, exposure = self.sides @ counts.by_label, self.sides @ counts.label_exposure
         between = ratio(np.square(events - counts.mean * exposure), exposure).sum(axis=0)
         dispersion = ratio(counts.squares - between, counts.mean * max(self.sizes.sum() - 2, 1))
-        return signed_root(events, exposure) / np.sqrt(np.maximum(dispersion, 1))
+        return Sides(events, exposure).signed_root() / np.sqrt(np.maximum(dispersion, 1))
 
     def _compare_logs(self, sums: Floats, squares: Floats) -> Columns:
         sizes, totals = self.sides @ self.sizes, self.sides @ sums

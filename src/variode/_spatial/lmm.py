@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from variode._spatial.arrays import Floats, ratio
+from variode._spatial.arrays import Floats
 from variode._spatial.cell_basis import CellBasis
 from variode._spatial.counts import Counter, Counts
 from variode._spatial.covariance import Correlation
 from variode._spatial.fit import Fit, excess_variance
+from variode._spatial.optimum import Optimum
 from variode._spatial.sample import Sample
 from variode._spatial.sums import Summer, Sums
 from variode._spatial.tile_basis import TileBasis
@@ -65,7 +66,7 @@ class MixedModel:
         self.sizes = np.bincount(self.basis.atom)
         self.predictors = [self.basis.predictor(sample.predictor(i, self.basis.atom, ones)) for i in sample.tested]
         regressions = [predictor.regression for predictor in self.predictors]
-        self.levels = [fit.inflation(*(weights[:1] for weights in fit.weights(0))) for fit in regressions]
+        self.levels = [fit.inflation(*fit.weights(slice(1))) for fit in regressions]
         self.counter = Counter(sample, np.unique(sample.labels, return_inverse=True)[1])
         self.logs = LogSummer(sample, self.basis.atom, self.counter, is_counts=is_counts)
         self.summers = [*self.counter.summers, *self.logs.summers]
@@ -78,8 +79,8 @@ class MixedModel:
         mean = by_atom.sum(axis=0) / n_cells
         centred, spread = by_atom - self.sizes[:, None] * mean, squares - n_cells * mean**2
         summaries, bands = self.basis.summarise(centred, spread)
-        genes, gene = spectrum.whiten(summaries), np.arange(len(mean))
-        varies = spread > 1e-13 * squares
+        genes = spectrum.whiten(summaries)
+        spread = np.where(spread > 1e-13 * squares, spread, 0)
         count_variance = counts.variance_within_labels(n_cells)
 
         fits = []
@@ -89,22 +90,29 @@ class MixedModel:
                 remainder = predictor.deviation @ centred
                 left = np.maximum(bands - remainder**2 / regression.remainder.noise, 0)
             profile = regression.profile(genes, left, remainder)
-            best = profile.deviance.argmin(axis=0)
-            points = np.stack([best, np.zeros_like(best)])
+            best = Optimum(profile.deviance.reshape(*spectrum.ratios.shape, -1))
+            # The non-spatial model, which is grid point 0, and then the points around the optimum.
+            points = np.vstack([np.zeros_like(best.gene), best.points])
             # A perfect fit keeps a finite z: rounding is all the noise there is.
-            residual = np.maximum(profile.residual[points, gene], 1e-13 * spread)
-            scale = varies / np.sqrt(residual / regression.dof * inflation[index])
-            variance = count_variance * level[0, best] * ratio(residual[0], residual[1])
-            chosen = spectrum.ratios.ravel()[best]
+            residual = np.maximum(profile.residual[points, best.gene], 1e-13 * spread)
+            scale = (spread > 0) / np.sqrt(residual / regression.dof * inflation[index])
+            z, precision = (
+                profile.score[points, best.gene] * scale,
+                np.sqrt(regression.information.ravel()[points]) * scale,
+            )
+            variance = count_variance * best(level[0, best.points] * residual[1:]) / residual[0]
+            ratios = spectrum.ratios.ravel()[best.points]
+            fraction = best(ratios / (1 + ratios)).clip(0, 1)
+            log_range = best(np.log(spectrum.ranges)[best.points // spectrum.ratios.shape[1]])
             fits.append(
                 Fit(
-                    z=profile.score[points, gene] * scale,
-                    precision=np.sqrt(regression.information.ravel()[points]) * scale,
+                    z=np.stack([best(z[1:]), z[0]]),
+                    precision=np.stack([best(precision[1:]), precision[0]]),
                     excess=excess_variance(counts, sample, index, variance, signal[0]),
-                    log_range=np.where(chosen > 0, np.log(spectrum.ranges)[best // spectrum.ratios.shape[1]], np.nan),
-                    spatial_fraction=chosen / (1 + chosen),
-                    aic_spatial=regression.aic(best, residual[0], 5),
-                    aic_nonspatial=regression.aic(0, residual[1], 3),
+                    log_range=np.where(fraction > 0, log_range, np.nan),
+                    spatial_fraction=fraction,
+                    aic_spatial=best(regression.aic(best.points, residual[1:], 5)),
+                    aic_nonspatial=regression.aic(0, residual[0], 3),
                 )
             )
         return counts, fits

@@ -38,7 +38,9 @@ class Patches:
         ]
         frames = [_frame(self.distances(cells, cells) / reach, share) for cells in self.cells]
         self.smooth_frames = [smooth for smooth, _ in frames]
-        self.smooth, self.rough = (sp.csr_array(sp.block_diag(part)) for part in zip(*frames, strict=True))
+        self.smooth, self.rough = (
+            sp.block_diag(list(map(sp.coo_array, part)), "csr") for part in zip(*frames, strict=True)
+        )
         self.rough_frames = [rough for _, rough in frames]
 
     def rough_variances(self, reach: float) -> Floats:

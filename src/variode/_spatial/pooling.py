@@ -14,16 +14,17 @@ def pool_scores(fit: Fit, pool: Pool) -> tuple[Floats, Floats]:
     return ratio(pool(fit.precision * fit.z), precision), precision
 
 
-def combine_tests(z: Floats, shares: Floats, direction: Floats) -> Floats:
+def combine_tests(z: Floats, shares: Floats, direction: Floats, plain: Floats) -> Floats:
     """Merge scores (..., tests, G) into one with the sign of `direction`, by the weighted harmonic mean of p-values.
 
-    A score of the other sign is no evidence. Logarithms keep the result finite where a p-value underflows.
+    A score of the other sign is no evidence. A step at a border may belong to the neighbouring domain, so the rates
+    must differ too: the result is at most the `plain` rates' Poisson score. Logarithms keep it finite where p underflows.
     """
     sign = np.sign(direction)
     surprise = -np.log(2) - log_ndtr(-np.maximum(z * sign[..., None, :], 0))
     largest = surprise.max(axis=-2)
     combined = largest + np.log(shares @ np.exp(surprise - largest[..., None, :]))
-    return -sign * ndtri_exp(np.minimum(-combined, 0) - np.log(2))
+    return sign * np.minimum(-ndtri_exp(np.minimum(-combined, 0) - np.log(2)), np.maximum(sign * plain, 0))
 
 
 def pool_descriptions(fit: Fit, sizes: Floats) -> dict[str, Floats]:

@@ -1,143 +1,167 @@
-"""The default test: Poisson likelihood ratios between weighted sides, discounted for the field.
+"""The default test: likelihood ratios between weighted sides, discounted for the field.
 
-A set of weights on the cells, positive on one side and negative on the other, defines two rates. Their Poisson
-signed-root deviance has the right skew and the local level of noise. It is divided by the root of how many times the
-fitted covariance multiplies that same contrast's variance, and averaged over the covariance's posterior.
+Weights on the cells, positive on one side and negative on the other, define two rates. Their signed-root deviance has
+the skew of counts and the local level of noise. It is divided by the root of how many times the covariance multiplies
+that same contrast's variance, and averaged over the covariance's posterior.
 
-Three sets of weights are tried. The *edge* weights are best for a step at the border, the *slope* weights for a border
-that is blurred, and the *level* weights compare plain rates, whatever the border looks like.
+Three sets of weights are tried. The *edge* weights are best for a step at the border, the *slope* weights for a blurred
+border, and the *level* weights compare plain rates, whatever the border looks like.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from variode._spatial.arrays import Floats, ratio, renumber, summing
+from variode._spatial.arrays import Floats, ratio, summing
 from variode._spatial.counts import Counter, Counts
 from variode._spatial.covariance import Correlation, squared_distances
 from variode._spatial.fit import Fit, excess_variance
+from variode._spatial.ladder import Ladder, Sides
 from variode._spatial.sample import Sample
 from variode._spatial.spectrum import Regression, Whitened
 from variode._spatial.sums import Sums
 from variode._spatial.tile_basis import Predictor, TileBasis
 
 #: Shares of the error rate that go to the edge, slope and level tests.
-TEST_SHARES = np.array([0.5, 0.25, 0.25])
-N_TILES = 256
+TEST_SHARES = np.array([0.6, 0.1, 0.3])
+_FEWEST_TILES, _MOST_TILES = 256, 1024
+_TILES_PER_ROOT = 0.6  # of the number of cells, which keeps a gene's cost linear in it
 _N_RANGES = 6
-_RUNG_STEP = 4  # grid ratios between two sets of weights; efficiency changes slowly with the ratio
-_BLUR = 0.5  # standard deviation, in tile spacings
-_NO_FIELD = 0.1
-
-
-def signed_root(counts: Floats, exposure: Floats) -> Floats:
-    """Return the signed root of the Poisson deviance for equal rates on two sides, which are the first axis."""
-    expected = exposure * ratio(counts.sum(axis=0), exposure.sum(axis=0))
-    deviance = 2 * (counts * np.log((counts + 1e-300) / (expected + 1e-300))).sum(axis=0)
-    return np.copysign(np.sqrt(np.maximum(deviance, 0)), counts[0] - expected[0])
-
-
-class Ladder:
-    """Least-squares weights for one predictor under ever stronger fields, and the best rung for each grid point.
-
-    Rung 0 is for no field. The weights act on *parts*, which are sums of atoms.
-    """
-
-    def __init__(self, regression: Regression, root_mass: Floats, part_tile: np.ndarray, deviation: Floats) -> None:
-        self.regression = regression
-        on_tiles, on_remainder = (weights[::_RUNG_STEP] for weights in regression.weights(_N_RANGES - 2))
-        inflation, signal = regression.inflation(on_tiles, on_remainder)
-        best = (signal[:, None] ** 2 / inflation).argmax(axis=0)
-        best[regression.spectrum.ratios.ravel() == 0] = 0
-        used, best = renumber(best)
-        weights = (on_tiles[used] / root_mass)[:, part_tile] + on_remainder[used, None] * deviation
-        self.sides = np.maximum(np.concatenate([weights, -weights]), 0)
-        self.signal, self.level_inflation = signal[used], inflation[0]
-        # One row per rung, and a last one that keeps rung 0 at every grid point.
-        chosen = np.vstack([np.arange(len(used))[:, None] == best, np.ones(len(best))])
-        self.discounts = chosen / np.sqrt(inflation[[*used, 0]])
-
-    def signed_roots(self, counts: Floats, exposure: Floats) -> Floats:
-        """Return each rung's Poisson signed-root deviance (rungs, G), from sums over the parts.
-
-        A weighted sum of Poisson counts is taken as a multiple of one count, with the same mean and variance.
-        """
-        scale = ratio(self.sides @ exposure, np.square(self.sides) @ exposure)
-        events, size = (scale * (self.sides @ sums) for sums in (counts, exposure))
-        return signed_root(*(sums.reshape(2, len(self.signal), -1) for sums in (events, size)))
-
-
-@dataclass(frozen=True)
-class _Posterior:
-    """Posterior sums for one ladder: by rung, the mean of discount (rungs + 1, G) and of its square, at unit rate."""
-
-    first: Floats
-    second: Floats
-    summaries: Floats  # level variance, log range, spatial fraction
-    plain_variance: Floats
-    aic_spatial: Floats
-    aic_nonspatial: Floats
+_BLUR = 0.5  # standard deviation, in spacings of the fewest tiles
+_NO_FIELD = 1 / 3  # prior probability
+# Where a gene's field is very patchy, its variance under one contrast is known no better than from this many values.
+_PATCHY_DOF = 10
 
 
 class _Comparison:
     """Everything about one comparison that all genes share."""
 
-    def __init__(self, basis: TileBasis, predictor: Predictor, blur: Floats, depth_squares: Floats) -> None:
-        # Atoms of one tile with one value of the predictor get the same weights.
+    def __init__(self, basis: TileBasis, predictor: Predictor, blur: Floats) -> None:
         value = np.unique(predictor.deviation.round(12), return_inverse=True)[1]
         _, first, part = np.unique(basis.atom_tile * len(value) + value, return_index=True, return_inverse=True)
         self.to_parts, self.deviation = summing(part, len(first)), predictor.deviation[first]
         self.edge = Ladder(predictor.regression, basis.root_mass, basis.atom_tile[first], self.deviation)
         self.slope = None
-        blurred = blur @ predictor.tile_means
-        if np.ptp(blurred) > 1e-6 * np.ptp(predictor.tile_means[basis.atom_tile] + predictor.deviation):
+        blurred, values = blur @ predictor.tile_means, predictor.tile_means[basis.atom_tile] + predictor.deviation
+        if np.ptp(blurred) > 1e-6 * np.ptp(values):
             regression = Regression(basis.spectrum, blurred * basis.root_mass)
             self.slope = Ladder(regression, basis.root_mass, np.arange(len(blurred)), np.zeros(len(blurred)))
-        level = np.square(self.edge.sides[0] - self.edge.sides[len(self.edge.signal)])
-        #: Mean depth of the cells that carry the comparison; overdispersion costs more in deep cells.
-        self.depth = level @ (self.to_parts @ depth_squares) / (level @ (self.to_parts @ basis.atoms.mass))
+        leverage = np.square(values - np.average(values, weights=basis.atoms.mass))
+        #: Mean depth of the cells that carry the comparison.
+        self.depth = leverage @ basis.atoms.squares / (leverage @ basis.atoms.mass)
+        self.tile_mass = basis.tiles.mass.mean()
+        centred = (predictor.tile_means - np.average(predictor.tile_means, weights=basis.tiles.mass)) * basis.root_mass
+        self.direction = centred / np.sqrt(leverage @ basis.atoms.mass)
+
+    def patchiness(self, summaries: Floats, mean: Floats) -> Floats:
+        """Return the share of the tiles' kurtosis, about the fitted line, that Gaussian and Poisson noise do not explain."""
+        squares = np.square(summaries - np.outer(self.direction, self.direction @ summaries))
+        second, fourth = squares.mean(axis=0), np.einsum("tg,tg->g", squares, squares) / len(squares)
+        excess = np.maximum(fourth - 3 * second**2 - mean / self.tile_mass, 0)
+        return ratio(excess, excess + 3 * second**2)
+
+
+class _Discounts(NamedTuple):
+    """For each rung and gene, posterior means of one over the standard deviation at unit weight, and of its square."""
+
+    first: Floats
+    second: Floats
+
+
+class _Posterior(NamedTuple):
+    """`level_variance`, `log_range` and `spatial_fraction` are posterior means; the AICs are at the best point."""
+
+    best_rungs: _Discounts
+    level: _Discounts
+    no_field: _Discounts
+    level_variance: Floats
+    log_range: Floats
+    spatial_fraction: Floats
+    aic_spatial: Floats
+    aic_nonspatial: Floats
+
+
+@dataclass(frozen=True)
+class _Noise:
+    """Genes' variance from cell to cell, at unit depth.
+
+    Attributes
+    ----------
+    mean, variance
+        Poisson's variance, and the one that holds for sums over the whole sample.
+    correction
+        What the comparison's own cells add to that: overdispersion costs more in deep cells.
+    patchiness
+        From 0 for a Gaussian field to 1 for one whose variance sits in a few places.
+    inflation, dof
+        The cost of the covariates, and the degrees of freedom left.
+    """
+
+    mean: Floats
+    variance: Floats
+    correction: Floats
+    patchiness: Floats
+    inflation: Floats
+    dof: int
+
+    def score(self, sides: Sides, signal: Floats, discounts: _Discounts) -> tuple[Floats, Floats]:
+        """Return a normal score and its precision, averaged over the rungs."""
+        modelled = 1 / np.square(discounts.first.sum(axis=0))
+        # Counts vary no less than Poisson ones, whatever a few cells suggest.
+        variance = np.maximum(modelled + self.correction * np.minimum(ratio(modelled, self.variance), 1), self.mean)
+        poisson_share = ratio(self.mean, variance, 1.0)
+        roots = sides.signed_root(ratio(variance, self.mean, 1.0) - 1)
+        scale = np.sqrt(modelled * poisson_share / self.inflation)
+        z = scale * (roots * discounts.first).sum(axis=0)
+        spread = np.maximum(scale**2 * (roots**2 * discounts.second).sum(axis=0) - z**2, 0)
+        # Doubt about the variance makes z a t statistic, and Wallace's formula turns that into a normal score.
+        doubt = 2 * spread + z**2 * (1 / self.dof + (1 - poisson_share) ** 2 * self.patchiness / _PATCHY_DOF) + 1e-300
+        z *= np.sqrt((1 - 0.5 / self.dof) * np.log1p(doubt) / doubt)
+        return z, scale * np.sqrt(self.mean) * (signal @ discounts.first)
 
 
 class RateModel:
     """The `rate` test in one sample."""
 
-    n_tests = 4
+    n_tests = 5
 
     def __init__(self, sample: Sample, correlation: Correlation) -> None:
         self.sample = sample
         depth = sample.depth / sample.depth.mean()
+        n_tiles = int(np.clip(_TILES_PER_ROOT * len(depth) ** 0.5, _FEWEST_TILES, _MOST_TILES))
         self.basis = basis = TileBasis(
-            sample.xy, depth, sample.labels, correlation, n_tiles=N_TILES, n_ranges=_N_RANGES, longest=1, ceiling=10
+            sample.xy, depth, sample.labels, correlation, n_tiles=n_tiles, n_ranges=_N_RANGES, longest=1, ceiling=10
         )
         self.counter = Counter(sample, basis.atom)
         self.summers = self.counter.summers
         self.depth = basis.tiles.squares.sum() / len(depth)
 
-        centres = basis.tiles.centre
-        blur = np.exp(-squared_distances(centres, centres) / (2 * (_BLUR * basis.spacing) ** 2)) * basis.tiles.mass
+        centres, width = basis.tiles.centre, _BLUR * basis.spacing * (n_tiles / _FEWEST_TILES) ** 0.5
+        blur = np.exp(-squared_distances(centres, centres) / (2 * width**2)) * basis.tiles.mass
         blur /= blur.sum(axis=1, keepdims=True)
         predictors = (basis.predictor(sample.predictor(index, basis.atom, depth)) for index in sample.tested)
-        self.comparisons = [_Comparison(basis, predictor, blur, basis.atoms.squares) for predictor in predictors]
+        self.comparisons = [_Comparison(basis, predictor, blur) for predictor in predictors]
 
-        # The prior is flat in the logarithms of range and ratio, with a share for no field at all.
+        # Given a field, the prior is flat in the logarithms of its range and ratio.
         spectrum = basis.spectrum
         prior = np.repeat(spectrum.ratio_steps[:, None], spectrum.ratios.shape[1], axis=1)
         prior *= (1 - _NO_FIELD) / prior[:, 1:].sum()
         prior[:, 0] = _NO_FIELD / len(prior)
         self.prior = prior.ravel()
         log_ranges = np.repeat(np.log(spectrum.ranges), prior.shape[1])
-        self.field = np.stack([log_ranges, (spectrum.ratios / (1 + spectrum.ratios)).ravel()])
+        fractions = (spectrum.ratios / (1 + spectrum.ratios)).ravel()
+        self.prior_moments = self.prior * np.stack([np.ones(prior.size), log_ranges, fractions])
 
     def fit(self, sums: list[Sums]) -> tuple[Counts, list[Fit]]:
         """Return the sample's counts, and a fit for each comparison that it can make."""
         basis, counts = self.basis, self.counter.read(sums)
-        residuals = counts.by_atom - counts.mean * counts.atom_exposure
-        summaries, within = basis.summarise(residuals, counts.squares)
+        summaries, (within,) = basis.summarise(counts.by_atom - counts.mean * counts.atom_exposure, counts.squares)
         genes = basis.spectrum.whiten(summaries)
         tiles = basis.to_tiles @ counts.by_atom, basis.to_tiles @ counts.atom_exposure
-        poisson = counts.poisson_squares - (1 / basis.tiles.mass) @ tiles[0]
+        poisson = (counts.poisson_squares - (1 / basis.tiles.mass) @ tiles[0]) / max(basis.n_within, 1)
         pairs = zip(self.sample.tested, self.comparisons, strict=True)
-        return counts, [self._compare(*pair, counts, tiles, genes, within[0], poisson) for pair in pairs]
+        return counts, [self._compare(*pair, counts, tiles, genes, within, poisson) for pair in pairs]
 
     def _compare(
         self,
@@ -149,82 +173,60 @@ class RateModel:
         within: Floats,
         poisson: Floats,
     ) -> Fit:
-        edge, mean = comparison.edge, counts.mean
+        edge, slope, mean, n_within = comparison.edge, comparison.slope, counts.mean, self.basis.n_within
         parts = comparison.to_parts @ counts.by_atom, comparison.to_parts @ counts.atom_exposure
-        remainder = comparison.deviation @ parts[0] - mean * (comparison.deviation @ parts[1])
-        n_within = dof = self.basis.n_within
+        remainder, dof = comparison.deviation @ parts[0] - mean * (comparison.deviation @ parts[1]), n_within
         if edge.regression.remainder is not None:
             within, dof = within - remainder**2 / edge.regression.remainder.noise, dof - 1
 
-        # Noise has variance mean / depth + overdispersion, and sums of counts meet the second term at their mean depth.
-        overdispersion = np.maximum(within - poisson * dof / max(n_within, 1), 0) / max(dof, 1)
-        noise = mean + self.depth * overdispersion
+        # A cell's rate has variance mean / depth + overdispersion; sums of counts meet the second at their mean depth.
+        overdispersion = np.maximum(within - poisson * dof, 0) / max(dof, 1)
+        variance = np.maximum(mean, poisson) + self.depth * overdispersion
         correction = (comparison.depth - self.depth) * overdispersion
-        inflation = counts.inflation[index]
-
-        posterior = self._posterior(edge, genes, noise * dof, remainder)
-        roots, n_rungs = edge.signed_roots(*parts), len(edge.signal)
-        plain = 1 / np.sqrt(posterior.plain_variance)[None]
-        tests = {
-            "edge": (roots, edge.signal, posterior.first[:n_rungs], posterior.second[:n_rungs]),
-            "level": (roots[:1], edge.signal[:1], posterior.first[n_rungs:], posterior.second[n_rungs:]),
-            "plain": (roots[:1], edge.signal[:1], plain, plain**2),
-        }
-        tests["slope"] = tests["level"]
-        if (slope := comparison.slope) is not None:
-            blurred = self._posterior(slope, genes, noise * n_within, None)
-            tests["slope"] = (slope.signed_roots(*tiles), slope.signal, blurred.first[:-1], blurred.second[:-1])
-        scores = [
-            _average(*tests[name], mean, correction, noise, inflation, self.sample.dof)
-            for name in ("edge", "slope", "level", "plain")
-        ]
-        level_variance = posterior.summaries[0] + correction
-        excess = excess_variance(counts, self.sample, index, level_variance, edge.signal[0])
-        z, precision = np.stack(scores, axis=1)
-        return Fit(z, precision, excess, *posterior.summaries[1:], posterior.aic_spatial, posterior.aic_nonspatial)
-
-    def _posterior(self, ladder: Ladder, genes: Whitened, band: Floats, remainder: Floats | None) -> _Posterior:
-        regression = ladder.regression
-        profile = regression.profile(genes, band[None], remainder)
-        best, gene = profile.deviance.argmin(axis=0), np.arange(len(band))
-        weights = np.subtract(profile.deviance[best, gene], profile.deviance, out=profile.deviance)
-        weights = np.exp(np.maximum(weights, -200, out=weights) * 0.5, out=weights)
-        total = self.prior @ weights
-        field = (self.field * self.prior) @ weights
-        level = (ladder.level_inflation * self.prior) @ (weights * profile.residual) / regression.dof
-        inverse = 1 / np.sqrt(profile.residual)
-        weights *= inverse
-        first = (ladder.discounts * self.prior) @ weights * np.sqrt(regression.dof)
-        weights *= inverse
-        second = (ladder.discounts**2 * self.prior) @ weights * regression.dof
-        return _Posterior(
-            first / total,
-            second / total,
-            np.vstack([level, field]) / total,
-            profile.residual[0] / regression.dof,
-            regression.aic(best, profile.residual[best, gene], 5),
-            regression.aic(0, profile.residual[0], 3),
+        noise = _Noise(
+            mean,
+            variance,
+            correction,
+            comparison.patchiness(genes.summaries, mean),
+            counts.inflation[index],
+            self.sample.dof,
         )
 
+        posterior, sides = self._posterior(edge, genes, variance * dof, remainder), edge.sides(*parts)
+        level = Sides(sides.counts[:, :1], sides.exposure[:, :1]), edge.signal[:1]
+        edge_score = noise.score(sides, edge.signal, posterior.best_rungs)
+        slope_score = level_score = noise.score(*level, posterior.level)
+        if slope is not None:
+            blurred = self._posterior(slope, genes, variance * n_within, None)
+            slope_score = noise.score(slope.sides(*tiles), slope.signal, blurred.best_rungs)
+        plain_score = replace(noise, patchiness=np.zeros(1)).score(*level, posterior.no_field)
+        poisson_score = level[0].signed_root()[0], level_score[1]
 
-def _average(
-    roots: Floats,
-    signal: Floats,
-    first: Floats,
-    second: Floats,
-    mean: Floats,
-    correction: Floats,
-    noise: Floats,
-    inflation: Floats,
-    dof: float,
-) -> tuple[Floats, Floats]:
-    """Return a normal score and its precision, from signed roots and the posterior moments of their discounts."""
-    variance = 1 / np.square(first.sum(axis=0))
-    corrected = variance + correction * np.minimum(ratio(variance, noise), 1)
-    # Counts vary no less than Poisson ones, whatever a few cells suggest.
-    scale = np.sqrt(ratio(mean * variance, np.maximum(corrected, mean) * inflation))
-    z = scale * (roots * first).sum(axis=0)
-    spread = np.maximum(scale**2 * (roots**2 * second).sum(axis=0) - z**2, 0)
-    # Doubt about the variance makes z a t statistic; Wallace's formula turns that into a normal score.
-    doubt = 2 * spread + z**2 / dof + 1e-300
-    return z * np.sqrt((1 - 0.5 / dof) * np.log1p(doubt) / doubt), scale * np.sqrt(mean) * (signal @ first)
+        z, precision = np.stack([edge_score, slope_score, level_score, poisson_score, plain_score], axis=1)
+        excess = excess_variance(counts, self.sample, index, posterior.level_variance + correction, edge.signal[0])
+        return Fit(z, precision, excess, *posterior[-4:])
+
+    def _posterior(self, ladder: Ladder, genes: Whitened, band: Floats, remainder: Floats | None) -> _Posterior:
+        regression, dof = ladder.regression, ladder.regression.dof
+        _, residual, deviance = regression.profile(genes, band[None], remainder)
+        best, gene = deviance.argmin(axis=0), np.arange(len(band))
+        weights = np.subtract(deviance[best, gene], deviance, out=deviance)
+        weights *= 0.5
+        weights = np.exp(np.maximum(weights, -100, out=weights), out=weights)  # denormal numbers are slow
+        total, log_range, fraction = self.prior_moments @ weights
+        level_variance = (self.prior / ladder.discounts[-1] ** 2) @ (weights * residual) / dof
+        inverse = 1 / np.sqrt(residual)
+        weights *= inverse
+        first = (ladder.discounts * self.prior) @ weights * (np.sqrt(dof) / total)
+        weights *= inverse
+        second = (ladder.discounts**2 * self.prior) @ weights * (dof / total)
+        return _Posterior(
+            _Discounts(first[:-1], second[:-1]),
+            _Discounts(first[-1:], second[-1:]),
+            _Discounts(np.sqrt(dof) * inverse[:1], dof / residual[:1]),
+            level_variance / total,
+            log_range / total,
+            fraction / total,
+            regression.aic(best, residual[best, gene], 5),
+            regression.aic(0, residual[0], 3),
+        )

@@ -9,6 +9,7 @@ Shapes: R ranges, L ratios, m summaries, B bands, G genes.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -60,12 +61,15 @@ class Spectrum:
         finest: Floats,
         ceiling: float,
     ) -> None:
-        frame = np.linalg.qr(intercept[:, None], mode="complete").Q
-        rotated = frame.T @ covariances @ frame
+        # A reflection turns the intercept into the first coordinate.
+        mirror = intercept / np.linalg.norm(intercept)
+        mirror[0] += np.copysign(1, mirror[0])
+        mirror /= np.linalg.norm(mirror)
+        rotated = _reflect(_reflect(covariances, mirror).mT, mirror)
         values, vectors = np.linalg.eigh(rotated[:, 1:, 1:])
         self.ranges = ranges
         self.values = np.maximum(values, 0)
-        self.vectors = np.ascontiguousarray((frame[:, 1:] @ vectors).transpose(0, 2, 1))
+        self.vectors = np.ascontiguousarray(_reflect(np.pad(vectors.mT, ((0, 0), (0, 0), (1, 0))), mirror))
         self.n_cells = n_cells
 
         # Below the first ratio, even the strongest pattern of the field is lost in the noise.
@@ -92,19 +96,23 @@ class Spectrum:
     def whiten(self, summaries: Floats) -> "Whitened":
         """Do the part of the work on genes (m, G) that all comparisons share."""
         coordinates = self.rotate(summaries)
-        return Whitened(coordinates, self.shrink @ np.square(coordinates))
+        return Whitened(summaries, coordinates, self.shrink @ np.square(coordinates))
+
+
+def _reflect(rows: Floats, mirror: Floats) -> Floats:
+    return rows - (rows @ mirror)[..., None] * (2 * mirror)
 
 
 @dataclass(frozen=True)
 class Whitened:
-    """Genes' `coordinates` (R, m - 1, G), and their y'V⁻¹y over the summaries, `energy` (R, L, G)."""
+    """Genes' `summaries` (m, G), `coordinates` (R, m - 1, G), and y'V⁻¹y over the summaries, `energy` (R, L, G)."""
 
+    summaries: Floats
     coordinates: Floats
     energy: Floats
 
 
-@dataclass(frozen=True)
-class Profile:
+class Profile(NamedTuple):
     """Generalised least squares at each of the R × L grid points, as arrays of shape (R × L, G).
 
     `score` is x'V⁻¹y over its standard deviation at unit noise, and `residual` the sum of squares. `deviance` is minus
@@ -163,15 +171,16 @@ class Regression:
         log_det = (self.log_det + self.spectrum.intercept_log_det).ravel()[point]
         return self.spectrum.n_cells * np.log(2 * np.pi * residual / self.dof) + log_det + self.dof + 2 * n_parameters
 
-    def weights(self, reach: int) -> tuple[Floats, Floats]:
-        """Return the least-squares weights on the summaries (L, m) and on the remainder (L), at one range."""
+    def weights(self, chosen: slice) -> tuple[Floats, Floats]:
+        """Return the least-squares weights on the summaries (k, m) and the remainder (k), at `chosen` ratios of each range."""
         spectrum = self.spectrum
-        on_remainder = np.zeros(spectrum.ratios.shape[1])
-        direction = self.predictor[reach]
+        ratios, direction = spectrum.ratios[:, chosen], self.predictor[:, None]
+        on_remainder = np.zeros(ratios.shape)
         if self.remainder is not None:
-            on_remainder = self.surprise[reach] / self.variance[reach]
-            direction = direction - (on_remainder * spectrum.ratios[reach])[:, None] * self.cross[reach]
-        return (spectrum.shrink[reach] * direction) @ spectrum.vectors[reach], on_remainder
+            on_remainder = (self.surprise / self.variance)[:, chosen]
+            direction = direction - (on_remainder * ratios)[:, :, None] * self.cross[:, None]
+        on_summaries = (spectrum.shrink[:, chosen] * direction) @ spectrum.vectors
+        return on_summaries.reshape(ratios.size, -1), on_remainder.ravel()
 
     def inflation(self, on_summaries: Floats, on_remainder: Floats) -> tuple[Floats, Floats]:
         """Judge k sets of weights that sum to zero over the cells.
