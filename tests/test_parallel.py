@@ -25,14 +25,22 @@ def test_bad_n_jobs(n_jobs):
         Workers(n_jobs)
 
 
-def test_blas_is_serial_inside_and_restored_after_overlapping_calls():
-    before, both_inside = blas_threads(), threading.Barrier(2)
+@pytest.mark.parametrize("outlasts", [False, True])
+def test_blas_is_serial_inside_and_restored_after_overlapping_calls(outlasts):
+    before, entered, may_leave = blas_threads(), threading.Event(), threading.Event()
 
-    def call(_):
-        return Workers(2).map(lambda _: (both_inside.wait(30), blas_threads())[1], [0])[0]
+    def other_call():
+        Workers(1).map(lambda _: (entered.set(), may_leave.wait(30)), [0])
 
-    with ThreadPoolExecutor(2) as pool:
-        assert list(pool.map(call, range(2))) == [[1] * len(before)] * 2
+    with ThreadPoolExecutor(1) as pool:
+        for inside in Workers(2).stream(blas_threads, [0], 1):
+            assert inside == [1] * len(before)
+            other = pool.submit(other_call)
+            entered.wait(30)
+            if not outlasts:
+                may_leave.set()
+                other.result()
+        may_leave.set()
     assert blas_threads() == before
 
 

@@ -16,32 +16,21 @@ from tqdm import tqdm
 
 _SECONDS_BEFORE_PROGRESS = 2.0
 _inside_task: ContextVar[bool] = ContextVar("inside_task", default=False)
+_blas_limit = threading.Lock()
 
 
-class _SerialBlas:
-    """Holds BLAS at one thread. The limit is process-wide, so the first user sets it and the last one lifts it."""
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Hold BLAS at one thread.
 
-    def __init__(self) -> None:
-        self._lock = threading.RLock()
-        self._users = 0
-        self._limit = ExitStack()
-
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        with self._lock:
-            if self._users == 0:
-                self._limit.enter_context(threadpool_limits(1, user_api="blas"))
-            self._users += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._users -= 1
-                if self._users == 0:
-                    self._limit.close()
-
-
-serial_blas = _SerialBlas().held
+    The limit is process-wide, and threadpoolctl lets only the thread that set it lift it. So a call that finds it set
+    leaves it alone.
+    """
+    with ExitStack() as stack:
+        if _blas_limit.acquire(blocking=False):
+            stack.callback(_blas_limit.release)
+            stack.enter_context(threadpool_limits(1, user_api="blas"))
+        yield
 
 
 @dataclass(frozen=True)
