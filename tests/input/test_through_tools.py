@@ -178,11 +178,16 @@ def test_errors_leave_the_object_as_it_was(adata, name, cure):
     assert not adata.varm
 
 
+def test_n_jobs_changes_no_digit(tool, adata):
+    pd.testing.assert_frame_equal(tool(adata, copy=True, n_jobs=1), tool(adata, copy=True, n_jobs=3), check_exact=True)
+
+
 def test_two_threads(tool, adata):
     expected = tool(adata, copy=True, n_jobs=1)
     with ThreadPoolExecutor(2) as pool:
         for table in pool.map(lambda _: tool(adata, copy=True, n_jobs=2), range(2)):
-            pd.testing.assert_frame_equal(table, expected, check_exact=True)
+            # Overlapping calls share BLAS, whose thread count can move the last digit.
+            pd.testing.assert_frame_equal(table, expected, rtol=1e-8, atol=1e-10)
 
 
 def test_inside_a_process_pool(adata):
