@@ -186,8 +186,8 @@ def test_two_threads(tool, adata):
     expected = tool(adata, copy=True, n_jobs=1)
     with ThreadPoolExecutor(2) as pool:
         for table in pool.map(lambda _: tool(adata, copy=True, n_jobs=2), range(2)):
-            # Overlapping calls share BLAS, whose thread count can move the last digit.
-            pd.testing.assert_frame_equal(table, expected, rtol=1e-8, atol=1e-10)
+            # Overlapping calls share BLAS, whose thread count changes the rounding.
+            assert_same(table, expected)
 
 
 def test_inside_a_process_pool(adata):
