@@ -11,7 +11,7 @@ _STEPS = 1_048_573
 
 
 def partition(xy: NDArray[np.float64], weights: NDArray[np.float64], n_tiles: int) -> NDArray[np.intp]:
-    """Number each cell's tile, by halving the longest side until there are `n_tiles` of about equal weight.
+    """Return each cell's tile, by halving the longest side until there are `n_tiles` of about equal weight.
 
     The tiles do not depend on the order of the cells, or on the unit or origin of `xy`. Coincident cells share a
     tile, so there may be fewer tiles than asked for. Tiles are numbered from 0, neighbours mostly in sequence.

@@ -56,7 +56,7 @@ def read_covariates(adata: AnnData, covariates: str | Sequence[str] | None, *, u
         logger.info("%d cells lack a covariate and take no part.", n_incomplete)
     for key, column in zip(sources, columns, strict=True):
         _standardise(column, rows, key)
-    kept = _independent(columns @ columns.T / rows.sum())
+    kept = independent_columns(columns @ columns.T / rows.sum())
     return Covariates(np.ascontiguousarray(columns[kept].T), tuple(sources[i] for i in kept), complete)
 
 
@@ -102,7 +102,7 @@ def _standardise(column: NDArray[np.float64], rows: NDArray[np.bool_], key: str)
         column[rows] = (values - values.mean()) / values.std()
 
 
-def _independent(correlation: NDArray[np.float64]) -> list[int]:
+def independent_columns(correlation: NDArray[np.float64]) -> list[int]:
     """Return the columns that those before them do not explain, by Gaussian elimination."""
     kept, left = [], correlation
     for i in range(len(left)):

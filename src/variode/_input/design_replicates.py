@@ -69,7 +69,7 @@ def plan_difference(units: Units, is_case: np.ndarray, is_control: np.ndarray) -
         raise UntestableError(
             Status.FEW_REPLICATES,
             f"Too few replicates: {len(cases)} against {len(controls)}. Conditions need {FEWEST_REPLICATES} replicates "
-            f"a side or {FEWEST_REPLICATES} pairs, and one more for each per-sample covariate; cells are no substitute.",
+            f"a side or {FEWEST_REPLICATES} pairs, and one more for each per-sample covariate. Cells do not count.",
         )
     return Plan(next(iter(usable)) if len(usable) == 1 else "partly paired", list(usable.values()))
 

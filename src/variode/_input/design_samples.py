@@ -1,11 +1,12 @@
 """Cut a set of cells into the samples and units that the engine fits."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from variode._input.covariates import Covariates, _independent
+from variode._input.covariates import Covariates, independent_columns
 from variode._input.design_replicates import Units, collinear
 from variode._input.design_study import Study
 from variode._spatial.arrays import Floats, Indices, renumber, summing
@@ -17,7 +18,7 @@ logger = logging.getLogger("variode")
 
 FEWEST_CELLS = 2  # on each side of a comparison
 _FEWEST_DOF = 2
-_TREND_BINS = 64
+_TREND_BINS = 32
 _CONSTANT = 1e-9  # variance, of a covariate that has variance 1 over all cells
 
 
@@ -68,7 +69,7 @@ class Cells:
         return Units(replicate, section, means, [self.covariates.sources[column] for column in per_sample])
 
     def _samples(
-        self, parts: list[tuple[Indices, Indices, Floats | None, Indices]], n_labels: int, groups: Indices
+        self, parts: Sequence[tuple[Indices, Indices, Floats | None, Indices]], n_labels: int, groups: Indices
     ) -> list[Sample]:
         samples, confounded = [], []
         for rows, labels, along, tested in parts:
@@ -132,4 +133,4 @@ def _varying(centred: Floats) -> np.ndarray:
 
 
 def _kept(centred: Floats) -> list[int]:
-    return _independent(centred.T @ centred / len(centred))
+    return independent_columns(centred.T @ centred / len(centred))

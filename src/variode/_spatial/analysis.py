@@ -7,8 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 import scipy.sparse as sp
 
-from variode._parallel import Workers
-from variode._spatial.arrays import Floats
+from variode._parallel import Workers, serial_blas
+from variode._spatial.arrays import Floats, Indices
 from variode._spatial.covariance import CORRELATIONS
 from variode._spatial.family import BetweenSamples, Columns, Family, WithinSamples
 from variode._spatial.fold_change import Effects
@@ -20,8 +20,8 @@ from variode._spatial.sums import Sums
 
 METHODS = ("rate", "lmm")
 _SAMPLES_PER_PASS = 64  # each holds 4 to 20 MB of factorisations
-_PANEL_GENES = 256
-_PANEL_BYTES = 2**26
+_NARROWEST_PANEL, _WIDEST_PANEL = 128, 1024  # genes; wide panels spare Python's overhead, and several keep threads busy
+_PANEL_BYTES = 2**25
 # Sums this large are as long as the cells, so the matrix is better regrouped by gene than reduced by cell.
 _REGROUP_BYTES = 2**19
 
@@ -32,6 +32,10 @@ class Source(Protocol):
     @property
     def is_counts(self) -> bool:
         """Whether the values are counts."""
+
+    @property
+    def gene_index(self) -> Indices:
+        """The genes to test."""
 
     def reduce(self, summarise: Any, finish: Any, *, bytes_per_gene: int, panel: int, description: str) -> Columns:
         """Add summaries over chunks of cells, then finish each panel of genes."""
@@ -58,7 +62,8 @@ class _Batch:
 
     def run(self, source: Source, description: str) -> list[Columns]:
         size = sum(summer.bytes_per_gene for model in self.models for summer in model.summers)
-        panel = int(np.clip(_PANEL_BYTES // size, 8, _PANEL_GENES))
+        panel = np.clip(len(source.gene_index) // 8, _NARROWEST_PANEL, _WIDEST_PANEL)
+        panel = int(np.clip(_PANEL_BYTES // size, 16, panel))
         if max(summer.bytes_per_gene for model in self.models for summer in model.summers) > _REGROUP_BYTES:
             merged = source.map_genes(self.fit, panel=panel, description=description)
         else:
@@ -79,13 +84,16 @@ def fit_families(
 
     def prepare(sample: Sample) -> Any:
         if method == "rate":
-            return RateModel(sample, CORRELATIONS[covariance])
-        return MixedModel(sample, CORRELATIONS[covariance], is_counts=source.is_counts)
+            return RateModel(sample, CORRELATIONS[covariance], each=workers.map)
+        return MixedModel(sample, CORRELATIONS[covariance], is_counts=source.is_counts, each=workers.map)
 
     fits, batches = [], list(_batches(families))
     for number, batch in enumerate(batches, 1):
         samples = [sample for family in batch if not family.between_samples for sample in family.samples]
-        prepared = iter(workers.map(prepare, samples, "Factorising covariances"))
+        # A lone sample shares out its own steps; among several, each takes one thread.
+        with serial_blas():
+            is_lone = len(samples) == 1
+            prepared = iter([prepare(*samples)] if is_lone else workers.map(prepare, samples, "Factorising"))
         models = [
             BetweenSamples(family, method=method, is_counts=source.is_counts)
             if family.between_samples

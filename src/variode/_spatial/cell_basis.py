@@ -7,11 +7,12 @@ strong fields join the summaries too.
 
 import numpy as np
 
-from variode._spatial.arrays import Floats
+from variode._spatial.arrays import Each, Floats
 from variode._spatial.covariance import Correlation
 from variode._spatial.detail import Detail
 from variode._spatial.patches import Patches
-from variode._spatial.spectrum import Regression, Spectrum
+from variode._spatial.regression import Regression
+from variode._spatial.spectrum import Spectrum
 from variode._spatial.tile_basis import Predictor, spacing_and_diameter
 
 _EXACT_CELLS = 256  # a sample of this size is all summaries
@@ -26,45 +27,53 @@ _SOLVER_STEPS = 4
 class CellBasis:
     """A basis in which every cell is its own atom and has unit weight. `predictors` is (cells, k)."""
 
-    def __init__(self, xy: Floats, predictors: Floats, correlation: Correlation, *, ceiling: float) -> None:
+    def __init__(self, xy: Floats, predictors: Floats, correlation: Correlation, *, ceiling: float, each: Each) -> None:
         spacing, diameter = spacing_and_diameter(xy)
         ranges, reach = np.geomspace(spacing / 3, 4 * diameter, _N_RANGES), 8 * diameter / len(xy) ** 0.5
         share = max(1 / _CELLS_PER_SUMMARY, _EXACT_CELLS / len(xy))
         self.patches = Patches(xy, correlation, share=share, reach=reach)
         self.atom = self.patches.position
-        self.extra = _extra_directions(self.patches, predictors[np.argsort(self.atom)], reach * np.array(_REACHES))
-        self.detail = Detail(self.patches, self.extra, ranges)
+        self.extra = _extra_directions(
+            self.patches, predictors[np.argsort(self.atom)], reach * np.array(_REACHES), each
+        )
+        self.detail = Detail(self.patches, self.extra, ranges, each)
         self.spectrum = Spectrum(
             ranges,
-            self.patches.covariances(self.extra, ranges),
+            self.patches.covariances(self.extra, ranges, each),
             self._summaries(np.ones(len(xy))),
             n_cells=len(xy),
             bands=self.detail.bands,
             finest=1 - correlation(spacing / 2 / ranges),
             ceiling=ceiling,
+            each=each,
         )
 
     def summarise(self, atom_sums: Floats, squares: Floats) -> tuple[Floats, Floats]:
         """Return centred genes' summaries (m, G) and band energies (B, G). The values make `squares` redundant."""
-        summaries = self._summaries(atom_sums)
-        return summaries, self.detail.energies(atom_sums - self.extra @ summaries[self.patches.smooth.shape[0] :])
+        if not self.detail.cells:
+            return self._summaries(atom_sums), np.zeros((1, atom_sums.shape[1]))
+        # Single precision is twice as fast, and its rounding is far below the error of the patches.
+        values = atom_sums.astype(np.float32)
+        summaries = self._summaries(values)
+        values -= self.extra.astype(np.float32) @ summaries[self.patches.smooth.shape[0] :]
+        return summaries, self.detail.energies(values)
 
     def predictor(self, values: Floats) -> Predictor:
         """Prepare one of the predictors from its value in each atom. The summaries hold all of it."""
         return Predictor(Regression(self.spectrum, self._summaries(values)), values, np.zeros(len(values)))
 
-    def _summaries(self, values: Floats) -> Floats:
-        pairs = zip(self.patches.smooth_frames, self.patches.cells, strict=True)
-        return np.concatenate([*(frame @ values[cells] for frame, cells in pairs), self.extra.T @ values])
+    def _summaries(self, values: np.ndarray) -> Floats:
+        pairs = [*zip(self.patches.smooth_frames, self.patches.cells, strict=True), (self.extra.T, slice(None))]
+        return np.concatenate([frame.astype(values.dtype) @ values[cells] for frame, cells in pairs])
 
 
-def _extra_directions(patches: Patches, predictors: Floats, reaches: Floats) -> Floats:
+def _extra_directions(patches: Patches, predictors: Floats, reaches: Floats, each: Each) -> Floats:
     """Return orthonormal rough directions (cells, k) that span the predictors and their least-squares weights."""
     rough, none = patches.rough, predictors[:, :0]
     if not rough.shape[0]:
         return none
-    fields = zip(reaches, patches.covariances(none, reaches), strict=True)
-    columns = np.hstack([predictors, *(_weights(patches, predictors, *field) for field in fields)])
+    fields = zip(reaches, patches.covariances(none, reaches, each), strict=True)
+    columns = np.hstack([predictors, *each(lambda field: _weights(patches, predictors, *field), fields)])
     columns /= np.linalg.norm(columns, axis=0) + 1e-100
     directions, sizes, _ = np.linalg.svd(rough @ columns, full_matrices=False)
     return rough.T @ directions[:, sizes > 1e-6]

@@ -13,18 +13,18 @@ type Correlation = Callable[[NDArray[Any]], NDArray[Any]]
 
 
 def exponential(lag: NDArray[Any]) -> NDArray[Any]:
-    """A rough field. `lag` is distance over range."""
+    """Describe a rough field. `lag` is distance over range."""
     return np.exp(-lag)
 
 
 def matern32(lag: NDArray[Any]) -> NDArray[Any]:
-    """A field with one derivative."""
+    """Describe a field with one derivative."""
     scaled = 3**0.5 * lag
     return (1 + scaled) * np.exp(-scaled)
 
 
 def gaussian(lag: NDArray[Any]) -> NDArray[Any]:
-    """An infinitely smooth field."""
+    """Describe an infinitely smooth field."""
     return np.exp(-lag * lag)
 
 

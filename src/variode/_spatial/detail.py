@@ -5,42 +5,31 @@ approximation. That conditional density is the joint one of patch and halo over 
 halo, and each of the two is diagonal in its own eigenvectors: a sum of squares with signs.
 """
 
+from typing import NamedTuple
+
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg import block_diag
 
-from variode._spatial.arrays import Floats, Indices
+from variode._spatial.arrays import Each, Floats, Indices
 from variode._spatial.patches import Patches
 
 _HALO_CELLS = 20
 _OWN_VECTORS = 4  # ranges; at longer ones a patch's eigenvectors hardly change, and those of the next but one serve
-_NEGLIGIBLE = 1e-11  # squared singular value, relative to the largest
+_NEGLIGIBLE = 1e-10  # squared singular value, relative to the largest
 
 
 class Detail:
     """Reduces genes to the energies of a few bands. The directions in `extra` (cells, k) are left to the summaries."""
 
-    def __init__(self, patches: Patches, extra: Floats, ranges: Floats) -> None:
+    def __init__(self, patches: Patches, extra: Floats, ranges: Floats, each: Each) -> None:
         self.sharing = [*(slice(index, index + 1) for index in range(_OWN_VECTORS)), slice(_OWN_VECTORS, None)]
-        self.cells: list[Indices] = []
-        self.vectors: list[np.ndarray] = []
-        values, signs, sizes = [], [], []
-        for cells, smooth in zip(patches.cells, patches.smooth_frames, strict=True):
-            if len(smooth) == cells.stop - cells.start:
-                continue
-            around = np.concatenate([np.arange(cells.start, cells.stop), _halo(patches, cells)])
-            joint = patches.correlation(patches.distances(around, around) / ranges[:, None, None])
-            given = block_diag(smooth, np.eye(len(around) - smooth.shape[1]))
-            chosen = [*range(_OWN_VECTORS), _OWN_VECTORS + 1]
-            own, of_given = np.linalg.eigh(joint[chosen]), np.linalg.eigh(given @ joint[chosen] @ given.T)
-            vectors = np.concatenate([own.eigenvectors.mT, of_given.eigenvectors.mT @ given], axis=1)
-            shared = np.einsum("rpc,pc->rp", vectors[-1] @ joint[self.sharing[-1]], vectors[-1])
-            values.append(np.concatenate([np.hstack([own.eigenvalues, of_given.eigenvalues])[:-1], shared]))
-            signs.append(np.repeat([1.0, -1.0], [len(around), len(given)]))
-            sizes.append(signs[-1] * (1 - np.square(vectors @ extra[around]).sum(axis=2)))
-            self.cells.append(around)
-            self.vectors.append(vectors.astype(np.float32))
-        self.values = np.maximum(np.hstack([np.zeros((len(ranges), 0)), *values]), 0)
-        self.signs, self.sizes = np.hstack([[], *signs]), np.hstack([np.zeros((len(self.sharing), 0)), *sizes])
+        has_rough = [patch for patch, frame in enumerate(patches.rough_frames) if len(frame)]
+        terms: list[_Term] = each(lambda patch: _term(patches, patch, extra, ranges), has_rough)
+        self.cells, self.vectors = [term.cells for term in terms], [term.vectors for term in terms]
+        self.values = np.hstack([np.zeros((len(ranges), 0)), *(term.values for term in terms)]).clip(0)
+        self.signs = np.hstack([[], *(term.signs for term in terms)])
+        self.sizes = np.hstack([np.zeros((len(self.sharing), 0)), *(term.sizes for term in terms)])
         self.mixers: list[np.ndarray] = []
 
     def bands(self, ratios: Floats) -> tuple[Floats, Floats]:
@@ -48,31 +37,55 @@ class Detail:
 
         Weights change smoothly over the grid, so a few mixtures of the squares reproduce them all.
         """
-        log_det, loadings, mixtures = np.zeros(ratios.shape), [], []
+        log_det, loadings = np.zeros(ratios.shape), []
+        if not self.cells:
+            return np.zeros((*ratios.shape, 1)), log_det
         for ranges, sizes in zip(self.sharing, self.sizes, strict=True):
             variances = 1 + ratios[ranges, :, None] * self.values[ranges, None]
             log_det[ranges] = np.log(variances) @ sizes
             weights = (self.signs / variances).reshape(ratios[ranges].size, -1)
-            norms = np.linalg.norm(weights, axis=1, keepdims=True) + 1e-300
+            norms = np.linalg.norm(weights, axis=1, keepdims=True)
             weights /= norms
             strengths, directions = np.linalg.eigh(weights @ weights.T)
             directions = directions[:, strengths > _NEGLIGIBLE * strengths[-1]]
             loadings.append(directions * norms)
-            mixtures.append(directions.T @ weights)
-        width = max(len(mixture) for mixture in mixtures)
-        stacked = np.stack([np.pad(mixture, ((0, width - len(mixture)), (0, 0))) for mixture in mixtures])
-        bounds = np.cumsum([vectors.shape[1] for vectors in self.vectors[:-1]], dtype=np.intp)
-        self.mixers = [np.ascontiguousarray(part, dtype=np.float32) for part in np.split(stacked, bounds, axis=2)]
-        padded = [np.pad(loading, ((0, 0), (0, width - loading.shape[1]))) for loading in loadings]
-        return block_diag(*padded).reshape(*ratios.shape, len(padded) * width), log_det
+            self.mixers.append((directions.T @ weights).astype(np.float32))
+        return block_diag(*loadings).reshape(*ratios.shape, -1), log_det
 
-    def energies(self, values: Floats) -> Floats:
+    def energies(self, values: NDArray[np.float32]) -> Floats:
         """Return the bands (B, G) of centred values (cells, G) that have nothing along `extra`."""
-        single, total = values.astype(np.float32), np.zeros((*self.mixers[0].shape[:2], values.shape[1]))
-        for cells, vectors, mixer in zip(self.cells, self.vectors, self.mixers, strict=False):
-            coordinates = vectors.reshape(-1, len(cells)) @ single[cells]
-            total += mixer @ np.square(coordinates, out=coordinates).reshape(*vectors.shape[:2], -1)
-        return total.reshape(-1, values.shape[1])
+        totals, start = [np.zeros((len(mixer), values.shape[1])) for mixer in self.mixers], 0
+        for cells, vectors in zip(self.cells, self.vectors, strict=True):
+            squares = (vectors.reshape(-1, len(cells)) @ values[cells]).reshape(*vectors.shape[:2], -1)
+            for total, mixer, own in zip(totals, self.mixers, np.square(squares, out=squares), strict=True):
+                total += mixer[:, start : start + len(own)] @ own
+            start += vectors.shape[1]
+        return np.concatenate(totals)
+
+
+class _Term(NamedTuple):
+    """One patch's signed squares: `vectors` over `cells`, their field variances, and their degrees of freedom."""
+
+    cells: Indices
+    vectors: np.ndarray
+    values: Floats
+    signs: Floats
+    sizes: Floats
+
+
+def _term(patches: Patches, patch: int, extra: Floats, ranges: Floats) -> _Term:
+    cells, smooth = patches.cells[patch], patches.smooth_frames[patch]
+    around = np.concatenate([np.arange(cells.start, cells.stop), _halo(patches, cells)])
+    joint = patches.correlation(patches.distances(around, around) / ranges[:, None, None])
+    given = block_diag(smooth, np.eye(len(around) - smooth.shape[1]))
+    chosen = joint[[*range(_OWN_VECTORS), _OWN_VECTORS + 1]]
+    own, of_given = np.linalg.eigh(chosen), np.linalg.eigh(given @ chosen @ given.T)
+    vectors = np.concatenate([own.eigenvectors.mT, of_given.eigenvectors.mT @ given], axis=1)
+    shared = np.einsum("rpc,pc->rp", vectors[-1] @ joint[_OWN_VECTORS:], vectors[-1])
+    values = np.concatenate([np.hstack([own.eigenvalues, of_given.eigenvalues])[:-1], shared])
+    signs = np.repeat([1.0, -1.0], [len(around), len(given)])
+    sizes = signs * (1 - np.square(vectors @ extra[around]).sum(axis=2))
+    return _Term(around, vectors.astype(np.float32), values, signs, sizes)
 
 
 def _halo(patches: Patches, cells: slice) -> Indices:

@@ -44,7 +44,7 @@ class Family:
 class WithinSamples:
     """Comparisons made inside each sample and then pooled."""
 
-    def __init__(self, family: Family, models: list[RateModel] | list[MixedModel]) -> None:
+    def __init__(self, family: Family, models: list[RateModel | MixedModel]) -> None:
         self.family, self.models = family, models
         self.summers = [summer for model in models for summer in model.summers]
         self.scores = np.stack([sample.level_scores for sample in family.samples])
@@ -96,7 +96,7 @@ class WithinSamples:
         columns = {"log2fc": effects.estimate * to_log2, "log2fc_se": np.sqrt(effects.variance) * to_log2}
         columns["z_nonspatial"] = z[:, :, -1]
         if isinstance(self.models[0], RateModel):
-            return columns | {"z": combine_tests(z[:, :, :3], TEST_SHARES, effects.estimate, z[:, :, 3])}
+            return columns | {"z": combine_tests(z[:, :, :-1], TEST_SHARES, effects.estimate, z[:, :, -1])}
         error = ratio(np.ones(1), precision[:, :, 0] * self.family.scale, np.nan)
         return columns | {"z": np.where(error > 0, z[:, :, 0], np.nan), "coef": z[:, :, 0] * error, "coef_se": error}
 
@@ -134,7 +134,7 @@ class BetweenSamples:
         return {name: values[..., None, :] for name, values in columns.items()}
 
     def _compare_counts(self, counts: Counts) -> Floats:
-        """The quasi-Poisson test that takes cells for replicates."""
+        """Make the quasi-Poisson test that takes cells for replicates."""
         events, exposure = self.sides @ counts.by_label, self.sides @ counts.label_exposure
         between = ratio(np.square(events - counts.mean * exposure), exposure).sum(axis=0)
         dispersion = ratio(counts.squares - between, counts.mean * max(self.sizes.sum() - 2, 1))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from variode._spatial.arrays import Floats, Indices, ratio
-from variode._spatial.spectrum import Regression
+from variode._spatial.regression import Regression
 
 _RUNG_STEP = 3  # grid ratios between two candidate sets of weights
 _EFFICIENT = 0.97  # of the best candidate's information, at every grid point
@@ -36,7 +36,7 @@ class Sides(NamedTuple):
 
 
 class Ladder:
-    """Least-squares weights for one predictor under a few different fields, and the best of these *rungs* for each grid point.
+    """Least-squares weights for one predictor under a few fields, and the best of these *rungs* at each grid point.
 
     Rung 0 is for no field. The weights act on *parts*: sums of atoms that share a tile and a `deviation`.
 
@@ -44,9 +44,10 @@ class Ladder:
     ----------
     signal
         Each rung's signal-to-noise ratio without a field.
+    best
+        The rung for each grid point.
     discounts
-        (rungs + 1, grid): one over the root of how many times the field multiplies a rung's variance, at the grid
-        points where it is best, and otherwise 0. The last row is rung 0 at every point.
+        (2, grid): one over the root of how many times the field multiplies the variance, of that rung and of rung 0.
     """
 
     def __init__(self, regression: Regression, root_mass: Floats, part_tile: Indices, deviation: Floats) -> None:
@@ -57,12 +58,11 @@ class Ladder:
         suffices, used = information >= _EFFICIENT * information.max(axis=0), [0]
         while (lacking := ~suffices[used].any(axis=0)).any():
             used.append(int(suffices[:, lacking].sum(axis=1).argmax()))
-        best = information[used].argmax(axis=0)
+        self.best = information[used].argmax(axis=0)
         weights = (on_tiles[used] / root_mass)[:, part_tile] + on_remainder[used, None] * deviation
         self.weights = np.maximum(np.concatenate([weights, -weights]), 0)
         self.signal = signal[used]
-        chosen = np.vstack([np.arange(len(used))[:, None] == best, np.ones(len(best))])
-        self.discounts = chosen / np.sqrt(inflation[[*used, 0]])
+        self.discounts = 1 / np.sqrt([inflation[used][self.best, np.arange(len(self.best))], inflation[0]])
 
     def sides(self, counts: Floats, exposure: Floats) -> Sides:
         """Return each rung's sides (2, rungs, G), from sums over the parts.

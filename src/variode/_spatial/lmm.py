@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from variode._spatial.arrays import Floats
+from variode._spatial.arrays import Each, Floats
 from variode._spatial.cell_basis import CellBasis
 from variode._spatial.counts import Counter, Counts
 from variode._spatial.covariance import Correlation
@@ -49,7 +49,7 @@ class MixedModel:
 
     n_tests = 2
 
-    def __init__(self, sample: Sample, correlation: Correlation, *, is_counts: bool) -> None:
+    def __init__(self, sample: Sample, correlation: Correlation, *, is_counts: bool, each: Each) -> None:
         self.sample, self.is_counts = sample, is_counts
         ones, cells = np.ones(len(sample.cells)), np.arange(len(sample.cells))
         self.basis: CellBasis | TileBasis
@@ -58,13 +58,23 @@ class MixedModel:
             columns = (
                 sample.labels[:, None] == np.unique(sample.labels) if sample.along is None else sample.along[:, None]
             )
-            self.basis = CellBasis(sample.xy, columns.astype(np.float64), correlation, ceiling=_CEILING)
+            self.basis = CellBasis(sample.xy, columns.astype(np.float64), correlation, ceiling=_CEILING, each=each)
         else:
             self.basis = TileBasis(
-                sample.xy, ones, sample.labels, correlation, n_tiles=_N_TILES, n_ranges=10, longest=4, ceiling=_CEILING
+                sample.xy,
+                ones,
+                sample.labels,
+                correlation,
+                n_tiles=_N_TILES,
+                n_ranges=10,
+                longest=4,
+                ceiling=_CEILING,
+                each=each,
             )
-        self.sizes = np.bincount(self.basis.atom)
-        self.predictors = [self.basis.predictor(sample.predictor(i, self.basis.atom, ones)) for i in sample.tested]
+        self.sizes = np.bincount(self.basis.atom) * 1.0
+        self.predictors = each(
+            lambda i: self.basis.predictor(sample.predictor(i, self.basis.atom, ones)), sample.tested
+        )
         regressions = [predictor.regression for predictor in self.predictors]
         self.levels = [fit.inflation(*fit.weights(slice(1))) for fit in regressions]
         self.counter = Counter(sample, np.unique(sample.labels, return_inverse=True)[1])
@@ -79,17 +89,17 @@ class MixedModel:
         mean = by_atom.sum(axis=0) / n_cells
         centred, spread = by_atom - self.sizes[:, None] * mean, squares - n_cells * mean**2
         summaries, bands = self.basis.summarise(centred, spread)
-        genes = spectrum.whiten(summaries)
+        genes = spectrum.whiten(summaries, bands)
         spread = np.where(spread > 1e-13 * squares, spread, 0)
         count_variance = counts.variance_within_labels(n_cells)
 
         fits = []
         for index, predictor, (level, signal) in zip(sample.tested, self.predictors, self.levels, strict=True):
-            regression, remainder, left = predictor.regression, None, bands
+            regression, (remainder, change) = predictor.regression, np.zeros((2, len(mean)))
             if regression.remainder is not None:
                 remainder = predictor.deviation @ centred
-                left = np.maximum(bands - remainder**2 / regression.remainder.noise, 0)
-            profile = regression.profile(genes, left, remainder)
+                change = -np.minimum(remainder**2 / regression.remainder.noise, bands[-1])
+            profile = regression.profile(genes, change, remainder)
             best = Optimum(profile.deviance.reshape(*spectrum.ratios.shape, -1))
             # The non-spatial model, which is grid point 0, and then the points around the optimum.
             points = np.vstack([np.zeros_like(best.gene), best.points])

@@ -4,7 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from variode._matrix.blocks import between, spans
-from variode._spatial.arrays import Floats, Indices
+from variode._spatial.arrays import Each, Floats, Indices
 from variode._spatial.covariance import Correlation, squared_distances
 from variode._tiles import partition
 
@@ -62,23 +62,27 @@ class Patches:
             product[: rows.start] += block[:, : rows.start].T @ values[rows]
         return product
 
-    def covariances(self, extra: Floats, ranges: Floats) -> Floats:
+    def covariances(self, extra: Floats, ranges: Floats, each: Each) -> Floats:
         """Return the field's covariance (R, m, m) among the smooth patterns and then the columns of `extra`."""
-        n_smooth = self.smooth.shape[0]
-        half = np.zeros((len(ranges), n_smooth + extra.shape[1], len(self.xy)))
-        start = 0
-        for cells, frame in zip(self.cells, self.smooth_frames, strict=True):
+
+        def strip(patch: int) -> Floats:
             # The matrix is symmetric, so its lower triangle of patches does, with half of the diagonal.
-            distances = self.distances(cells, slice(cells.stop))
-            rows = np.concatenate([frame, extra[cells].T])
-            for target, reach in zip(half, ranges, strict=True):
-                image = rows @ self.correlation(distances / reach)
-                image[:, cells] /= 2
-                target[start : start + len(frame), : cells.stop] = image[: len(frame)]
-                target[n_smooth:, : cells.stop] += image[len(frame) :]
+            cells, frame = self.cells[patch], self.smooth_frames[patch]
+            distances, smooth = self.distances(slice(cells.stop), cells), self.smooth[:, : cells.stop]
+            patterns = np.empty((len(ranges), smooth.shape[0] + extra.shape[1], len(frame.T)))
+            for target, reach in zip(patterns, ranges, strict=True):
+                block = self.correlation(distances * (1 / reach))
+                block[cells] /= 2
+                target[:] = np.concatenate([smooth @ block, extra[: cells.stop].T @ block])
+            return patterns @ np.concatenate([frame.T, extra[cells]], axis=1)
+
+        n_smooth = self.smooth.shape[0]
+        lower, start = np.zeros((len(ranges), *[n_smooth + extra.shape[1]] * 2)), 0
+        for frame, part in zip(self.smooth_frames, each(strip, range(len(self.cells))), strict=True):
+            lower[:, :, start : start + len(frame)] = part[:, :, : len(frame)]
+            lower[:, :, n_smooth:] += part[:, :, len(frame) :]
             start += len(frame)
-        lower = np.stack([np.concatenate([self.smooth @ part.T, extra.T @ part.T]) for part in half])
-        return lower + lower.transpose(0, 2, 1)
+        return lower + lower.mT
 
 
 def _frame(lags: Floats, share: float) -> tuple[Floats, Floats]:

@@ -7,6 +7,8 @@ from variode._spatial.arrays import Floats, ratio
 from variode._spatial.fit import Fit
 from variode._spatial.fold_change import Pool
 
+_MOST_GAIN = 5  # over the non-spatial score
+
 
 def pool_scores(fit: Fit, pool: Pool) -> tuple[Floats, Floats]:
     """Return each test's precision-weighted normal score and its precision, (U, C, tests, G)."""
@@ -17,14 +19,14 @@ def pool_scores(fit: Fit, pool: Pool) -> tuple[Floats, Floats]:
 def combine_tests(z: Floats, shares: Floats, direction: Floats, plain: Floats) -> Floats:
     """Merge scores (..., tests, G) into one with the sign of `direction`, by the weighted harmonic mean of p-values.
 
-    A score of the other sign is no evidence. A step at a border may belong to the neighbouring domain, so the rates
-    must differ too: the result is at most the `plain` rates' Poisson score. Logarithms keep it finite where p underflows.
+    A score of the other sign is no evidence. Nor is a step at the border where the overall rates are the same, so the
+    result fades to 0 with the `plain`, non-spatial score. Logarithms keep it finite where a p-value underflows.
     """
     sign = np.sign(direction)
     surprise = -np.log(2) - log_ndtr(-np.maximum(z * sign[..., None, :], 0))
     largest = surprise.max(axis=-2)
     combined = largest + np.log(shares @ np.exp(surprise - largest[..., None, :]))
-    return sign * np.minimum(-ndtri_exp(np.minimum(-combined, 0) - np.log(2)), np.maximum(sign * plain, 0))
+    return sign * np.minimum(-ndtri_exp(np.minimum(-combined, 0) - np.log(2)), _MOST_GAIN * np.maximum(sign * plain, 0))
 
 
 def pool_descriptions(fit: Fit, sizes: Floats) -> dict[str, Floats]:

@@ -13,13 +13,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from variode._spatial.arrays import Floats, ratio, summing
+from variode._jit import kernel
+from variode._spatial.arrays import Each, Floats, Indices, ratio, summing
 from variode._spatial.counts import Counter, Counts
 from variode._spatial.covariance import Correlation, squared_distances
 from variode._spatial.fit import Fit, excess_variance
 from variode._spatial.ladder import Ladder, Sides
+from variode._spatial.regression import Regression
 from variode._spatial.sample import Sample
-from variode._spatial.spectrum import Regression, Whitened
+from variode._spatial.spectrum import Whitened
 from variode._spatial.sums import Sums
 from variode._spatial.tile_basis import Predictor, TileBasis
 
@@ -55,7 +57,7 @@ class _Comparison:
         self.direction = centred / np.sqrt(leverage @ basis.atoms.mass)
 
     def patchiness(self, summaries: Floats, mean: Floats) -> Floats:
-        """Return the share of the tiles' kurtosis, about the fitted line, that Gaussian and Poisson noise do not explain."""
+        """Return the share of the tile residuals' fourth moment that Gaussian and Poisson noise do not explain."""
         squares = np.square(summaries - np.outer(self.direction, self.direction @ summaries))
         second, fourth = squares.mean(axis=0), np.einsum("tg,tg->g", squares, squares) / len(squares)
         excess = np.maximum(fourth - 3 * second**2 - mean / self.tile_mass, 0)
@@ -124,14 +126,22 @@ class _Noise:
 class RateModel:
     """The `rate` test in one sample."""
 
-    n_tests = 5
+    n_tests = 4
 
-    def __init__(self, sample: Sample, correlation: Correlation) -> None:
+    def __init__(self, sample: Sample, correlation: Correlation, *, each: Each) -> None:
         self.sample = sample
         depth = sample.depth / sample.depth.mean()
         n_tiles = int(np.clip(_TILES_PER_ROOT * len(depth) ** 0.5, _FEWEST_TILES, _MOST_TILES))
         self.basis = basis = TileBasis(
-            sample.xy, depth, sample.labels, correlation, n_tiles=n_tiles, n_ranges=_N_RANGES, longest=1, ceiling=10
+            sample.xy,
+            depth,
+            sample.labels,
+            correlation,
+            n_tiles=n_tiles,
+            n_ranges=_N_RANGES,
+            longest=1,
+            ceiling=10,
+            each=each,
         )
         self.counter = Counter(sample, basis.atom)
         self.summers = self.counter.summers
@@ -140,8 +150,8 @@ class RateModel:
         centres, width = basis.tiles.centre, _BLUR * basis.spacing * (n_tiles / _FEWEST_TILES) ** 0.5
         blur = np.exp(-squared_distances(centres, centres) / (2 * width**2)) * basis.tiles.mass
         blur /= blur.sum(axis=1, keepdims=True)
-        predictors = (basis.predictor(sample.predictor(index, basis.atom, depth)) for index in sample.tested)
-        self.comparisons = [_Comparison(basis, predictor, blur) for predictor in predictors]
+        predictors = (sample.predictor(index, basis.atom, depth) for index in sample.tested)
+        self.comparisons: list[_Comparison] = each(lambda x: _Comparison(basis, basis.predictor(x), blur), predictors)
 
         # Given a field, the prior is flat in the logarithms of its range and ratio.
         spectrum = basis.spectrum
@@ -157,7 +167,7 @@ class RateModel:
         """Return the sample's counts, and a fit for each comparison that it can make."""
         basis, counts = self.basis, self.counter.read(sums)
         summaries, (within,) = basis.summarise(counts.by_atom - counts.mean * counts.atom_exposure, counts.squares)
-        genes = basis.spectrum.whiten(summaries)
+        genes = basis.spectrum.whiten(summaries, np.zeros((1, len(within))))
         tiles = basis.to_tiles @ counts.by_atom, basis.to_tiles @ counts.atom_exposure
         poisson = (counts.poisson_squares - (1 / basis.tiles.mass) @ tiles[0]) / max(basis.n_within, 1)
         pairs = zip(self.sample.tested, self.comparisons, strict=True)
@@ -197,36 +207,62 @@ class RateModel:
         edge_score = noise.score(sides, edge.signal, posterior.best_rungs)
         slope_score = level_score = noise.score(*level, posterior.level)
         if slope is not None:
-            blurred = self._posterior(slope, genes, variance * n_within, None)
+            blurred = self._posterior(slope, genes, variance * n_within, remainder)
             slope_score = noise.score(slope.sides(*tiles), slope.signal, blurred.best_rungs)
         plain_score = replace(noise, patchiness=np.zeros(1)).score(*level, posterior.no_field)
-        poisson_score = level[0].signed_root()[0], level_score[1]
 
-        z, precision = np.stack([edge_score, slope_score, level_score, poisson_score, plain_score], axis=1)
+        z, precision = np.stack([edge_score, slope_score, level_score, plain_score], axis=1)
         excess = excess_variance(counts, self.sample, index, posterior.level_variance + correction, edge.signal[0])
         return Fit(z, precision, excess, *posterior[-4:])
 
-    def _posterior(self, ladder: Ladder, genes: Whitened, band: Floats, remainder: Floats | None) -> _Posterior:
+    def _posterior(self, ladder: Ladder, genes: Whitened, band: Floats, remainder: Floats) -> _Posterior:
         regression, dof = ladder.regression, ladder.regression.dof
-        _, residual, deviance = regression.profile(genes, band[None], remainder)
+        _, residual, deviance = regression.profile(genes, band, remainder)
         best, gene = deviance.argmin(axis=0), np.arange(len(band))
-        weights = np.subtract(deviance[best, gene], deviance, out=deviance)
-        weights *= 0.5
-        weights = np.exp(np.maximum(weights, -100, out=weights), out=weights)  # denormal numbers are slow
+        _to_log_likelihood(deviance, deviance[best, gene])
+        weights = np.exp(deviance, out=deviance)
         total, log_range, fraction = self.prior_moments @ weights
-        level_variance = (self.prior / ladder.discounts[-1] ** 2) @ (weights * residual) / dof
-        inverse = 1 / np.sqrt(residual)
-        weights *= inverse
-        first = (ladder.discounts * self.prior) @ weights * (np.sqrt(dof) / total)
-        weights *= inverse
-        second = (ladder.discounts**2 * self.prior) @ weights * (dof / total)
+        first, second = np.zeros((2, len(ladder.signal) + 1, len(band)))
+        level_variance = (
+            _add_discounts(weights, residual, self.prior, ladder.best, ladder.discounts, first, second) / dof
+        )
+        first *= np.sqrt(dof) / total
+        second *= dof / total
         return _Posterior(
             _Discounts(first[:-1], second[:-1]),
             _Discounts(first[-1:], second[-1:]),
-            _Discounts(np.sqrt(dof) * inverse[:1], dof / residual[:1]),
+            _Discounts(np.sqrt(dof / residual[:1]), dof / residual[:1]),
             level_variance / total,
             log_range / total,
             fraction / total,
             regression.aic(best, residual[best, gene], 5),
             regression.aic(0, residual[0], 3),
         )
+
+
+@kernel
+def _to_log_likelihood(deviance: Floats, lowest: Floats) -> None:
+    for row in deviance:
+        for gene in range(len(row)):
+            row[gene] = max((lowest[gene] - row[gene]) / 2, -100.0)  # the floor spares slow denormal numbers
+
+
+@kernel
+def _add_discounts(
+    weights: Floats, residual: Floats, prior: Floats, best: Indices, discounts: Floats, first: Floats, second: Floats
+) -> Floats:
+    """Add up each rung's moments over the grid, with the level's in the last row; return the level's variance."""
+    variance, inverse = np.zeros(weights.shape[1]), np.empty(weights.shape[1])
+    for point in range(len(weights)):
+        weight, squares, scale = weights[point], residual[point], prior[point] / discounts[1, point] ** 2
+        for gene in range(len(weight)):
+            inverse[gene] = 1 / np.sqrt(squares[gene])
+            variance[gene] += scale * weight[gene] * squares[gene]
+        for row in range(2):
+            rung, discount = len(first) - 1 if row else best[point], discounts[row, point]
+            mean, mean_square, scale = first[rung], second[rung], prior[point] * discount
+            for gene in range(len(weight)):
+                term = scale * weight[gene] * inverse[gene]
+                mean[gene] += term
+                mean_square[gene] += term * discount * inverse[gene]
+    return variance

@@ -71,7 +71,7 @@ class Sample:
         return ratio(by_label @ self.along, by_label.sum(axis=1))
 
     def by_side(self, by_label: Floats) -> Floats:
-        """Regroup sums (labels, ...) as (comparisons, 2, ...): reference then group, or below then above a trend's mean.
+        """Regroup sums (labels, ...) as (comparisons, 2, ...): reference then group, or a trend's low then high half.
 
         Comparisons that the sample cannot make get zeros.
         """

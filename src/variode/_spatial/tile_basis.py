@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from variode._spatial.arrays import Floats, Indices, renumber, summing
+from variode._spatial.arrays import Each, Floats, Indices, renumber, summing
 from variode._spatial.covariance import Blobs, Correlation, squared_distances
-from variode._spatial.spectrum import Regression, Remainder, Spectrum
+from variode._spatial.regression import Regression, Remainder
+from variode._spatial.spectrum import Spectrum
 from variode._tiles import partition
 
 
@@ -46,6 +47,7 @@ class TileBasis:
         n_ranges: int,
         longest: float,
         ceiling: float,
+        each: Each,
     ) -> None:
         tile, n_labels = partition(xy, weights, n_tiles), labels.max() + 1
         keys, self.atom = renumber(tile * n_labels + labels)
@@ -75,6 +77,7 @@ class TileBasis:
             bands=bands,
             finest=np.maximum(within, 1 - correlation(self.spacing / 2 / ranges)),
             ceiling=ceiling,
+            each=each,
         )
 
     def summarise(self, atom_sums: Floats, squares: Floats) -> tuple[Floats, Floats]:

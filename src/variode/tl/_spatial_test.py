@@ -131,7 +131,7 @@ def run_test(
     if types is not None:
         _add_spillover(runs, fits, cells, types, expression, options.workers)
 
-    params = params | options.record() | {"use_raw": False, "descriptive": is_descriptive}
+    params = params | options.record() | {"use_raw": False, "descriptive": is_descriptive, "n_vars": adata.n_vars}
     params |= {"depth_source": expression.depth_source, "left_out_of_depth": dominant}
     tests = build_tests(expression.genes, runs, fits, params)
     if key is None:

@@ -1,0 +1,125 @@
+"""The engine's parts against dense algebra, statsmodels and scipy."""
+
+import ast
+from pathlib import Path
+
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from scipy import stats
+from scipy.spatial.distance import cdist
+
+import variode
+from variode._parallel import Workers
+from variode._spatial.covariance import exponential
+from variode._spatial.covariates import Patterns
+from variode._spatial.fold_change import Pool, Tables, estimate_effects
+from variode._spatial.ladder import Sides
+from variode._spatial.pooling import combine_tests
+from variode._spatial.replicates import Stratum, compare_units
+from variode._spatial.sample import Sample
+from variode._spatial.tile_basis import TileBasis
+
+
+@pytest.mark.parametrize("predictor", ["border", "scattered", "gradient"])
+def test_tiles_know_the_variance_of_their_contrasts(predictor):
+    rng = np.random.default_rng(0)
+    xy, weights = rng.random((1500, 2)), rng.lognormal(0, 0.4, 1500)
+    x = {"border": xy.sum(axis=1) > 0.8, "scattered": rng.random(1500) < 0.2, "gradient": xy[:, 0] ** 2}[
+        predictor
+    ] * 1.0
+    labels = np.unique(x.round(2), return_inverse=True)[1]
+    basis = TileBasis(
+        xy, weights, labels, exponential, n_tiles=64, n_ranges=4, longest=1, ceiling=10, each=Workers().map
+    )
+    prepared = basis.predictor(np.bincount(basis.atom, weights * x) / basis.atoms.mass)
+    on_tiles, on_remainder = (np.split(weights, 4)[2] for weights in prepared.regression.weights(slice(None)))
+    claimed = prepared.regression.inflation(on_tiles, on_remainder)[0].reshape(
+        len(on_tiles), *basis.spectrum.ratios.shape
+    )
+
+    on_atoms = (on_tiles / basis.root_mass)[:, basis.atom_tile] + on_remainder[:, None] * prepared.deviation
+    on_cells = on_atoms[:, basis.atom] * weights
+    np.testing.assert_allclose(on_cells.sum(axis=1) / np.abs(on_cells).sum(axis=1), 0, atol=1e-9)
+    field = np.einsum(
+        "ki,ij,kj->k", on_cells, np.exp(-cdist(xy, xy) / basis.spectrum.ranges[2]), on_cells, optimize=True
+    )
+    exact = 1 + basis.spectrum.ratios[2] * field / (on_cells**2 / weights).sum(axis=1)
+    moderate = basis.spectrum.ratios[2] < 2
+    np.testing.assert_allclose(np.diagonal(claimed[:, 2])[moderate], exact[moderate], rtol=0.15)
+
+
+def test_signed_root_is_the_poisson_likelihood_ratio():
+    counts, exposure = np.array([[9.0, 0, 40], [12, 30, 3]]), np.array([[1.0], [4]])
+    pooled = exposure * counts.sum(axis=0) / exposure.sum()
+    deviance = 2 * (stats.poisson.logpmf(counts, counts) - stats.poisson.logpmf(counts, pooled)).sum(axis=0)
+    np.testing.assert_allclose(Sides(counts, exposure).signed_root(), np.sqrt(deviance) * [1, -1, 1])
+
+
+def test_covariate_effects_match_a_poisson_regression():
+    rng = np.random.default_rng(1)
+    labels, depth = rng.integers(2, size=800), rng.lognormal(0, 0.3, 800)
+    covariates = np.column_stack([rng.normal(size=800) + labels, rng.random(800) < 0.3])
+    counts = rng.poisson(5 * depth * np.exp(covariates @ [0.4, -0.7] + 0.3 * labels))
+    sample = Sample(
+        np.arange(800), np.zeros((800, 2)), depth, covariates, labels, 2, np.array([1]), None, np.array([0])
+    )
+    patterns = Patterns(sample)
+    fit = patterns.fit_rates(np.bincount(patterns.of_cell, counts)[:, None], np.bincount(patterns.of_cell, depth))
+
+    design = np.column_stack([covariates, labels, np.ones(800)])
+    peer = sm.GLM(counts, design, family=sm.families.Poisson(), exposure=depth).fit()
+    effect = np.exp(covariates @ peer.params[:2])
+    np.testing.assert_allclose(fit.effect[patterns.of_cell, 0], effect / np.average(effect, weights=depth), rtol=1e-3)
+    known = sm.GLM(counts, design[:, 2:], family=sm.families.Poisson(), exposure=depth * effect).fit()
+    assert fit.inflation[0, 0] == pytest.approx((peer.bse[2] / known.bse[0]) ** 2, rel=0.08)
+
+
+def test_pooled_effect_matches_a_regression_with_section_baselines():
+    rng = np.random.default_rng(2)
+    exposure = rng.uniform(100, 900, (3, 1, 2, 1))
+    counts = rng.poisson(exposure * rng.uniform(1, 9, (3, 1, 1, 1)) * [[1], [1.7]]).astype(float)
+    tables = Tables(counts, exposure, np.tile([0.0, 1.0], (3, 1)), np.ones((3, 1, 1)), np.zeros((3, 1, 1)))
+    effects = estimate_effects(tables, Pool(np.zeros(3, dtype=np.intp)))
+    design = np.column_stack([np.tile([0, 1], 3), np.eye(3).repeat(2, axis=0)])
+    peer = sm.GLM(counts.ravel(), design, family=sm.families.Poisson(), exposure=exposure.ravel()).fit()
+    assert effects.estimate.item() == pytest.approx(peer.params[0], abs=1e-3)
+    assert np.sqrt(effects.variance.item()) == pytest.approx(peer.bse[0], rel=1e-3)
+
+
+def test_combined_score_is_ordered_and_finite_past_underflow():
+    z = np.linspace(0.1, 500, 200)
+    combined = combine_tests(np.stack([z, z, z]), np.array([0.5, 0.25, 0.25]), np.ones(200), z)
+    np.testing.assert_allclose(combined, z, rtol=1e-6)
+    assert not combine_tests(np.stack([z, z, z]), np.array([0.5, 0.25, 0.25]), -np.ones(200), z).any()
+
+
+def test_one_gene_across_replicates_is_a_t_test():
+    values = np.random.default_rng(3).normal(size=(9, 1))
+    is_case = np.arange(9) < 4
+    verdict = compare_units(values, np.full((9, 1), 0.01), [Stratum(np.eye(9), np.column_stack([is_case, np.ones(9)]))])
+    peer = stats.ttest_ind(values[is_case], values[~is_case])
+    np.testing.assert_allclose(2 * stats.norm.sf(abs(verdict.z)), peer.pvalue, rtol=1e-3)
+
+
+def test_moderation_recovers_the_prior_degrees_of_freedom():
+    rng = np.random.default_rng(4)
+    values = rng.normal(size=(5, 8000)) / np.sqrt(rng.chisquare(6, 8000) / 6)
+    verdict = compare_units(values, np.full(values.shape, 1e-3), [Stratum(np.eye(5), np.ones((5, 1)))])
+    assert verdict.dof[0] == pytest.approx(4 + 6, abs=0.7)
+    assert stats.kstest(verdict.z, "norm").pvalue > 0.01
+
+
+@pytest.mark.parametrize(("package", "other"), [("_spatial", "_counts"), ("_counts", "_spatial")])
+def test_numerics_import_arrays_only(package, other):
+    banned = (
+        "anndata",
+        "pandas",
+        "scanpy",
+        *(f"variode.{name}" for name in (other, "_input", "_results", "tl", "get")),
+    )
+    for path in (Path(variode.__file__).parent / package).glob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+            names += [node.module] if isinstance(node, ast.ImportFrom) else []
+            assert not any(name.startswith(banned) for name in names), path.name
