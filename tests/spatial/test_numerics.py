@@ -97,7 +97,7 @@ def test_combined_score_is_ordered_and_finite_past_underflow():
 def test_one_gene_across_replicates_is_a_t_test():
     values = np.random.default_rng(3).normal(size=(9, 1))
     is_case = np.arange(9) < 4
-    verdict = compare_units(values, np.full((9, 1), 0.01), [Stratum(np.eye(9), np.column_stack([is_case, np.ones(9)]))])
+    verdict = compare_units(values, np.full((9, 1), 1e-3), [Stratum(np.eye(9), np.column_stack([is_case, np.ones(9)]))])
     peer = stats.ttest_ind(values[is_case], values[~is_case])
     np.testing.assert_allclose(2 * stats.norm.sf(abs(verdict.z)), peer.pvalue, rtol=1e-3)
 

@@ -52,9 +52,9 @@ def test_scattered_labels_that_differ_in_depth_make_no_markers():
 def test_costs_next_to_no_power_without_a_field():
     adata = vd.datasets.tissue(2000, 1000, n_markers=1000, field_strength=0, log2fc=0.25, mean_count=1)
     table = run(adata)
-    found = (table.loc[np.isfinite(truth(adata, table)), ["pval", "pval_nonspatial"]] < 0.01).mean()
-    assert 0.3 < found["pval_nonspatial"] < 0.9
-    assert found["pval"] > 0.88 * found["pval_nonspatial"]
+    markers = table[np.isfinite(truth(adata, table))]
+    assert 2 < markers["z_nonspatial"].median() < 4  # where a loss would show most
+    assert (markers["z"] / markers["z_nonspatial"]).median() > 0.9
 
 
 @pytest.mark.parametrize(("field_strength", "mean_count"), [(0, 1), (0.3, 0.3), (0.3, 5)])

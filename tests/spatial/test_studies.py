@@ -76,6 +76,13 @@ def test_conditions_are_calibrated_and_found_with_three_a_side(paired, method):
     assert table.loc[0, ["design", "n_replicates"]].tolist() == (["paired", 3] if paired else ["unpaired", 6])
 
 
+def test_patients_that_all_lack_a_rare_gene_in_a_tiny_domain_prove_nothing():
+    adata = vd.datasets.study(400, 800, n_patients=4, conditions=["one"], n_markers=0, n_domains=40, mean_count=0.02)
+    table = run(adata, groups=["D1", "D9"], **PATIENTS)
+    assert (table["pval"] < 0.05).mean() < 0.05
+    assert not (table["pval_adj"] < 0.05).any()
+
+
 def test_shallow_samples_are_not_a_condition():
     adata = vd.datasets.study(100, 2000, n_patients=10, n_markers=0, n_condition_genes=0, mean_count=0.05)
     keep = np.where(adata.obs["condition"] == "disease", 0.2, 1.0)

@@ -24,7 +24,6 @@ LABELS = ("group", "reference", "within", "condition", "reference_condition")
 _COLUMNS = ("log2fc", "log2fc_se", "z", "pval", "pval_adj", "pval_nonspatial", "pct_group", "pct_reference")
 _FIELD = ("range", "spatial_fraction", "aic_spatial", "aic_nonspatial")
 _MOST_SCANPY_GROUPS = 300  # h5ad cannot save record arrays with many more fields
-_MOSTLY = 0.5  # of an effect, for neighbours to count as its explanation
 
 
 def sections_key(key: str) -> str:
@@ -52,7 +51,7 @@ def build_tests(genes: pd.Index, runs: list[Run], fits: list[Columns], params: d
     columns |= {name: gather(name) for name in ("pct_group", "pct_reference")}
     columns |= {"pval": two_sided(columns["z"]), "pval_nonspatial": two_sided(columns["z_nonspatial"])}
     if "spillover" in columns:
-        status[(columns["spillover"] >= _MOSTLY) & (columns["pval"] < 0.05)] = Status.SPILLOVER.code
+        status[_is_spillover(columns["z"], columns["spillover"])] = Status.SPILLOVER.code
     candidates = np.where(status == Status.OK.code, columns["pval"], np.nan)
     columns["pval_adj"] = adjust_pvalues(candidates, params["corr_method"])
     if params["within"]:
@@ -127,6 +126,12 @@ def _statuses(runs: list[Run], total: Floats, z: Floats, log2fc: Floats) -> NDAr
     if n_failed := (status == Status.FAILED.code).any(axis=1).sum():
         warnings.warn(f"The fit failed for {n_failed} genes; see the column 'status'.", stacklevel=5)
     return status
+
+
+def _is_spillover(z: Floats, share: Floats) -> NDArray[np.bool_]:
+    """Mark the effects of which neighbours explain half, or a quarter and enough to leave no discovery."""
+    is_left = adjust_pvalues(two_sided(z * (1 - share)), "benjamini-hochberg") < 0.05
+    return (two_sided(z) < 0.05) & (share >= np.where(is_left, 0.5, 0.25))
 
 
 def _describe(run: Run) -> dict[str, Any]:

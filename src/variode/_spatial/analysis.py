@@ -111,11 +111,11 @@ def across_replicates(columns: Columns, strata: list[Stratum], scale: float) -> 
     effects = Effects(*columns["unit_effects"][:, is_used])
     verdict = compare_units(working_values(effects), effects.null_variance, strata)
     to_log2 = 1 / (np.log(2) * scale)
-    columns = columns | {"log2fc": verdict.estimate * to_log2, "log2fc_se": np.sqrt(verdict.variance) * to_log2}
+    columns = columns | {"log2fc": verdict.estimate * to_log2, "log2fc_se": verdict.error * to_log2}
     if "unit_coefs" in columns:
         coefs, variances = columns["unit_coefs"][:, is_used]
         verdict = compare_units(coefs, variances, strata)
-        columns |= {"coef": verdict.estimate / scale, "coef_se": np.sqrt(verdict.variance) / scale}
+        columns |= {"coef": verdict.estimate / scale, "coef_se": verdict.error / scale}
     return columns | {"z": verdict.z, "dof": verdict.dof}
 
 

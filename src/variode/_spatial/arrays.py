@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-type Floats = NDArray[np.floating[Any]]
+type Floats = NDArray[np.float64]
 type Indices = NDArray[np.intp]
 #: Like `map`, perhaps on threads.
 type Each = Callable[[Callable[[Any], Any], Iterable[Any]], list[Any]]
@@ -19,7 +19,7 @@ def summing(groups: Indices, n_groups: int | np.integer[Any], weights: Floats | 
     return sp.csr_array((weights, (groups, np.arange(len(groups)))), shape=(n_groups, len(groups)))
 
 
-def ratio(top: Floats, bottom: Floats | float, otherwise: float = 0.0) -> Floats:
+def ratio(top: Floats, bottom: Floats | np.floating[Any], otherwise: float = 0.0) -> Floats:
     """Divide where `bottom` is positive."""
     out = np.full(np.broadcast_shapes(np.shape(top), np.shape(bottom)), otherwise)
     return np.divide(top, bottom, out=out, where=np.greater(bottom, 0))

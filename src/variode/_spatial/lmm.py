@@ -32,7 +32,10 @@ class LogSummer:
         self.n_comparisons = len(sample.groups)
         if self.patterns is not None:
             self.summers.append(Summer(sample, self.patterns.of_cell, ones, log_scale=scale))
-            self.sizes, self.to_atoms = np.bincount(self.patterns.of_cell) * 1.0, self.patterns.into(atom, ones)
+            self.sizes, self.to_atoms = (
+                np.bincount(self.patterns.of_cell).astype(np.float64),
+                self.patterns.into(atom, ones),
+            )
 
     def read(self, sums: list[Sums]) -> tuple[Floats, Floats, Floats]:
         """Return sums over atoms, the sum of squares, and each comparison's inflation by the covariates."""

@@ -26,19 +26,29 @@ class Stratum:
 
 
 class Verdict(NamedTuple):
-    """Per gene; NaN where too few units have counts."""
+    """Per gene; NaN where too few units have counts. `floor` is the variance that counting alone would leave."""
 
     estimate: Floats
     variance: Floats
+    floor: Floats
     dof: Floats
 
     @property
+    def error(self) -> Floats:
+        """The standard error."""
+        return np.sqrt(np.maximum(self.variance, self.floor))
+
+    @property
     def z(self) -> Floats:
-        """The normal score with the tail area of the t statistic."""
+        """The normal score with the tail area of the t statistic.
+
+        Units that all lack a rare gene agree perfectly and prove nothing, so it is at most what the counts support.
+        """
         t = self.estimate / np.sqrt(self.variance)
         tail = special.stdtr(self.dof, -np.abs(t))
         beyond = np.sqrt((self.dof - 0.5) * np.log1p(t**2 / self.dof))  # Wallace's formula, where the tail underflows
-        return np.sign(t) * np.where(tail > 1e-300, -special.ndtri(np.maximum(tail, 1e-300)), beyond)
+        size = np.where(tail > 1e-300, -special.ndtri(np.maximum(tail, 1e-300)), beyond)
+        return np.sign(t) * np.minimum(size, np.abs(self.estimate) / np.sqrt(self.floor))
 
 
 def working_values(effects: Effects) -> Floats:
@@ -56,13 +66,19 @@ def working_values(effects: Effects) -> Floats:
 def compare_units(values: Floats, variances: Floats, strata: list[Stratum]) -> Verdict:
     """Test units' values (U, G), which have these sampling variances. Strata are pooled by their precision."""
     verdicts = [_moderated_regression(values, variances, stratum) for stratum in strata]
-    estimate, variance, dof = (np.stack(field) for field in zip(*verdicts, strict=True))
+    if len(verdicts) == 1:
+        return verdicts[0]
+    estimate, variance, floor, dof = (np.stack(field) for field in zip(*verdicts, strict=True))
     precision = np.nan_to_num(1 / variance)
     shares = ratio(precision, precision.sum(axis=0), np.nan)
-    dof = ratio(np.ones(1), np.nansum(shares**2 / dof, axis=0), np.nan)  # Satterthwaite's
-    # Meier's allowance for weights that are themselves estimates.
-    allowance = 1 + 4 * np.nansum(shares * (1 - shares) / np.stack([verdict.dof for verdict in verdicts]), axis=0)
-    return Verdict((shares * np.nan_to_num(estimate)).sum(axis=0), ratio(allowance, precision.sum(axis=0), np.nan), dof)
+    # Meier's allowance for weights that are themselves estimates, and Satterthwaite's degrees of freedom.
+    allowance = 1 + 4 * np.nansum(shares * (1 - shares) / dof, axis=0)
+    return Verdict(
+        (shares * np.nan_to_num(estimate)).sum(axis=0),
+        ratio(allowance, precision.sum(axis=0), np.nan),
+        (shares**2 * np.nan_to_num(floor)).sum(axis=0),
+        ratio(np.ones(1), np.nansum(shares**2 / dof, axis=0), np.nan),
+    )
 
 
 def _moderated_regression(values: Floats, variances: Floats, stratum: Stratum) -> Verdict:
@@ -74,20 +90,20 @@ def _moderated_regression(values: Floats, variances: Floats, stratum: Stratum) -
 
     # Weights allow for the variation between units that is usual among the better measured genes.
     _, variance, squares = _least_squares(values, observed * 1.0, design)
-    testable = (dof > 0) & (variance < 1e6)
+    testable, verdict = (dof > 0) & (variance < 1e6), Verdict(*np.full((4, len(dof)), np.nan))
     if not testable.any():
-        return Verdict(*np.full((3, len(dof)), np.nan))
-    precise = testable & (typical_noise <= np.median(typical_noise[testable]))
-    between = max(float(np.median((squares[precise] / dof[precise]) - typical_noise[precise])), 1e-12)
-    estimate, variance, squares = _least_squares(values, observed / (noise + between), design)
+        return verdict
+    values, noise, observed = (array[:, testable] for array in (values, noise, observed))
+    dof, typical_noise, squares = (array[testable] for array in (dof, typical_noise, squares))
+    precise = typical_noise <= np.median(typical_noise)
+    between = max(float(np.median((squares / dof - typical_noise)[precise])), 1e-12)
+    weights = observed / (noise + between)
+    estimate, variance, squares = _least_squares(values, weights, design)
 
-    prior, prior_dof = _variance_prior(
-        squares[testable] / dof[testable], dof[testable], typical_noise[testable] + between
-    )
-    verdict = Verdict(*np.full((3, len(dof)), np.nan))
-    verdict.dof[testable] = dof[testable] + prior_dof
-    verdict.estimate[testable] = estimate[testable]
-    verdict.variance[testable] = variance[testable] * (squares[testable] + prior_dof * prior) / verdict.dof[testable]
+    prior, prior_dof = _variance_prior(squares / dof, dof, typical_noise + between, precise)
+    verdict.estimate[testable], verdict.dof[testable] = estimate, dof + prior_dof
+    verdict.variance[testable] = variance * (squares + prior_dof * prior) / (dof + prior_dof)
+    verdict.floor[testable] = variance * (weights**2 * noise).sum(axis=0) / weights.sum(axis=0)
     return verdict
 
 
@@ -100,16 +116,20 @@ def _least_squares(values: Floats, weights: Floats, design: Floats) -> tuple[Flo
     return coefficients[0], inverse[:, 0, 0], (weights * (values - design @ coefficients) ** 2).sum(axis=0)
 
 
-def _variance_prior(variances: Floats, dof: Floats, expected: Floats) -> tuple[Floats, float]:
-    """Fit Smyth's (2004) scaled inverse chi-squared prior by the moments of the log variances, with a trend."""
+def _variance_prior(variances: Floats, dof: Floats, expected: Floats, precise: np.ndarray) -> tuple[Floats, float]:
+    """Fit Smyth's (2004) scaled inverse chi-squared prior by the moments of the log variances, with a trend.
+
+    Its degrees of freedom come from the `precise` genes: the variances of a few counts scatter for other reasons.
+    """
     logs = np.log(np.maximum(variances, 1e-4)) - special.digamma(dof / 2) + np.log(dof / 2)
-    if len(logs) < 3:
+    if precise.sum() < 3:
         return np.exp(logs), 1e-3
     position = np.log(expected)
     position = np.clip(position, *np.quantile(position, [0.01, 0.99])) - position.mean()
     terms = np.vander(position / (position.std() + 1e-9), min(len(logs) // _GENES_PER_TERM, 3) + 1)
     trend = terms @ np.linalg.lstsq(terms, logs, rcond=1e-8)[0]
-    spread = np.square(logs - trend).sum() / (len(logs) - terms.shape[1]) - special.polygamma(1, dof / 2).mean()
+    scatter = np.square(logs - trend) * len(logs) / (len(logs) - terms.shape[1]) - special.polygamma(1, dof / 2)
+    spread = scatter[precise].mean()
     # The trigamma function is inverted by table. Other genes cannot lend more than they have.
     halves = np.geomspace(max((dof.sum() - dof.max()) / 2, 0.1), 0.05, 400)
     half = float(np.interp(spread, special.polygamma(1, halves), halves))

@@ -4,9 +4,9 @@ If a share κ of a cell's transcripts is its neighbours', a gene's rate in it mo
 type k - [the cell is of type k]) × the gene's rate in type k. That sum, the cell's *pull*, is known.
 
 κ is estimated twice, and the larger is used: for each gene, among cells of one type on one side of the comparison; and
-between the sides, as a median over the genes with the clearest pull. The first cannot mistake a niche effect for leakage
-but understates κ, since neighbours above and below the plane go unseen. The second does not, and a few true effects do
-not move it.
+between the sides, as a median over the genes with the clearest pull. The first cannot mistake a niche effect for
+leakage but understates κ, since neighbours above and below the plane go unseen. The second does not, and a few true
+effects do not move it.
 """
 
 from dataclasses import dataclass

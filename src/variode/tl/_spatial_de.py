@@ -74,7 +74,7 @@ def spatial_de(
         The condition that the others are set against; by default the first.
     cell_type_key
         The obs column of segmented cells' types. Adds `spillover`, the share of each effect that neighbours'
-        transcripts explain, and takes the genes where that is at least half out of the discoveries.
+        transcripts explain, and takes the genes that they explain out of the discoveries.
     layer
         The layer with the counts; `X` by default. Log-normalised counts give the same answer.
     library_size

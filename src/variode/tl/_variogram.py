@@ -125,7 +125,10 @@ def _pairs(xy: Floats, samples: Indices, rng: np.random.Generator) -> tuple[Indi
 def _tables(
     expression: Expression, names: list[str], distances: Floats, n_pairs: Indices, semivariance: Floats
 ) -> dict[str, pd.DataFrame]:
-    fits = {name: fit_curves(distances, semivariance, n_pairs * 1.0, form) for name, form in CORRELATIONS.items()}
+    fits = {
+        name: fit_curves(distances, semivariance, n_pairs.astype(np.float64), form)
+        for name, form in CORRELATIONS.items()
+    }
     curve = fits["exponential"]["curve"]
     structured = np.argsort(-ratio(np.ptp(curve, axis=1), curve[:, -1]), kind="stable")[:_SHOWN]
     shown = expression.genes.get_indexer(names) if names else structured
