@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from variode._spatial.arrays import Floats, ratio
+from variode._arrays import Floats, ratio
 from variode._spatial.fold_change import Effects
 
 _GENES_PER_TERM = 50  # of the trend in the variances
+_CHANCE_DEPARTURE = np.log(3)
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ def working_values(effects: Effects) -> Floats:
 
 def compare_units(values: Floats, variances: Floats, strata: list[Stratum]) -> Verdict:
     """Test units' values (U, G), which have these sampling variances. Strata are pooled by their precision."""
+    variances = _steadied(variances)
     verdicts = [_moderated_regression(values, variances, stratum) for stratum in strata]
     if len(verdicts) == 1:
         return verdicts[0]
@@ -79,6 +81,19 @@ def compare_units(values: Floats, variances: Floats, strata: list[Stratum]) -> V
         (shares**2 * np.nan_to_num(floor)).sum(axis=0),
         ratio(np.ones(1), np.nansum(shares**2 / dof, axis=0), np.nan),
     )
+
+
+def _steadied(variances: Floats) -> Floats:
+    """Replace variances by a gene's level times a unit's, keeping only departures too large to be estimation error.
+
+    A field's variance in one section is a rough estimate, and weights that vary by chance make a test too bold.
+    """
+    known = np.isfinite(variances) & (variances > 0)
+    logs = np.log(np.where(known, variances, 1))
+    by_gene = ratio(logs.sum(axis=0), known.sum(axis=0))
+    by_unit = ratio((known * (logs - by_gene)).sum(axis=1), known.sum(axis=1))[:, None]
+    by_gene = ratio((known * (logs - by_unit)).sum(axis=0), known.sum(axis=0))
+    return variances * np.exp(-(logs - by_gene - by_unit).clip(-_CHANCE_DEPARTURE, _CHANCE_DEPARTURE))
 
 
 def _moderated_regression(values: Floats, variances: Floats, stratum: Stratum) -> Verdict:
