@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.special import stdtr
 
-from variode._spatial.arrays import Floats, Indices, ratio
+from variode._arrays import Floats, Indices, ratio
 
 
 class Correlation(NamedTuple):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from variode._spatial.arrays import Floats, Indices
+from variode._arrays import Floats, Indices
 
 _NUDGE = 1e-9  # of the largest score, spread over the whole ranking
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from variode._spatial.arrays import Floats, Indices, renumber
+from variode._arrays import Floats, Indices, renumber
 from variode._tiles import partition
 
 # Genes move together more, the larger the area that is summed. Regions must be nearly as large as the domains are, yet

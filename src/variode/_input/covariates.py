@@ -11,7 +11,7 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from variode._input.labels import as_labels
-from variode._input.table import as_numbers, in_memory, obs_column
+from variode._input.table import as_keys, as_numbers, in_memory, obs_column
 from variode._wording import suggestion
 
 logger = logging.getLogger("variode")
@@ -43,7 +43,7 @@ class Covariates:
 
 def read_covariates(adata: AnnData, covariates: str | Sequence[str] | None, *, used: NDArray[np.bool_]) -> Covariates:
     """Read obs columns and obsm tables. Text and categoricals become indicators; redundant columns are dropped."""
-    keys = [covariates] if isinstance(covariates, str) else list(() if covariates is None else covariates)
+    keys = as_keys(covariates)
     found = [(key, column) for key in keys for column in _columns(adata, key, used)]
     if not found:
         return Covariates(np.zeros((adata.n_obs, 0)), (), np.ones(adata.n_obs, dtype=bool))

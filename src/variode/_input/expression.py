@@ -15,12 +15,13 @@ import scipy.sparse as sp
 from anndata import AnnData
 from numpy.typing import ArrayLike, NDArray
 
+from variode._arrays import runs, spans
 from variode._input import depth as depths
 from variode._input.recovery import recover_counts
 from variode._input.survey import survey_matrix
 from variode._input.table import read_mask
 from variode._input.values import check_gene_names, not_counts_error, stored_values
-from variode._matrix.blocks import Selection, Unlog, runs, spans
+from variode._matrix.blocks import Selection, Unlog
 from variode._matrix.containers import open_matrix
 from variode._matrix.jobs import LARGE_BLOCK, GeneFit, GeneResults, Matrix, Reduction, Summary
 from variode._parallel import Workers

@@ -1,5 +1,6 @@
 """Columns of labels as integer codes with text names."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,6 +37,11 @@ class Labels:
             return same_number[0]
         raise ValueError(f"{argument}={label!r} is not among the labels: {listing(self.names, 50)}.")
 
+    def codes_of(self, wanted: object, *, argument: str) -> list[int]:
+        """Return the distinct codes of one label or several, in the order given."""
+        listed = wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]
+        return list(dict.fromkeys(self.code(label, argument=argument) for label in listed))
+
 
 def read_labels(adata: AnnData, key: str, *, argument: str) -> Labels:
     """Read the obs column `key`, of any type, as labels. Unused categories are dropped."""
@@ -53,6 +59,14 @@ def as_labels(values: pd.Series) -> Labels:
     position = {name: code for code, name in enumerate(dict.fromkeys(text for text in texts if text.strip()))}
     recode = np.array([*(position.get(text, -1) for text in texts), -1], dtype=np.intp)
     return Labels(recode[categorical.codes], tuple(position))
+
+
+def rows_labelled(column: pd.Series, wanted: object, *, argument: str) -> NDArray[np.bool_]:
+    """Mark the rows that have the `wanted` label, or one of several; `None` marks all."""
+    if wanted is None:
+        return np.ones(len(column), dtype=bool)
+    labels = as_labels(column)
+    return np.isin(labels.codes, labels.codes_of(wanted, argument=argument))
 
 
 def label_name(label: object) -> str:

@@ -1,5 +1,6 @@
 """The AnnData behind a call, its annotation columns and masks."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -80,3 +81,8 @@ def _column(adata: AnnData, axis: str, key: str, argument: str) -> pd.Series:
     if selected.shape[1] > 1:
         raise ValueError(f"{argument}={key!r} names {selected.shape[1]} columns of {axis}. Rename or drop the others.")
     return selected[key]
+
+
+def as_keys(keys: str | Sequence[str] | None) -> list[str]:
+    """Return none, one or several keys as a list."""
+    return [keys] if isinstance(keys, str) else list(() if keys is None else keys)

@@ -1,42 +1,19 @@
 """Cuts blocks, the one form in which the numerics see data, out of a matrix in memory."""
 
 from dataclasses import dataclass
-from itertools import pairwise, product
+from itertools import product
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from variode._arrays import shifted, spans
 from variode._jit import kernel
 
 type Piece = sp.csr_array | sp.csc_array | NDArray[Any]
 
 _CSC_HEIGHT = 4096  # few enough rows for a conversion to CSR to stay in the processor's cache
-
-
-def spans(stop: int, step: int, start: int = 0) -> list[slice]:
-    """Split ``range(start, stop)`` into the fewest near-equal slices of at most `step`."""
-    count = -(-(stop - start) // max(step, 1))
-    return between([start + (stop - start) * i // max(count, 1) for i in range(count + 1)])
-
-
-def between(bounds: Any) -> list[slice]:
-    """Return the non-empty slices between consecutive bounds."""
-    return [slice(int(start), int(stop)) for start, stop in pairwise(bounds) if stop > start]
-
-
-def runs(sizes: NDArray[Any], limit: float) -> list[slice]:
-    """Group consecutive items so that each group's sizes add up to at most `limit`, or it has a single item."""
-    before, bounds = np.concatenate([[0], np.cumsum(sizes)]), [0]
-    while (start := bounds[-1]) < len(sizes):
-        bounds.append(max(int(np.searchsorted(before, before[start] + limit, side="right")) - 1, start + 1))
-    return between(bounds)
-
-
-def shifted(span: slice, by: int) -> slice:
-    """Move a slice."""
-    return slice(span.start + by, span.stop + by)
 
 
 def as_piece(values: Any) -> Piece:

@@ -13,7 +13,7 @@ from uuid import uuid4
 import dask
 from numpy.typing import NDArray
 
-from variode._matrix.blocks import spans
+from variode._arrays import spans
 from variode._matrix.grid import Grid, Stripe
 from variode._matrix.jobs import GeneFit, GeneResults, Reduction, Summary, Visit, add
 from variode._matrix.tiles import Tile, fit_panel, pack_panel, scan_tile, stack, summarise_panel

@@ -8,7 +8,8 @@ import scipy.sparse as sp
 from anndata.abc import CSCDataset, CSRDataset
 from anndata.experimental import read_elem_lazy
 
-from variode._matrix.blocks import as_piece, between, runs, spans
+from variode._arrays import between, runs, spans
+from variode._matrix.blocks import as_piece
 from variode._matrix.grid import Grid, tile_size
 from variode._matrix.in_memory import MemoryMatrix
 from variode._matrix.jobs import Matrix

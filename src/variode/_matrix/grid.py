@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from variode._matrix.blocks import Selection, between, runs, spans
+from variode._arrays import between, runs, spans
+from variode._matrix.blocks import Selection
 from variode._matrix.jobs import LARGE_BLOCK, SMALL_BLOCK, SUMMARY_BYTES, TASKS_WANTED, GeneFit, Reduction
 from variode._matrix.tiles import Tile
 

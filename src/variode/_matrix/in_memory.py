@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
 
-from variode._matrix.blocks import Piece, borrow, rectangles, spans
+from variode._arrays import spans
+from variode._matrix.blocks import Piece, borrow, rectangles
 from variode._matrix.jobs import (
     SMALL_BLOCK,
     SUMMARY_BYTES,

@@ -8,7 +8,8 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from variode._matrix.blocks import Piece, as_piece, borrow, rectangles, shifted, spans, wrap_csr
+from variode._arrays import shifted, spans
+from variode._matrix.blocks import Piece, as_piece, borrow, rectangles, wrap_csr
 from variode._matrix.jobs import SMALL_BLOCK, GeneFit, GeneResults, Reduction, Summary, Visit
 
 #: Part of a block in the narrowest types that hold it: values, their columns, and the length of each row.

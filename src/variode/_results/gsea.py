@@ -7,7 +7,7 @@ import pandas as pd
 from anndata import AnnData
 
 from variode._results.adjust import adjust_pvalues
-from variode._results.diagnostics import read_table, write_tables
+from variode._results.store import read_table, write_tables
 
 KIND = "gsea"
 OK, FEW_GENES, MANY_GENES = "ok", "too few genes", "too many genes"

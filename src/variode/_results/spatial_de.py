@@ -10,25 +10,19 @@ from anndata import AnnData
 from numpy.typing import NDArray
 from scipy.special import erfc
 
-from variode._input.design import Run
-from variode._input.design_study import Study
+from variode._arrays import Floats
+from variode._input.design.plan import Run
+from variode._input.design.study import Study
 from variode._results.adjust import adjust_pvalues
-from variode._results.store import Result, build_result, write_result
-from variode._spatial.arrays import Floats
+from variode._results.store import SECTIONS_KIND, Result, build_result, sections_key, write_result
 from variode._spatial.family import Columns
 from variode._status import Status
 
 KIND = "spatial_de"
-SECTIONS_KIND = "section_effects"
 LABELS = ("group", "reference", "within", "condition", "reference_condition")
 _COLUMNS = ("log2fc", "log2fc_se", "z", "pval", "pval_adj", "pval_nonspatial", "pct_group", "pct_reference")
 _FIELD = ("range", "spatial_fraction", "aic_spatial", "aic_nonspatial")
 _MOST_SCANPY_GROUPS = 300  # h5ad cannot save record arrays with many more fields
-
-
-def sections_key(key: str) -> str:
-    """Name the entry that holds the per-section effects of the result under `key`."""
-    return f"{key}_sections"
 
 
 def two_sided(z: Floats) -> Floats:
@@ -104,13 +98,10 @@ def tidy(result: Result) -> pd.DataFrame:
 
 
 def write_tests(adata: AnnData, key: str, gene_index: NDArray[np.intp], tests: Result, sections: Result | None) -> None:
-    """Store the result, and replace or remove the per-section effects of an earlier one."""
+    """Store the result, and its per-section effects if it has any."""
     tests = replace(tests, extra=_scanpy_layout(tests, adata.var_names))
     for name, kind, result in ((key, KIND, tests), (sections_key(key), SECTIONS_KIND, sections)):
-        if result is None:
-            adata.varm.pop(name, None)
-            adata.uns.pop(name, None)
-        else:
+        if result is not None:
             stored = {field: getattr(result, field) for field in ("columns", "categories", "runs", "params", "extra")}
             write_result(adata, name, kind=kind, gene_index=gene_index, **stored)
 

@@ -2,11 +2,12 @@
 
 ``varm[key]`` is one float64 array of shape (n_vars, runs, columns), so it follows a gene subset. Its last column is 1
 for the genes that were asked for. ``uns[key]`` names the runs and columns. Labels are only ever values, never keys.
+Results that are not per gene are tables in ``uns[key]`` alone.
 """
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,12 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
 
+from variode._input.labels import rows_labelled
 from variode._input.table import in_memory
 from variode._wording import listing
 
 FORMAT_VERSION = 1
+SECTIONS_KIND = "section_effects"
 _OWN_ENTRIES = ("format_version", "kind", "columns", "categories", "runs", "params")
 _PORTABLE_KEY = re.compile(r"(?!__|\.+$)[\w.-]+")  # what h5ad, zarr and SpatialData all accept
 
@@ -48,6 +51,14 @@ class Result:
     runs: pd.DataFrame
     params: dict[str, Any]
     extra: dict[str, Any]
+
+    def of_groups(self, groups: object, *, argument: str = "group") -> "Result":
+        """Keep the runs of one group or several; `None` keeps all."""
+        if groups is None:
+            return self
+        wanted = rows_labelled(self.runs["group"], groups, argument=argument)
+        columns = {name: values[:, wanted] for name, values in self.columns.items()}
+        return replace(self, runs=_portable_frame(self.runs[wanted]), columns=columns)
 
     def table(self, order: NDArray[np.intp] | None = None) -> pd.DataFrame:
         """Return one row per run and gene, run by run: `gene`, the columns of `runs`, then `columns`.
@@ -86,6 +97,11 @@ def build_result(
         params=_plain(params, keep_arrays=False),
         extra=_plain(extra, keep_arrays=True),
     )
+
+
+def sections_key(key: str) -> str:
+    """Name the entry that holds the per-section effects of the result under `key`."""
+    return f"{key}_sections"
 
 
 def check_writable(adata: AnnData, key: str, *, argument: str = "key_added") -> None:
@@ -135,6 +151,7 @@ def write_result(
     }
     adata.varm[key] = values  # first, since it turns a view into a copy with its own uns
     adata.uns[key] = entry
+    _drop_sections(adata, key)
 
 
 def read_entry(adata: AnnData, key: str, *, kind: str) -> Mapping[str, Any]:
@@ -149,6 +166,11 @@ def read_entry(adata: AnnData, key: str, *, kind: str) -> Mapping[str, Any]:
     if entry["format_version"] > FORMAT_VERSION:
         raise ValueError(f"key={key!r} was written by a newer variode (format {entry['format_version']}). Upgrade it.")
     return entry
+
+
+def read_params(adata: AnnData, key: str, kind: str = "spatial_de") -> dict[str, Any]:
+    """Return the settings of the call that wrote `key`, as plain values and lists."""
+    return _plain(read_entry(adata, key, kind=kind)["params"], keep_arrays=False)
 
 
 def read_result(adata: AnnData, key: str, *, kind: str) -> Result:
@@ -168,6 +190,38 @@ def read_result(adata: AnnData, key: str, *, kind: str) -> Result:
         params=entry["params"],
         extra={name: value for name, value in entry.items() if name not in _OWN_ENTRIES},
     )
+
+
+def write_tables(
+    adata: AnnData, key: str, kind: str, tables: Mapping[str, pd.DataFrame], params: Mapping[str, Any]
+) -> None:
+    """Store named tables, in place of any earlier result under `key`."""
+    stored = {name: _portable_frame(table).rename(index=str) for name, table in tables.items()}
+    entry = {
+        "format_version": FORMAT_VERSION,
+        "kind": kind,
+        "tables": stored,
+        "params": _plain(params, keep_arrays=False),
+    }
+    adata.uns[key] = entry  # first, since it turns a view into a copy
+    adata.varm.pop(key, None)
+    _drop_sections(adata, key)
+
+
+def read_table(adata: AnnData, key: str, kind: str, table: str) -> pd.DataFrame:
+    """Return a copy of one stored table."""
+    tables = read_entry(adata, key, kind=kind)["tables"]
+    if table not in tables:
+        raise ValueError(f"table={table!r} is not one of {listing(sorted(tables))}.")
+    return _portable_frame(in_memory(tables[table]))
+
+
+def _drop_sections(adata: AnnData, key: str) -> None:
+    """Remove the per-section effects of the result that `key` held before."""
+    name = sections_key(key)
+    if _is_result(entry := adata.uns.get(name)) and entry["kind"] == SECTIONS_KIND:
+        del adata.uns[name]
+        adata.varm.pop(name, None)
 
 
 def _is_result(entry: Any) -> bool:

@@ -52,12 +52,9 @@ def with_verdicts(result: Result, alpha: float) -> Result:
     return replace(result, columns=leading | aics | stored, categories=result.categories | {"best_model": MODELS})
 
 
-def gene_table(
-    result: Result, chosen: np.ndarray | None = None, *, alpha: float = 0.05, baseline: bool = False
-) -> pd.DataFrame:
-    """One row per gene for the `chosen` runs (a boolean mask): either the fits asked for, or their baselines."""
+def gene_table(result: Result, *, alpha: float = 0.05, baseline: bool = False) -> pd.DataFrame:
+    """One row per gene and run: either the fits asked for, or their baselines."""
     runs = result.runs["scope"].isin([NO_COVARIATES, SHUFFLED] if baseline else [TISSUE, GROUP]).to_numpy()
-    runs = runs if chosen is None else runs & chosen
     if baseline and not runs.any():
         raise ValueError("These fits have no baseline: it takes covariates=, or groupby= with shuffled_baseline=True.")
     columns = {name: column.compress(runs, axis=1) for name, column in result.columns.items()}

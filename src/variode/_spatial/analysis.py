@@ -7,8 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 import scipy.sparse as sp
 
+from variode._arrays import Floats, Indices
 from variode._parallel import Workers, serial_blas
-from variode._spatial.arrays import Floats, Indices
 from variode._spatial.covariance import CORRELATIONS
 from variode._spatial.family import BetweenSamples, Columns, Family, WithinSamples
 from variode._spatial.fold_change import Effects

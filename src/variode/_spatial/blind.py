@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from variode._spatial.arrays import Floats, Indices
+from variode._arrays import Floats, Indices
 
 SHAPES = ("regions", "patches", "bands", "islands")
 N_DOMAINS = 5

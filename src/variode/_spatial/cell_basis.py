@@ -7,7 +7,7 @@ strong fields join the summaries too.
 
 import numpy as np
 
-from variode._spatial.arrays import Each, Floats
+from variode._arrays import Each, Floats
 from variode._spatial.covariance import Correlation
 from variode._spatial.detail import Detail
 from variode._spatial.patches import Patches

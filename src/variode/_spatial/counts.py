@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from variode._spatial.arrays import Floats, Indices, ratio, summing
+from variode._arrays import Floats, Indices, ratio, summing
 from variode._spatial.covariates import Patterns
 from variode._spatial.sample import Sample
 from variode._spatial.sums import Summer, Sums

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from variode._spatial.arrays import Floats, Indices, ratio
+from variode._arrays import Floats, Indices, ratio
 
 type Correlation = Callable[[NDArray[Any]], NDArray[Any]]
 

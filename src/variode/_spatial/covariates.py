@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
-from variode._matrix.blocks import between
-from variode._spatial.arrays import Floats, ratio
+from variode._arrays import Floats, between, ratio
 from variode._spatial.sample import Sample
 
 # A normal prior with a standard deviation of 3, per standard deviation of the covariate, keeps the fit finite

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import block_diag
 
-from variode._spatial.arrays import Each, Floats, Indices
+from variode._arrays import Each, Floats, Indices
 from variode._spatial.patches import Patches
 
 _HALO_CELLS = 20

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from variode._spatial.arrays import Floats, Indices, ratio
+from variode._arrays import Floats, Indices, ratio
 from variode._spatial.counts import Counter, Counts
 from variode._spatial.fit import Fit
 from variode._spatial.fold_change import Effects, Pool, Tables, estimate_effects

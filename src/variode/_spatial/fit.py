@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from variode._spatial.arrays import Floats, ratio
+from variode._arrays import Floats, ratio
 from variode._spatial.counts import Counts
 from variode._spatial.sample import Sample
 

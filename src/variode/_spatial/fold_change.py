@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from variode._spatial.arrays import Floats, Indices, ratio, summing
+from variode._arrays import Floats, Indices, ratio, summing
 
 _LONGEST_STEP = 2.0
 _TOLERANCE = 1e-5  # the step that passes it is still taken, and leaves about its square

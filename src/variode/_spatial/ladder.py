@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from variode._spatial.arrays import Floats, Indices, ratio
+from variode._arrays import Floats, Indices, ratio
 from variode._spatial.regression import Regression
 
 _RUNG_STEP = 3  # grid ratios between two candidate sets of weights

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from variode._spatial.arrays import Each, Floats
+from variode._arrays import Each, Floats
 from variode._spatial.cell_basis import CellBasis
 from variode._spatial.counts import Counter, Counts
 from variode._spatial.covariance import Correlation

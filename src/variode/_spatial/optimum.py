@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from variode._spatial.arrays import Floats, Indices, ratio
+from variode._arrays import Floats, Indices, ratio
 
 
 class Optimum:

@@ -3,8 +3,7 @@
 import numpy as np
 import scipy.sparse as sp
 
-from variode._matrix.blocks import between, spans
-from variode._spatial.arrays import Each, Floats, Indices
+from variode._arrays import Each, Floats, Indices, between, spans
 from variode._spatial.covariance import Correlation, squared_distances
 from variode._tiles import partition
 

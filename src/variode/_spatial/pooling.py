@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import log_ndtr, ndtri_exp
 
-from variode._spatial.arrays import Floats, ratio
+from variode._arrays import Floats, ratio
 from variode._spatial.fit import Fit
 from variode._spatial.fold_change import Pool
 

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from variode._arrays import Each, Floats, Indices, ratio, summing
 from variode._jit import kernel
-from variode._spatial.arrays import Each, Floats, Indices, ratio, summing
 from variode._spatial.counts import Counter, Counts
 from variode._spatial.covariance import Correlation, squared_distances
 from variode._spatial.fit import Fit, excess_variance

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from variode._arrays import Floats
 from variode._jit import kernel
-from variode._spatial.arrays import Floats
 from variode._spatial.spectrum import Spectrum, Whitened
 
 _NEGLIGIBLE = 1e-9  # squared singular value, relative to the largest

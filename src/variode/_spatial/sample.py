@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from variode._spatial.arrays import Floats, Indices, ratio, summing
+from variode._arrays import Floats, Indices, ratio, summing
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from variode._spatial.arrays import Each, Floats
+from variode._arrays import Each, Floats
 
 _RATIO_STEP = 0.35  # in the logarithm; a well-determined field fixes its variance to about 0.1
 

@@ -15,7 +15,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.spatial import KDTree
 
-from variode._spatial.arrays import Floats, Indices, ratio, renumber, summing
+from variode._arrays import Floats, Indices, ratio, renumber, summing
 from variode._spatial.family import Columns, Family
 from variode._spatial.sample import Sample
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from variode._arrays import Floats, Indices
 from variode._jit import kernel
-from variode._spatial.arrays import Floats, Indices
 from variode._spatial.sample import Sample
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from variode._spatial.arrays import Each, Floats, Indices, renumber, summing
+from variode._arrays import Each, Floats, Indices, renumber, summing
 from variode._spatial.covariance import Blobs, Correlation, squared_distances
 from variode._spatial.regression import Regression, Remainder
 from variode._spatial.spectrum import Spectrum

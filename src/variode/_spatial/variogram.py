@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.spatial import KDTree
 
-from variode._spatial.arrays import Floats, Indices, ratio, summing
+from variode._arrays import Floats, Indices, ratio, summing
 from variode._spatial.covariance import Correlation
 from variode._spatial.lmm import TARGET_SUM
 

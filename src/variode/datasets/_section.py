@@ -10,7 +10,7 @@ from anndata import AnnData
 from numpy.typing import NDArray
 from scipy import fft
 
-from variode._matrix.blocks import spans
+from variode._arrays import spans
 from variode._parallel import Workers
 from variode.datasets._cells import draw_cells
 from variode.datasets._settings import Settings

@@ -6,7 +6,7 @@ import pandas as pd
 from anndata import AnnData
 
 from variode._input.table import open_table
-from variode._results.diagnostics import read_table
+from variode._results.store import read_table
 
 
 def null_check_df(

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from variode._input.labels import as_labels
+from variode._input.labels import rows_labelled
 from variode._input.table import open_table
 from variode._results.gsea import read_gsea, tidy
 
@@ -55,7 +54,4 @@ def gsea_df(
         status is `"one-sided ranking"`.
     """
     table = read_gsea(open_table(adata, table_key), key)
-    if group is not None:
-        labels, wanted = as_labels(table["group"]), group if pd.api.types.is_list_like(group) else [group]
-        table = table[np.isin(labels.codes, [labels.code(name, argument="group") for name in wanted])]  # type: ignore[union-attr]
-    return tidy(table)
+    return tidy(table[rows_labelled(table["group"], group, argument="group")])

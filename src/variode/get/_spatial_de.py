@@ -1,17 +1,14 @@
 """Tables of the spatial tests."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from variode._input.labels import as_labels
 from variode._input.table import open_table
-from variode._results.spatial_de import KIND, SECTIONS_KIND, sections_key, tidy, two_sided
-from variode._results.store import Result, read_entry, read_result
+from variode._results.spatial_de import KIND, tidy, two_sided
+from variode._results.store import SECTIONS_KIND, read_entry, read_result, sections_key
 
 
 def spatial_de_df(
@@ -62,7 +59,7 @@ def spatial_de_df(
     `dof`, `design`, `n_replicates`, `n_group`, `n_reference`
         Degrees of freedom, what the observations were, and how many replicates and cells took part.
     """
-    return tidy(_select(read_result(open_table(adata, table_key), key, kind=KIND), group))
+    return tidy(read_result(open_table(adata, table_key), key, kind=KIND).of_groups(group))
 
 
 def section_effects_df(
@@ -81,20 +78,9 @@ def section_effects_df(
     """
     table = open_table(adata, table_key)
     read_entry(table, key, kind=KIND)
-    if sections_key(key) not in table.uns:
+    if table.uns.get(sections_key(key), {}).get("kind") != SECTIONS_KIND:
         raise KeyError(
             f"key={key!r} has no effects per section. They need library_key= and groups that share their sections."
         )
-    effects = _select(read_result(table, sections_key(key), kind=SECTIONS_KIND), group).table()
+    effects = read_result(table, sections_key(key), kind=SECTIONS_KIND).of_groups(group).table()
     return effects.assign(pval=two_sided(effects["z"].to_numpy()))
-
-
-def _select(result: Result, group: Any) -> Result:
-    if group is None:
-        return result
-    labels = as_labels(result.runs["group"])
-    wanted = [labels.code(label, argument="group") for label in np.atleast_1d(np.asarray(group, dtype=object))]
-    is_wanted = np.isin(labels.codes, wanted)
-    runs = result.runs[is_wanted].reset_index(drop=True)
-    runs = runs.assign(**{name: runs[name].cat.remove_unused_categories() for name in runs.select_dtypes("category")})
-    return replace(result, runs=runs, columns={name: values[:, is_wanted] for name, values in result.columns.items()})

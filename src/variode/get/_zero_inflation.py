@@ -8,7 +8,7 @@ from anndata import AnnData
 
 from variode._counts.curves import fit_curves
 from variode._counts.inference import MODELS, TESTS
-from variode._input.labels import as_labels
+from variode._input.table import open_table
 from variode._results import zero_inflation as results
 from variode._results.store import Result, read_result
 
@@ -16,7 +16,13 @@ _TOLERATED_SHARE = 0.05  # of genes that may reject the recommended model
 
 
 def zero_inflation_df(
-    adata: AnnData, group: Any = None, *, key: str = "zero_inflation", alpha: float = 0.05, baseline: bool = False
+    adata: AnnData | Any,
+    group: Any = None,
+    *,
+    key: str = "zero_inflation",
+    alpha: float = 0.05,
+    baseline: bool = False,
+    table_key: str | None = None,
 ) -> pd.DataFrame:
     """Return the result of :func:`variode.tl.zero_inflation_test`, one row per gene and group.
 
@@ -32,6 +38,8 @@ def zero_inflation_df(
         The adjusted p-value below which a gene is `zero_inflated`.
     baseline
         Return the fits that these are compared with: the tissue without covariates, and the shuffled groups.
+    table_key
+        The table of a SpatialData.
 
     Returns
     -------
@@ -57,16 +65,13 @@ def zero_inflation_df(
     `pval_T`, `pval_adj_T`
         Adjusted within each group, over the genes that were tested there.
     """
-    result = read_result(adata, key, kind=results.KIND)
-    chosen = None
-    if group is not None:
-        labels = as_labels(result.runs["group"])
-        wanted = group if pd.api.types.is_list_like(group) else [group]
-        chosen = np.isin(labels.codes, [labels.code(label, argument="group") for label in wanted])
-    return results.gene_table(result, chosen, alpha=alpha, baseline=baseline)
+    result = read_result(open_table(adata, table_key), key, kind=results.KIND)
+    return results.gene_table(result.of_groups(group), alpha=alpha, baseline=baseline)
 
 
-def zero_inflation_summary(adata: AnnData, *, key: str = "zero_inflation", alpha: float = 0.05) -> pd.DataFrame:
+def zero_inflation_summary(
+    adata: AnnData | Any, *, key: str = "zero_inflation", alpha: float = 0.05, table_key: str | None = None
+) -> pd.DataFrame:
     """Summarise a result of :func:`variode.tl.zero_inflation_test` across genes, and recommend a model.
 
     Parameters
@@ -77,6 +82,8 @@ def zero_inflation_summary(adata: AnnData, *, key: str = "zero_inflation", alpha
         The test's `key_added`.
     alpha
         The adjusted p-value below which a test is significant.
+    table_key
+        The table of a SpatialData.
 
     Returns
     -------
@@ -102,7 +109,7 @@ def zero_inflation_summary(adata: AnnData, *, key: str = "zero_inflation", alpha
     `share_overdispersed_also_inflated`, `share_inflated_also_overdispersed`
         The overlap between the genes significant in `poisson_nb` and those significant in `poisson_zip`.
     """
-    result = _read(adata, key, alpha)
+    result = _read(open_table(adata, table_key), key, alpha)
     calls = _calls(result, alpha)
     rows = [
         _summarise(*({name: values[:, run] for name, values in table.items()} for table in (result.columns, calls)))
@@ -113,7 +120,12 @@ def zero_inflation_summary(adata: AnnData, *, key: str = "zero_inflation", alpha
 
 
 def zero_inflation_ratios(
-    adata: AnnData, *, key: str = "zero_inflation", against: str | None = None, alpha: float = 0.05
+    adata: AnnData | Any,
+    *,
+    key: str = "zero_inflation",
+    against: str | None = None,
+    alpha: float = 0.05,
+    table_key: str | None = None,
 ) -> pd.DataFrame:
     """Count the genes that prefer each model or are significant in each test, after a change against before it.
 
@@ -128,6 +140,8 @@ def zero_inflation_ratios(
         the group of the same name there, or else with the whole tissue. By default `key` is compared with itself.
     alpha
         The adjusted p-value below which a test is significant.
+    table_key
+        The table of a SpatialData.
 
     Returns
     -------
@@ -143,6 +157,7 @@ def zero_inflation_ratios(
     `median_ratio`
         The median of `ratio` over the groups of that scope.
     """
+    adata = open_table(adata, table_key)
     after = _read(adata, key, alpha)
     before = after if against is None else _read(adata, against, alpha)
     pairs = _own_pairs(after.runs) if against is None else _matching_pairs(after.runs, before.runs)

@@ -8,12 +8,12 @@ import pandas as pd
 import scipy.sparse as sp
 from anndata import AnnData
 
+from variode._arrays import Floats
 from variode._input.depth import ROW_SUMS
-from variode._input.design_study import Study, read_study
+from variode._input.design.study import Study, read_study
 from variode._input.expression import read_expression
 from variode._input.labels import Labels
 from variode._parallel import Workers
-from variode._spatial.arrays import Floats
 from variode._wording import listing
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import log_ndtr
 
-from variode._input.labels import as_labels
+from variode._input.labels import rows_labelled
 from variode._results.spatial_de import LABELS
 from variode._wording import listing, suggestion
 from variode.pl._style import plain
@@ -22,8 +22,7 @@ def narrow(table: pd.DataFrame, where: Where) -> pd.DataFrame:
     for column, label in (where or {}).items():
         if column not in label_columns(table):
             raise KeyError(f"where= has the key {column!r}, but this result has {listing(label_columns(table))}.")
-        labels = as_labels(table[column])
-        table = table[labels.codes == labels.code(label, argument=f"where[{column!r}]")]
+        table = table[rows_labelled(table[column], label, argument=f"where[{column!r}]")]
     return table
 
 
@@ -83,6 +82,17 @@ def pick_genes(rows: pd.DataFrame, genes: Genes, n_genes: int, *, either_sign: b
         tested = candidates(rows)
         return tested.loc[(tested["z"].abs() if either_sign else tested["z"]).nlargest(n_genes).index]
     return rows.iloc[find_genes(rows["gene"], genes)]
+
+
+def top_markers(rows: pd.DataFrame, n_genes: int, alpha: float = 0.05) -> pd.DataFrame:
+    """Return one comparison's discoveries with the largest lower 95% bound of `log2fc`, filled up by highest z.
+
+    In a strong domain z mostly measures how tidy a gene is, and would put weak markers ahead of the defining ones.
+    """
+    by_z = pick_genes(rows, None, n_genes)
+    found = rows[(rows["pval_adj"] < alpha) & (rows["z"] > 0)]
+    bound = found["log2fc"] - 1.96 * found["log2fc_se"]
+    return rows.loc[bound.nlargest(n_genes).index.append(by_z.index).unique()[:n_genes]]
 
 
 def find_genes(known: Any, genes: str | Sequence[str]) -> np.ndarray:

@@ -7,12 +7,12 @@ import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 
+from variode._arrays import Floats, ratio
 from variode._input.covariates import read_covariates
 from variode._input.labels import read_labels
 from variode._input.table import open_table
+from variode._results.store import read_params
 from variode._results.zero_inflation import KIND
-from variode._spatial.arrays import Floats, ratio
-from variode.get._params import stored_params
 from variode.pl import _style as style
 from variode.pl._cells import cells_labelled, read_counts
 from variode.pl._comparisons import Label, candidates, find_genes
@@ -50,7 +50,7 @@ def count_fit(
     The axes, unless the figure is shown.
     """
     table = open_table(adata, table_key)
-    params = stored_params(table, key, KIND)
+    params = read_params(table, key, KIND)
     if params["covariates"] and group is not None:
         raise ValueError("With covariates, only the whole tissue's fits can be drawn. Leave out group=.")
     fits, name = group_fits(table, key, group, baseline=bool(params["covariates"]))

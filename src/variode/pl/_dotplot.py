@@ -20,6 +20,7 @@ from variode.pl._comparisons import (
     effect_label,
     narrow,
     pick_genes,
+    top_markers,
 )
 
 _FULL_DOT = 110  # in square points
@@ -49,7 +50,8 @@ def dotplot(
     groups
         The groups whose comparisons to show; by default all.
     genes
-        The genes to show; by default the `n_genes` with the highest `z` in each comparison.
+        The genes to show; by default each comparison's `n_genes` discoveries at `alpha` with the largest lower 95%
+        confidence bound of `log2fc`. If there are too few, the genes with the highest `z` follow.
     n_genes
         By default 5, or fewer if there are many comparisons.
 
@@ -62,7 +64,7 @@ def dotplot(
     height = style.rows_height(len(parts := comparisons(table)), "Choose fewer with groups= or where=.")
     if genes is None:
         n_genes = int(np.clip(_GENES_IN_ALL // len(tested), 1, 5)) if n_genes is None else n_genes
-        genes = [gene for rows in tested for gene in pick_genes(rows, None, n_genes)["gene"]]
+        genes = [gene for rows in tested for gene in top_markers(rows, n_genes, alpha)["gene"]]
     names = pick_genes(parts[0], genes, 0)["gene"].tolist()
     if len(names) > _MOST_GENES:
         raise ValueError(f"That would be {len(names)} genes; the limit is {_MOST_GENES}. Lower n_genes, or name fewer.")

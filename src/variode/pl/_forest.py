@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from variode import get
 from variode._input.table import open_table
-from variode.get._params import stored_params
+from variode._results.store import read_params
 from variode.pl import _style as style
 from variode.pl._comparisons import Genes, Label, Where, effect_label, gene_title, one_comparison, pick_genes, title
 
@@ -57,7 +57,7 @@ def forest(
     sections = effects[effects["gene"] == shown["gene"].iloc[0]]
     names = [_name(section) for section in sections.itertuples()]
     names.append(" − ".join(conditions[::-1]) if conditions else "pooled")
-    palette = style.category_colours(table, stored_params(table, key)["condition_key"], conditions)
+    palette = style.category_colours(table, read_params(table, key)["condition_key"], conditions)
     colour_of = dict(zip(conditions, palette, strict=True))
     colours = [colour_of[name] for name in sections["condition"]] if conditions else style.BLUE
 

@@ -11,10 +11,10 @@ from variode import get
 from variode._input.coordinates import read_coordinates
 from variode._input.labels import read_labels
 from variode._input.table import open_table
-from variode.get._params import stored_params
+from variode._results.store import read_params
 from variode.pl import _style as style
 from variode.pl._cells import cells_labelled, read_counts, read_stratum
-from variode.pl._comparisons import Genes, Label, Where, gene_title, one_comparison, pick_genes, title
+from variode.pl._comparisons import Genes, Label, Where, gene_title, one_comparison, pick_genes, title, top_markers
 from variode.pl._tissue import Tissue
 
 
@@ -40,7 +40,8 @@ def markers(
     Parameters
     ----------
     genes
-        The genes to show; by default the `n_genes` with the highest `z`.
+        The genes to show; by default the `n_genes` discoveries (adjusted p below 0.05) with the largest lower 95%
+        confidence bound of `log2fc`. If there are too few, the genes with the highest `z` follow.
     section
         The section to show; by default the one where the smaller of the group and the rest has most cells.
     cmap
@@ -51,10 +52,11 @@ def markers(
     Unless the figure is shown, the axes: the groups' first, then one per gene.
     """
     table = open_table(adata, table_key)
-    rows, params = one_comparison(get.spatial_de_df(table, group, key=key), where), stored_params(table, key)
+    rows, params = one_comparison(get.spatial_de_df(table, group, key=key), where), read_params(table, key)
     if params["groupby"] is None:
         raise ValueError(f"key={key!r} holds a trend, which has no groups to outline. Use vd.pl.trend.")
-    shown, labels = pick_genes(rows, genes, n_genes), read_labels(table, params["groupby"], argument="groupby")
+    shown = top_markers(rows, n_genes) if genes is None else pick_genes(rows, genes, n_genes)
+    labels = read_labels(table, params["groupby"], argument="groupby")
     in_group = cells_labelled(labels, rows["group"].iloc[0], params["groupby"])
     study, in_stratum = read_stratum(table, params, rows)
     counts, sections = read_counts(table, params, shown["gene"]), study.sections

@@ -9,9 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from variode import get
-from variode._input.design_study import as_keys
-from variode._input.table import open_table
-from variode.get._params import stored_params
+from variode._input.table import as_keys, open_table
+from variode._results.store import read_params
 from variode.pl import _style as style
 from variode.pl._comparisons import Where, candidates, evidence, narrow
 
@@ -81,7 +80,7 @@ def pvalue_comparison(
     points = pd.DataFrame({"x": evidence(tests["z_nonspatial"]), "y": evidence(tests["z"])}, tests.index).clip(lower=0)
     parts = dict(list(points.groupby(tests[by], observed=True)))
     parts = parts if len(parts) <= _MOST_TRENDS else {"all": points}
-    column = as_keys(stored_params(table, key)["within" if by == "within" else "groupby"])
+    column = as_keys(read_params(table, key)["within" if by == "within" else "groupby"])
     colours = style.category_colours(table, next(iter(column), None), list(parts))
 
     (ax,), entries = (

@@ -10,7 +10,7 @@ from matplotlib.colors import Normalize
 from scipy.ndimage import gaussian_filter
 from scipy.spatial import KDTree
 
-from variode._spatial.arrays import Floats, ratio
+from variode._arrays import Floats, ratio
 
 _MOST_DISCS = 20_000
 _PIXELS = 240

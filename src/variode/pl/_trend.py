@@ -7,10 +7,10 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 
 from variode import get
-from variode._input.design_question import read_trend
+from variode._arrays import Floats, Indices, ratio, renumber
+from variode._input.design.question import read_trend
 from variode._input.table import open_table
-from variode._spatial.arrays import Floats, Indices, ratio, renumber
-from variode.get._params import stored_params
+from variode._results.store import read_params
 from variode.pl import _style as style
 from variode.pl._cells import read_counts, read_stratum
 from variode.pl._comparisons import Genes, Where, gene_title, one_comparison, pick_genes
@@ -45,7 +45,7 @@ def trend(
     Unless the figure is shown, the axes, one per gene.
     """
     table = open_table(adata, table_key)
-    params = stored_params(table, key)
+    params = read_params(table, key)
     if params["groupby"] is not None:
         raise ValueError(f"key={key!r} compares groups. Run vd.tl.spatial_trend, or use vd.pl.markers.")
     if n_bins < 2:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from variode._arrays import Floats
 from variode._enrichment.correlation import Correlation, inflated_test
 from variode._enrichment.ranking import Preranked, prerank, untie
 from variode._input.gene_sets import GeneSets, GeneSetSource, match_gene_sets, read_gene_sets
@@ -18,10 +19,8 @@ from variode._results import gsea as results
 from variode._results.adjust import adjust_pvalues
 from variode._results.spatial_de import KIND, LABELS, two_sided
 from variode._results.store import Result, check_writable, read_result
-from variode._spatial.arrays import Floats
 from variode._status import Status
 from variode._wording import listing
-from variode.get._spatial_de import _select
 from variode.tl._gsea_correlation import measure_correlation
 
 _RANKINGS = {"spatial": "z", "nonspatial": "z_nonspatial"}
@@ -113,7 +112,7 @@ def gsea(
     """
     table, workers = open_table(adata, table_key), Workers(n_jobs, show_progress_bar)
     _check_settings(rank_by, min_size, max_size, n_permutations)
-    tests = _select(read_result(table, key, kind=KIND), groups)
+    tests = read_result(table, key, kind=KIND).of_groups(groups, argument="groups")
     if not copy:
         check_writable(table, key_added)
         if key_added == key:

@@ -11,20 +11,21 @@ import scipy.sparse as sp
 from anndata import AnnData
 from numpy.typing import ArrayLike
 
+from variode._arrays import Floats, split
 from variode._input.coordinates import read_coordinates
 from variode._input.covariates import read_covariates
-from variode._input.design import Run, check_size, compares_conditions, plan_runs
-from variode._input.design_question import Groups, Trend
-from variode._input.design_samples import Cells, split
-from variode._input.design_study import Study, as_keys, read_study
+from variode._input.design.plan import Run, check_size, compares_conditions, plan_runs
+from variode._input.design.question import Groups, Trend
+from variode._input.design.samples import Cells
+from variode._input.design.study import Study, read_study
 from variode._input.expression import Expression, read_expression
 from variode._input.labels import Labels, read_labels
+from variode._input.table import as_keys
 from variode._parallel import Workers, serial_blas
 from variode._results.adjust import check_correction
-from variode._results.spatial_de import build_sections, build_tests, sections_key, tidy, write_tests
-from variode._results.store import check_writable
+from variode._results.spatial_de import build_sections, build_tests, tidy, write_tests
+from variode._results.store import check_writable, sections_key
 from variode._spatial.analysis import METHODS, across_replicates, fit_families
-from variode._spatial.arrays import Floats
 from variode._spatial.covariance import CORRELATIONS
 from variode._spatial.family import Columns, Family
 from variode._wording import listing

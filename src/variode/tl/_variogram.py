@@ -9,14 +9,11 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import ArrayLike
 
-from variode._input.design_samples import split
-from variode._input.design_study import as_keys
+from variode._arrays import Floats, Indices, ratio, renumber, split
 from variode._input.expression import Expression
 from variode._input.labels import read_labels
-from variode._input.table import open_table
-from variode._results.diagnostics import write_tables
-from variode._results.store import check_writable
-from variode._spatial.arrays import Floats, Indices, ratio, renumber
+from variode._input.table import as_keys, open_table
+from variode._results.store import check_writable, write_tables
 from variode._spatial.covariance import CORRELATIONS
 from variode._spatial.variogram import Semivariogram, fit_curves, sample_pairs
 from variode._wording import suggestion

@@ -18,7 +18,7 @@ from variode._input.coordinates import has_coordinates, read_coordinates
 from variode._input.covariates import read_covariates
 from variode._input.expression import Expression, read_expression
 from variode._input.labels import Labels, read_labels
-from variode._input.table import open_table
+from variode._input.table import as_keys, open_table
 from variode._parallel import Workers
 from variode._results import zero_inflation as results
 from variode._results.adjust import check_correction
@@ -170,15 +170,15 @@ def zero_inflation_test(
         "runs": runs.join(_describe_runs(analysis, expression.depth)),
         "params": {
             "groupby": groupby,
-            "covariates": [covariates]
-            if isinstance(covariates, str)
-            else list(() if covariates is None else covariates),
+            "covariates": as_keys(covariates),
             "offset": bool(offset),
             "null": null,
             "library_key": library_key,
             "layer": layer,
             "library_size": library_size,
-            "depth": expression.depth_source,
+            "mask_obs": mask_obs if isinstance(mask_obs, str) else None,
+            "depth_source": expression.depth_source,
+            "n_vars": adata.n_vars,
             "spatial_key": None if xy is None else spatial_key,
             "corr_method": corr_method,
         },

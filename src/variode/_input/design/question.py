@@ -1,7 +1,6 @@
 """What is compared: groups of labels, or a numeric predictor."""
 
 import logging
-from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -97,8 +96,7 @@ def read_trend(adata: AnnData, along: str | tuple[str, str]) -> Trend:
 def _chosen(labels: Labels, groups: object) -> list[int]:
     if groups is None or (isinstance(groups, str) and groups == "all" and groups not in labels.names):
         return list(range(len(labels.names)))
-    listed = groups if isinstance(groups, Iterable) and not isinstance(groups, str) else [groups]
-    return list(dict.fromkeys(labels.code(group, argument="groups") for group in listed))
+    return labels.codes_of(groups, argument="groups")
 
 
 def _trend_column(adata: AnnData, along: str | tuple[str, str]) -> pd.Series:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from variode._arrays import Floats, Indices, renumber, split, summing
 from variode._input.covariates import Covariates, independent_columns
-from variode._input.design_replicates import Units, collinear
-from variode._input.design_study import Study
-from variode._spatial.arrays import Floats, Indices, renumber, summing
+from variode._input.design.replicates import Units, collinear
+from variode._input.design.study import Study
 from variode._spatial.family import Family
 from variode._spatial.sample import Sample
 from variode._status import Status, UntestableError
@@ -112,14 +112,6 @@ def few_cells() -> UntestableError:
         f"Too few cells: a comparison needs {FEWEST_CELLS} on each side, in sections that hold both sides. "
         "Check the labels, within= and mask_obs=.",
     )
-
-
-def split(codes: Indices) -> list[Indices]:
-    """Return the ascending positions of each code that occurs, in the order of the codes."""
-    if len(codes) == 0 or codes.min() == codes.max():
-        return [np.arange(len(codes))][: len(codes)]
-    order = np.argsort(codes, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)
 
 
 def _within(matrix: Floats, groups: Indices) -> Floats:

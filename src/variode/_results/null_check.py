@@ -1,42 +1,14 @@
-"""Small tables that live in `uns` alone: the null check and the variogram."""
+"""The tables of the null check."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 
-from variode._input.table import in_memory
+from variode._arrays import Floats
 from variode._results.adjust import adjust_pvalues
-from variode._results.store import FORMAT_VERSION, _plain, _portable_frame, read_entry
-from variode._spatial.arrays import Floats
-from variode._wording import listing
 
 _QUANTILES = 200
-
-
-def write_tables(
-    adata: AnnData, key: str, kind: str, tables: Mapping[str, pd.DataFrame], params: Mapping[str, Any]
-) -> None:
-    """Store named tables, in place of any earlier result under `key`."""
-    stored = {name: _portable_frame(table).rename(index=str) for name, table in tables.items()}
-    entry = {
-        "format_version": FORMAT_VERSION,
-        "kind": kind,
-        "tables": stored,
-        "params": _plain(params, keep_arrays=False),
-    }
-    adata.uns[key] = entry
-    adata.varm.pop(key, None)
-
-
-def read_table(adata: AnnData, key: str, kind: str, table: str) -> pd.DataFrame:
-    """Return a copy of one stored table."""
-    tables = read_entry(adata, key, kind=kind)["tables"]
-    if table not in tables:
-        raise ValueError(f"table={table!r} is not one of {listing(sorted(tables))}.")
-    return _portable_frame(in_memory(tables[table]))
 
 
 def null_tables(pvalues: Mapping[str, Floats], shapes: np.ndarray) -> dict[str, pd.DataFrame]:

@@ -9,6 +9,7 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from variode._input.labels import Labels, read_labels
+from variode._input.table import as_keys
 
 logger = logging.getLogger("variode")
 
@@ -92,11 +93,6 @@ def read_study(
     if n_missing := (~study.known).sum():
         logger.info("%d cells have no section, replicate, condition or stratum, and take no part.", n_missing)
     return study
-
-
-def as_keys(keys: str | Sequence[str] | None) -> list[str]:
-    """Return none, one or several keys as a list."""
-    return [keys] if isinstance(keys, str) else list(() if keys is None else keys)
 
 
 def _crossed(columns: list[Labels]) -> Labels:

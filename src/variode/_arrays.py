@@ -1,0 +1,64 @@
+"""Array types, and the helpers for codes and slices that every layer shares."""
+
+from collections.abc import Callable, Iterable
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+type Floats = NDArray[np.float64]
+type Indices = NDArray[np.intp]
+#: Like `map`, perhaps on threads.
+type Each = Callable[[Callable[[Any], Any], Iterable[Any]], list[Any]]
+
+
+def summing(groups: Indices, n_groups: int | np.integer[Any], weights: Floats | None = None) -> sp.csr_array:
+    """Return the matrix that adds rows, times `weights`, into their `groups`."""
+    weights = np.ones(len(groups)) if weights is None else weights
+    return sp.csr_array((weights, (groups, np.arange(len(groups)))), shape=(n_groups, len(groups)))
+
+
+def ratio(top: Floats, bottom: Floats | np.floating[Any], otherwise: float = 0.0) -> Floats:
+    """Divide where `bottom` is positive."""
+    out = np.full(np.broadcast_shapes(np.shape(top), np.shape(bottom)), otherwise)
+    return np.divide(top, bottom, out=out, where=np.greater(bottom, 0))
+
+
+def renumber(keys: Indices) -> tuple[Indices, Indices]:
+    """Return the distinct keys in order and each key's position among them, without sorting: keys must be small."""
+    present = np.bincount(keys) > 0
+    return np.flatnonzero(present), (present.cumsum() - 1)[keys]
+
+
+def split(codes: Indices) -> list[Indices]:
+    """Return the ascending positions of each code that occurs, in the order of the codes."""
+    if len(codes) == 0 or codes.min() == codes.max():
+        return [np.arange(len(codes))][: len(codes)]
+    order = np.argsort(codes, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)
+
+
+def spans(stop: int, step: int, start: int = 0) -> list[slice]:
+    """Split ``range(start, stop)`` into the fewest near-equal slices of at most `step`."""
+    count = -(-(stop - start) // max(step, 1))
+    return between([start + (stop - start) * i // max(count, 1) for i in range(count + 1)])
+
+
+def between(bounds: Any) -> list[slice]:
+    """Return the non-empty slices between consecutive bounds."""
+    return [slice(int(start), int(stop)) for start, stop in pairwise(bounds) if stop > start]
+
+
+def runs(sizes: NDArray[Any], limit: float) -> list[slice]:
+    """Group consecutive items so that each group's sizes add up to at most `limit`, or it has a single item."""
+    before, bounds = np.concatenate([[0], np.cumsum(sizes)]), [0]
+    while (start := bounds[-1]) < len(sizes):
+        bounds.append(max(int(np.searchsorted(before, before[start] + limit, side="right")) - 1, start + 1))
+    return between(bounds)
+
+
+def shifted(span: slice, by: int) -> slice:
+    """Move a slice."""
+    return slice(span.start + by, span.stop + by)
