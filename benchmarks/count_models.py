@@ -7,7 +7,6 @@ tissue, without any spatial test, and the speed-up compares the time per gene; g
 """
 
 import argparse
-import time
 import warnings
 from functools import partial
 
@@ -16,15 +15,10 @@ import pandas as pd
 import statsmodels.api as sm
 
 import variode as vd
+from _common import seconds
 
 PEER_SECONDS = 2.0
 PEER_MODELS = (sm.Poisson, sm.NegativeBinomialP, sm.ZeroInflatedPoisson, sm.ZeroInflatedNegativeBinomialP)
-
-
-def seconds(call):
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
 
 
 def peer_seconds_per_gene(adata, covariates=(), library_key=None):

@@ -12,27 +12,16 @@ import time
 from pathlib import Path
 from unittest import mock
 
-import anndata as ad
 import gseapy
 import numpy as np
 import pandas as pd
 
 import variode as vd
+from _common import load, print_table
 from variode._spatial.blind import N_DOMAINS, SHAPES, draw_domains
 
 QUIET = {"show_progress_bar": False}
 TESTS = {"default": "", "gseapy alone": "_independent"}
-
-
-def print_table(title, rows):
-    lines = [rows[0].keys(), ["---"] * len(rows[0]), *(row.values() for row in rows)]
-    print(f"\n{title}\n", *("| " + " | ".join(map(str, line)) + " |" for line in lines), sep="\n", flush=True)
-
-
-def load(name):
-    path, _, sample = name.partition(".h5ad:")
-    adata = ad.read_h5ad(path + ".h5ad" * bool(sample))
-    return adata[adata.obs["sample"] == sample].copy() if sample else adata
 
 
 def blind_tests(adata, gene_sets, n_draws, rng):
