@@ -11,7 +11,8 @@ def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
     """Compile a function with numba, as ``@kernel`` or ``@kernel(inline="always")``.
 
     Kernels are serial and release the GIL, so that threads and dask workers supply the parallelism. Division by zero
-    follows numpy. The cache does not notice edits to a callee in another file: keep kernels with their callees.
+    follows numpy. The cache does not notice edits to a callee in another file: keep kernels with their callees, or
+    build on this decorator as `_counts.compiled` does.
     """
     if function is None:
         return partial(kernel, **options)

@@ -181,3 +181,16 @@ def test_gsea(adata):
         rows = rows.set_index("term").loc[terms]
         np.testing.assert_allclose(dots.get_offsets()[:, 0], rows["nes"])
         np.testing.assert_array_equal(dots.get_facecolors()[:, 3] > 0, rows["pval_adj"] < 0.05)
+
+
+def test_top_markers_are_the_largest_sure_effects_and_then_the_highest_z(adata):
+    stored, columns = adata.varm["spatial_de"][:, 0], list(adata.uns["spatial_de"]["columns"])
+    places = [columns.index(name) for name in ("log2fc", "log2fc_se", "z", "pval_adj")]
+    stored[:, places] = 0, 1, 0, 1
+    tidy, strong, unsure, undiscovered = (0.5, 0.02, 25, 0), (3, 0.3, 10, 0), (4, 1.5, 3, 0.04), (9, 1, 2, 0.3)
+    stored[10:14, places] = tidy, strong, unsure, undiscovered
+    expected = adata.var_names[[11, 12, 10, 13]].tolist()
+    assert [ax.get_title().split()[0] for ax in vd.pl.markers(adata, "D1", n_genes=4, show=False)[1:]] == expected
+    assert [
+        label.get_text() for label in vd.pl.dotplot(adata, "D1", n_genes=4, show=False).get_xticklabels()
+    ] == expected

@@ -65,6 +65,11 @@ def default_depth(
         return depth, SIZE_FACTORS if np.array_equal(depth, from_size_factors) else source
     depth, source = whole_cell_total(adata, layer, row_sums)
     if np.allclose(depth, row_sums, rtol=1e-6):
+        if adata.n_vars == 1:
+            raise ValueError(
+                "There is one gene and no record of each cell's total, so its depth would be its own count. Keep all "
+                "genes and choose it with mask_var=, or pass library_size= with an obs column of depths."
+            )
         if _only_variable_genes_remain(adata):
             raise ValueError(
                 "Only highly variable genes remain, and nothing records each cell's total over all genes. Run "

@@ -22,7 +22,8 @@ KIND = "spatial_de"
 LABELS = ("group", "reference", "within", "condition", "reference_condition")
 _COLUMNS = ("log2fc", "log2fc_se", "z", "pval", "pval_adj", "pval_nonspatial", "pct_group", "pct_reference")
 _FIELD = ("range", "spatial_fraction", "aic_spatial", "aic_nonspatial")
-_MOST_SCANPY_GROUPS = 300  # h5ad cannot save record arrays with many more fields
+# h5ad keeps the fields of a record array, with their names, in a header of 64 kB.
+_MOST_SCANPY_GROUPS, _MOST_LABEL_BYTES = 300, 40_000
 
 
 def two_sided(z: Floats) -> Floats:
@@ -136,7 +137,8 @@ def _describe(run: Run) -> dict[str, Any]:
 def _scanpy_layout(result: Result, var_names: pd.Index) -> dict[str, Any]:
     """Return the record arrays of `rank_genes_groups`, if each group has one comparison."""
     groups = result.runs["group"]
-    if groups.duplicated().any() or len(groups) > _MOST_SCANPY_GROUPS or result.params["groupby"] is None:
+    can_be_saved = len(groups) <= _MOST_SCANPY_GROUPS and len("".join(groups).encode()) <= _MOST_LABEL_BYTES
+    if groups.duplicated().any() or not can_be_saved or result.params["groupby"] is None:
         return {}
     # scanpy's plots need a row for every gene, so those outside mask_var come last.
     names = np.asarray(result.genes.append(var_names.difference(result.genes, sort=False)), dtype=object)

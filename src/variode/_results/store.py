@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from variode._input.labels import rows_labelled
-from variode._input.table import in_memory
+from variode._input.table import in_memory, read_mask
 from variode._wording import listing
 
 FORMAT_VERSION = 1
@@ -152,6 +152,14 @@ def write_result(
     adata.varm[key] = values  # first, since it turns a view into a copy with its own uns
     adata.uns[key] = entry
     _drop_sections(adata, key)
+
+
+def write_mask(adata: AnnData, key: str, mask_obs: str | ArrayLike | None) -> None:
+    """Keep a mask that came as an array in `obs`, so that what reads the cells again finds those of the result."""
+    if mask_obs is not None and not isinstance(mask_obs, str):
+        column = f"{key}_mask_obs"
+        adata.obs[column] = read_mask(adata, mask_obs, axis="obs")
+        adata.uns[key]["params"]["mask_obs"] = column
 
 
 def read_entry(adata: AnnData, key: str, *, kind: str) -> Mapping[str, Any]:

@@ -72,7 +72,8 @@ def fit_curves(distances: Floats, semivariance: Floats, n_pairs: Floats, correla
 
     `error` is the root mean square residual relative to the gene's mean semivariance, and `curve` the fit at each bin.
     """
-    ranges, weights = np.geomspace(distances[0] / 3, 4 * distances[-1], _N_RANGES), n_pairs / n_pairs.sum()
+    nearest = distances[distances > 0][0]  # the first bin may hold only cells that share a position
+    ranges, weights = np.geomspace(nearest / 3, 4 * distances[-1], _N_RANGES), n_pairs / n_pairs.sum()
     rise = 1 - correlation(distances / ranges[:, None])
     centred = rise - (rise @ weights)[:, None]
     sill = np.maximum(ratio((semivariance * weights) @ centred.T, centred**2 @ weights), 0)

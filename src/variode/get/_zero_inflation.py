@@ -9,6 +9,7 @@ from anndata import AnnData
 from variode._counts.curves import fit_curves
 from variode._counts.inference import MODELS, TESTS
 from variode._input.table import open_table
+from variode._input.values import check_gene_names
 from variode._results import zero_inflation as results
 from variode._results.store import Result, read_result
 
@@ -158,6 +159,7 @@ def zero_inflation_ratios(
         The median of `ratio` over the groups of that scope.
     """
     adata = open_table(adata, table_key)
+    check_gene_names(adata)
     after = _read(adata, key, alpha)
     before = after if against is None else _read(adata, against, alpha)
     pairs = _own_pairs(after.runs) if against is None else _matching_pairs(after.runs, before.runs)
@@ -168,7 +170,7 @@ def zero_inflation_ratios(
         )
     shared = after.genes.intersection(before.genes)
     if shared.empty:
-        raise ValueError(f"The results {key!r} and {against!r} share no genes. Run both on the same genes.")
+        raise ValueError(f"The results {key!r} and {against or key!r} share no genes. Run both on the same genes.")
     runs_after, runs_before = np.array(pairs).T
     cells_after = np.ix_(after.genes.get_indexer(shared), runs_after)
     cells_before = np.ix_(before.genes.get_indexer(shared), runs_before)

@@ -32,7 +32,7 @@ def read_counts(adata: AnnData, params: dict[str, Any], genes: Any) -> Counts:
         adata,
         layer=params["layer"],
         library_size=params["library_size"],
-        mask_obs=params.get("mask_obs"),
+        mask_obs=params["mask_obs"],
         mask_var=adata.var_names.isin(genes),
         need_counts=params.get("method") != "lmm",
         workers=Workers(show_progress_bar=False),

@@ -67,10 +67,10 @@ def title(rows: pd.DataFrame) -> str:
     return (" " if sum(map(len, phrases)) < 40 else "\n").join(phrases)
 
 
-def candidates(rows: pd.DataFrame) -> pd.DataFrame:
+def candidates(rows: pd.DataFrame, what: str = "gene") -> pd.DataFrame:
     """Return the rows that were tested and can be discoveries, of which there must be one."""
     if not (is_ok := rows["status"] == "ok").any():
-        raise ValueError(f"No gene was tested here; the column 'status' says {listing(rows['status'].unique())}.")
+        raise ValueError(f"No {what} was tested here; the column 'status' says {listing(rows['status'].unique())}.")
     return rows[is_ok]
 
 
@@ -100,7 +100,9 @@ def find_genes(known: Any, genes: str | Sequence[str]) -> np.ndarray:
     names = list(dict.fromkeys([genes] if isinstance(genes, str) else genes))
     if not names:
         raise ValueError("genes= is empty. Name a gene, or leave it out.")
-    positions = pd.Index(known).get_indexer(names)
+    positions = pd.Index(known).get_indexer_for(names)
+    if len(positions) > len(names):
+        raise ValueError("Gene names are repeated. Call adata.var_names_make_unique().")
     if (positions < 0).any():
         name = names[positions.argmin()]
         raise KeyError(f"The gene {name!r} is not in this result, or has been dropped since. {suggestion(name, known)}")

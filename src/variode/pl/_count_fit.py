@@ -93,8 +93,8 @@ def _read_cells(adata: AnnData, params: dict[str, Any], fit: pd.Series, group: s
     depth = read.depth[used] if params["offset"] else np.ones(len(counts))
     if not np.allclose([counts.mean(), fit["rate_poisson"] * depth.mean()], fit["mean"], rtol=1e-4):
         raise ValueError(
-            "These are no longer the cells or the depths that were fitted. Run the test again, on a subset in place of "
-            "mask_obs=; to keep the depths when genes are dropped, store them as obs['total_counts'] first."
+            "These are no longer the cells or the depths that were fitted. Run the test again; "
+            "to keep the depths when genes are dropped, store them as obs['total_counts'] first."
         )
     exposure = depth * ratio(np.bincount(sections, counts), np.bincount(sections, depth))[sections]
     exposure = np.sort(exposure * depth.sum() / counts.sum())

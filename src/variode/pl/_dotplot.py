@@ -9,6 +9,8 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 
 from variode import get
+from variode._input.table import open_table
+from variode._input.values import check_gene_names
 from variode.pl import _style as style
 from variode.pl._comparisons import (
     Genes,
@@ -59,7 +61,9 @@ def dotplot(
     -------
     The axes, unless the figure is shown.
     """
-    table = narrow(get.spatial_de_df(adata, groups, key=key, table_key=table_key), where)
+    adata = open_table(adata, table_key)
+    check_gene_names(adata)
+    table = narrow(get.spatial_de_df(adata, groups, key=key), where)
     tested = comparisons(candidates(table))
     height = style.rows_height(len(parts := comparisons(table)), "Choose fewer with groups= or where=.")
     if genes is None:

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 
 from variode import get
 from variode._input.table import open_table
+from variode._input.values import check_gene_names
 from variode._results.store import read_params
 from variode.pl import _style as style
 from variode.pl._comparisons import Genes, Label, Where, effect_label, gene_title, one_comparison, pick_genes, title
@@ -43,6 +44,7 @@ def forest(
     from scipy.special import ndtri, stdtrit
 
     table = open_table(adata, table_key)
+    check_gene_names(table)
     rows = one_comparison(get.spatial_de_df(table, group, key=key), where)
     shown, labels = pick_genes(rows, genes, n_genes), rows.iloc[0]
     effects = get.section_effects_df(table, labels["group"], key=key)

@@ -40,7 +40,7 @@ def gsea(
     """
     if n_sets < 1:
         raise ValueError(f"n_sets must be at least 1; got {n_sets}.")
-    rows = candidates(one_comparison(get.gsea_df(adata, group, key=key, table_key=table_key), where))
+    rows = candidates(one_comparison(get.gsea_df(adata, group, key=key, table_key=table_key), where), "set")
     top = rows.groupby("term", sort=False)["pval"].min().nsmallest(n_sets).index
     terms = rows[rows["term"].isin(top)].drop_duplicates("term").sort_values("nes", ascending=False)["term"]
     prefix = commonprefix(rows["term"].tolist())

@@ -35,10 +35,9 @@ def measure_correlation(
     rows, of_cell = np.flatnonzero(used), np.full(adata.n_obs, -1)
     strata: dict[str | None, tuple[slice, list[Indices]]] = {}
     n_regions = 0
-    for part in [rows] if study.strata is None else [rows[part] for part in split(study.strata.codes[rows])]:
+    for name, part in study.by_stratum(rows).items():
         regions = _regions(study, labels, xy, part)
         of_cell[part] = regions.of_cell + n_regions
-        name = None if study.strata is None else study.strata.names[study.strata.codes[part[0]]]
         strata[name] = slice(n_regions, n_regions := n_regions + len(regions.factors[0])), regions.factors
     counts, exposure = sum_by_group(expression, of_cell), np.bincount(of_cell[rows], cells.depth[rows])
     return {

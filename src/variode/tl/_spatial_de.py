@@ -107,6 +107,8 @@ def spatial_de(
         comparison, also `names`, `scores`, `logfoldchanges`, `pvals` and `pvals_adj`, as scanpy's plots read them.
     `varm[key_added + "_sections"]`, `uns[key_added + "_sections"]`
         With several sections, the effect in each; see :func:`variode.get.section_effects_df`.
+    `obs[key_added + "_mask_obs"]`
+        `mask_obs`, if it was an array, so that enrichment and plots use the same cells.
 
     Examples
     --------

@@ -24,7 +24,7 @@ from variode._input.table import as_keys
 from variode._parallel import Workers, serial_blas
 from variode._results.adjust import check_correction
 from variode._results.spatial_de import build_sections, build_tests, tidy, write_tests
-from variode._results.store import check_writable, sections_key
+from variode._results.store import check_writable, sections_key, write_mask
 from variode._spatial.analysis import METHODS, across_replicates, fit_families
 from variode._spatial.covariance import CORRELATIONS
 from variode._spatial.family import Columns, Family
@@ -138,6 +138,7 @@ def run_test(
     if key is None:
         return tidy(tests)
     write_tests(adata, key, expression.gene_index, tests, build_sections(tests, runs, fits, study))
+    write_mask(adata, key, options.mask_obs)
     return None
 
 

@@ -22,7 +22,7 @@ from variode._input.table import as_keys, open_table
 from variode._parallel import Workers
 from variode._results import zero_inflation as results
 from variode._results.adjust import check_correction
-from variode._results.store import build_result, check_writable, write_result
+from variode._results.store import build_result, check_writable, write_mask, write_result
 from variode._wording import listing
 
 logger = logging.getLogger("variode")
@@ -111,6 +111,8 @@ def zero_inflation_test(
         The numbers for each gene, as an array of genes by runs by columns.
     ``adata.uns[key_added]``
         The names of those runs and columns, and the settings in ``["params"]``.
+    ``adata.obs[key_added + "_mask_obs"]``
+        `mask_obs`, if it was an array.
 
     Read them with :func:`variode.get.zero_inflation_df`, :func:`variode.get.zero_inflation_summary` and
     :func:`variode.get.zero_inflation_ratios`.
@@ -187,6 +189,7 @@ def zero_inflation_test(
     if copy:
         return results.gene_table(build_result(expression.genes, **result))
     write_result(adata, key_added, kind=results.KIND, gene_index=expression.gene_index, **result)
+    write_mask(adata, key_added, mask_obs)
     return None
 
 

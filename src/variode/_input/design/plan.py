@@ -67,9 +67,9 @@ def compares_conditions(question: Groups | Trend, study: Study, used: np.ndarray
 
 def plan_runs(question: Groups | Trend, cells: Cells, used: np.ndarray, *, between_samples: bool) -> list[Run]:
     """List the comparisons. If none of them can be made, that is an error."""
-    strata, rows, runs = cells.study.strata, np.flatnonzero(used), []
-    for part in [rows] if strata is None else [rows[part] for part in split(strata.codes[rows])]:
-        within = {} if strata is None else {"within": strata.names[strata.codes[part[0]]]}
+    runs = []
+    for stratum, part in cells.study.by_stratum(np.flatnonzero(used)).items():
+        within = {} if stratum is None else {"within": stratum}
         if isinstance(question, Trend):
             found = _trend_runs(question, cells, part)
         else:

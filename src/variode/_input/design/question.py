@@ -1,6 +1,7 @@
 """What is compared: groups of labels, or a numeric predictor."""
 
 import logging
+import warnings
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -66,6 +67,12 @@ def read_groups(adata: AnnData, groupby: str, *, groups: object, reference: obje
     against_rest = isinstance(reference, str) and reference == "rest"
     if pairwise and not against_rest:
         raise ValueError(f"pairwise=True compares every pair, so leave out reference={reference!r}.")
+    if against_rest and not pairwise and "rest" in labels.names and n_labels > 2:
+        warnings.warn(
+            f"obs[{groupby!r}] has a label 'rest', but reference='rest' means all other cells. "
+            "Rename that label to use it as the reference.",
+            stacklevel=3,
+        )
     if pairwise:
         pairs = list(combinations(chosen, 2))
     else:

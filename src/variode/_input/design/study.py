@@ -8,6 +8,7 @@ import numpy as np
 from anndata import AnnData
 from numpy.typing import NDArray
 
+from variode._arrays import Indices, split
 from variode._input.labels import Labels, read_labels
 from variode._input.table import as_keys
 
@@ -44,6 +45,13 @@ class Study:
     def known(self) -> NDArray[np.bool_]:
         """The cells that have every label."""
         return (self.samples.codes >= 0) & (True if self.strata is None else self.strata.codes >= 0)
+
+    def by_stratum(self, rows: Indices) -> dict[str | None, Indices]:
+        """Return the `rows` of each stratum that has any, by its name; without strata, all of them under `None`."""
+        if self.strata is None:
+            return {None: rows}
+        codes = self.strata.codes[rows]
+        return {self.strata.names[codes[part[0]]]: rows[part] for part in split(codes)}
 
 
 def read_study(

@@ -1,0 +1,105 @@
+"""Results saved in format 1 open in every release. `frozen/make.py` wrote the file with variode 0.1.0."""
+
+from pathlib import Path
+
+import anndata as ad
+import pytest
+
+import variode as vd
+
+FORMAT_1 = Path(__file__).parent / "frozen" / "format1.h5ad"
+
+# The getter, its arguments, the number of rows, and values of the first row.
+TABLES = [
+    (
+        "spatial_de_df",
+        {},
+        24,
+        {
+            "gene": "gene01",
+            "group": "D1",
+            "reference": "rest",
+            "log2fc": 1.37293,
+            "z": 5.69761,
+            "pval_adj": 1.458e-07,
+            "status": "ok",
+            "design": "sections",
+        },
+    ),
+    (
+        "spatial_de_df",
+        {"group": "L2/3"},
+        12,
+        {"gene": "gene10", "group": "L2/3", "log2fc_se": 0.419844, "range": 156.466},
+    ),
+    (
+        "spatial_de_df",
+        {"key": "conditions"},
+        48,
+        {
+            "gene": "gene01",
+            "group": "control",
+            "within": "D1",
+            "log2fc": 0.908015,
+            "z": 1.70573,
+            "design": "unpaired",
+            "n_replicates": 4,
+        },
+    ),
+    (
+        "spatial_de_df",
+        {"key": "spatial_trend"},
+        12,
+        {"gene": "gene09", "group": "distance", "condition": "disease", "log2fc": 1.07309, "z": 0.917688},
+    ),
+    (
+        "section_effects_df",
+        {},
+        96,
+        {"gene": "gene01", "group": "D1", "section": "S1", "log2fc": 1.69269, "pval": 0.00637475},
+    ),
+    (
+        "zero_inflation_df",
+        {},
+        36,
+        {
+            "gene": "gene01",
+            "group": "all cells",
+            "best_model": "nb",
+            "loglik_nb": -374.626,
+            "aic_zinb": 761.253,
+            "rate_nb": 0.000980354,
+            "status": "ok",
+        },
+    ),
+    (
+        "zero_inflation_summary",
+        {},
+        5,
+        {"scope": "tissue", "n_cells": 160, "recommended_model": "nb", "zero_fraction": 0.257812},
+    ),
+    ("zero_inflation_ratios", {}, 36, {"scope": "group", "measure": "best_poisson", "before": 3, "after": 4}),
+    (
+        "gsea_df",
+        {},
+        4,
+        {"group": "D1", "term": "first", "es": 0.720331, "pval": 0.0974315, "leading_edge": "gene01;gene03"},
+    ),
+    ("null_check_df", {}, 4, {"test": "spatial", "shape": "all", "n_tests": 60, "p_below_0.05": 0.0833333}),
+    ("null_check_df", {"table": "quantiles"}, 118, {"test": "spatial", "expected": 0.0163934, "observed": 0.00314416}),
+    ("variogram_df", {}, 3, {"gene": "gene01", "n_pairs": 336, "semivariance": 0.949881}),
+    ("variogram_df", {"table": "fits"}, 3, {"covariance": "exponential", "nugget": 0.821328, "sill": 0.0}),
+]
+
+
+@pytest.mark.parametrize(("getter", "arguments", "n_rows", "first"), TABLES)
+def test_format_1_is_read(getter, arguments, n_rows, first):
+    table = getattr(vd.get, getter)(ad.read_h5ad(FORMAT_1), **arguments)
+    assert len(table) == n_rows
+    assert table.iloc[0][list(first)].to_dict() == {
+        name: pytest.approx(value, rel=1e-5) if isinstance(value, float) else value for name, value in first.items()
+    }
+
+
+def test_every_getter_is_covered():
+    assert {getter for getter, *_ in TABLES} == set(vd.get.__all__)
