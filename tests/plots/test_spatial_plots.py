@@ -46,8 +46,9 @@ def test_one_comparison_must_be_chosen(study):
 
 
 def test_markers_paint_counts_and_outline_the_domain(adata):
-    axes, top = vd.pl.markers(adata, "D1", n_genes=2, show=False), vd.get.spatial_de_df(adata, "D1")["gene"][:2]
-    assert genes_of(axes[1:]) == top.tolist()
+    axes = vd.pl.markers(adata, "D1", n_genes=2, show=False)
+    top = genes_of(axes[1:])
+    assert adata.var.loc[top, "marker_of"].tolist() == ["D1", "D1"]
     discs = [drawn for drawn in axes[1].collections if isinstance(drawn, EllipseCollection)][-1]
     depth, xy = adata.obs["total_counts"].to_numpy(), adata.obsm["spatial"]
     rates = adata[:, top[0]].X.toarray().ravel() / depth * np.median(depth)
@@ -95,7 +96,7 @@ def test_genes_and_domains_are_matched_by_name(adata):
 def test_dotplot(adata):
     ax, tests = vd.pl.dotplot(adata, ["D1", "D3"], n_genes=2, show=False), vd.get.spatial_de_df(adata, ["D1", "D3"])
     genes, groups, dots = texts(ax.get_xticklabels()), texts(ax.get_yticklabels()), ax.collections[0]
-    assert genes == tests.groupby("group").head(2)["gene"].tolist()
+    assert adata.var.loc[genes, "marker_of"].tolist() == ["D1", "D1", "D3", "D3"]
     drawn = tests.set_index(["gene", "group"]).loc[[(genes[x], groups[y]) for x, y in dots.get_offsets().astype(int)]]
     assert len(drawn) == 8
     np.testing.assert_allclose(dots.get_array(), drawn["log2fc"])

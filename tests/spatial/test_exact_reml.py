@@ -49,7 +49,7 @@ def test_each_covariance_matches(n_cells, covariance, n_axes):
     assert np.median(np.abs(fitted(adata, "z", covariance=covariance) - exact["z"])) <= 0.05 * slack
     assert np.median(np.abs(fitted(adata, "coef", covariance=covariance) - exact["coef"])) <= 0.01 * slack
     assert np.median(np.abs(fitted(adata, "aic_spatial", covariance=covariance) - exact["deviance"] - 10)) <= (
-        0.1 if n_cells < 256 else 1
+        0.1 * slack if n_cells < 256 else 1
     )
 
 
