@@ -20,7 +20,7 @@ def summing(groups: Indices, n_groups: int | np.integer[Any], weights: Floats | 
     return sp.csr_array((weights, (groups, np.arange(len(groups)))), shape=(n_groups, len(groups)))
 
 
-def ratio(top: Floats, bottom: Floats | np.floating[Any], otherwise: float = 0.0) -> Floats:
+def ratio(top: Floats, bottom: Floats | Indices | np.floating[Any], otherwise: float = 0.0) -> Floats:
     """Divide where `bottom` is positive."""
     out = np.full(np.broadcast_shapes(np.shape(top), np.shape(bottom)), otherwise)
     return np.divide(top, bottom, out=out, where=np.greater(bottom, 0))

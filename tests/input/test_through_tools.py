@@ -35,9 +35,12 @@ def stored_table(tool, adata):
 def assert_same(table, expected):
     keys = [key for key in ("group", "gene") if key in expected]
     table, expected = (frame.sort_values(keys, ignore_index=True) for frame in (table, expected))
-    # lmm finds its optimum between grid points, where a flat likelihood magnifies the rounding of float32.
-    rtol, atol = (1e-2, 1e-3) if "coef" in expected else (1e-3, 1e-4)
-    pd.testing.assert_frame_equal(table, expected, rtol=rtol, atol=atol, check_dtype=False)
+    atol = 1e-4
+    if "coef" in expected:
+        # lmm reports the likelihood's optimum. Where that is flat, the rounding of float32 decides the range.
+        assert np.isclose(table.pop("range"), expected.pop("range"), rtol=1e-2, equal_nan=True).mean() > 0.98
+        atol = 1e-3
+    pd.testing.assert_frame_equal(table, expected, rtol=1e-3, atol=atol, check_dtype=False)
 
 
 def with_matrix(convert):
