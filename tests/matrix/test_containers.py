@@ -188,11 +188,7 @@ def test_each_chunk_is_read_once_per_pass():
 def client():
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
-        # Workers cannot import a test module, so its functions travel by value.
-        cloudpickle = pytest.importorskip("cloudpickle")
-        cloudpickle.register_pickle_by_value(sys.modules[__name__])
         yield client
-        cloudpickle.unregister_pickle_by_value(sys.modules[__name__])
 
 
 @dataclass
