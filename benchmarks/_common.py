@@ -13,6 +13,12 @@ def seconds(call):
     return time.perf_counter() - start
 
 
+def best_seconds(call, repeats=3):
+    """Shortest wall time of a few calls, or of one that takes longer than 20 seconds."""
+    first = seconds(call)
+    return first if first > 20 else min(first, *(seconds(call) for _ in range(repeats - 1)))
+
+
 def print_table(title, rows):
     """Print dicts with the same keys as a Markdown table, each row as soon as it is ready."""
     print(f"\n{title}\n")

@@ -15,7 +15,7 @@ import pandas as pd
 import statsmodels.api as sm
 
 import variode as vd
-from _common import seconds
+from _common import best_seconds, seconds
 
 PEER_SECONDS = 2.0
 PEER_MODELS = (sm.Poisson, sm.NegativeBinomialP, sm.ZeroInflatedPoisson, sm.ZeroInflatedNegativeBinomialP)
@@ -67,7 +67,7 @@ def main():
     print("| Input | Cells | Genes | Seconds | µs per fit | statsmodels, s per gene | Speed-up |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     for name, adata, options in cases(10 if parser.parse_args().quick else 1):
-        took = seconds(partial(test, adata, **options))
+        took = best_seconds(partial(test, adata, **options))
         n_runs = len(vd.get.zero_inflation_summary(adata)) if "groupby" in options else 1
         per_fit, peer = took / (adata.n_vars * n_runs), " | "
         if "groupby" not in options:

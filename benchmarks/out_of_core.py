@@ -2,7 +2,8 @@
 
 Usage: python benchmarks/out_of_core.py [memory] [workers] [--gigabytes 8] [--folder DIR]
 
-The file is one simulated patch of tissue laid side by side many times; it is deleted at the end.
+The file is one simulated patch of tissue laid side by side many times; it is deleted at the end. Workers' times are
+the best of three.
 """
 
 import argparse
@@ -72,7 +73,7 @@ def report_workers(path: Path, warm_up: Path) -> None:
         with Client(n_workers=n_workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None):
             for test in TESTS:
                 seconds(test, warm_up)
-                took[test, n_workers] = seconds(test, path)
+                took[test, n_workers] = min(seconds(test, path) for _ in range(3))
     print("| Test | One worker, s | Two workers, s | Gain |\n|---|---|---|---|")
     for test in TESTS:
         print(f"| `{test}` | {took[test, 1]:.1f} | {took[test, 2]:.1f} | {took[test, 1] / took[test, 2]:.2f} |")

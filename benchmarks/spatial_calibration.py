@@ -38,7 +38,8 @@ def error_rates(tables):
 
 def markers_found(adata, rng, *, blurred):
     xy, counts = adata.obsm["spatial"].astype(float), adata.X.toarray()
-    inside = draw_domains(xy, "regions", rng) == 0
+    regions = draw_domains(xy, "regions", rng)
+    inside = regions == np.argsort(np.bincount(regions))[-3]  # the middle one in size
     level = inside[KDTree(xy).query(xy, max(len(xy) // 40, 2))[1]].mean(axis=1) if blurred else inside
     genes = rng.permutation(np.flatnonzero(counts.sum(axis=0) >= 200))[: max(adata.n_vars // 10, 1)]
     counts[:, genes] = rng.binomial(counts[:, genes], (0.5 + 0.5 * level)[:, None])

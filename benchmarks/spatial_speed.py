@@ -2,7 +2,8 @@
 
 Usage: python benchmarks/spatial_speed.py [calls] [gpboost] [sections] [cells] [startup]   (Linux)
 
-Calls are timed warm. Wilcoxon gets log-normalised values and every core, and normalising is not counted.
+Calls are timed warm, as the best of three. Wilcoxon gets log-normalised values and every core, and normalising is not
+counted.
 """
 
 import os
@@ -10,6 +11,7 @@ import re
 import subprocess
 import sys
 import tempfile
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -18,7 +20,7 @@ import numpy as np
 import scanpy as sc
 
 import variode as vd
-from _common import print_table, seconds
+from _common import best_seconds, print_table, seconds
 
 QUIET = {"show_progress_bar": False}
 
@@ -32,13 +34,14 @@ def log_normalised(adata):
 
 def wilcoxon_seconds(adata, groupby):
     logged, sc.settings.n_jobs = log_normalised(adata), os.cpu_count()
-    sc.tl.rank_genes_groups(logged[:, :20].copy(), groupby, method="wilcoxon")
-    return seconds(lambda: sc.tl.rank_genes_groups(logged, groupby, method="wilcoxon"))
+    with warnings.catch_warnings(action="ignore"):  # pandas objects to how scanpy stores many groups
+        sc.tl.rank_genes_groups(logged[:, :20].copy(), groupby, method="wilcoxon")
+        return best_seconds(lambda: sc.tl.rank_genes_groups(logged, groupby, method="wilcoxon"))
 
 
 def warm_seconds(tool, adata, *arguments, **options):
     tool(adata[:, :20].copy(), *arguments, **options, **QUIET)
-    return seconds(lambda: tool(adata, *arguments, **options, **QUIET))
+    return best_seconds(lambda: tool(adata, *arguments, **options, **QUIET))
 
 
 def visium(n_genes=20_000):
@@ -153,19 +156,17 @@ times = [time.perf_counter() - start]
 adata = vd.datasets.tissue(1000, 100)
 for _ in range(2):
     start = time.perf_counter()
-    vd.tl.{call}
+    vd.tl.{tool}(adata, {arguments} show_progress_bar=False)
     times.append(time.perf_counter() - start)
 print(*times)
 """
 
 
 def startup():
-    for call in ('spatial_de(adata, "domain")', "zero_inflation_test(adata)"):
+    for tool, arguments in {"spatial_de": "'domain',", "zero_inflation_test": ""}.items():
         with tempfile.TemporaryDirectory() as cache:
-            command, environment = (
-                [sys.executable, "-c", STARTUP.format(call=call)],
-                os.environ | {"NUMBA_CACHE_DIR": cache},
-            )
+            command = [sys.executable, "-c", STARTUP.format(tool=tool, arguments=arguments)]
+            environment = os.environ | {"NUMBA_CACHE_DIR": cache}
             cold, later = (subprocess.check_output(command, env=environment).split() for _ in range(2))
         times = {
             "Import": later[0],
@@ -173,7 +174,7 @@ def startup():
             "First call of a later process": later[1],
             "Warm": later[2],
         }
-        yield {"Call": f"`{call.partition('(')[0]}`"} | {name: f"{float(took):.2f}" for name, took in times.items()}
+        yield {"Call": f"`{tool}`"} | {name: f"{float(took):.3f}" for name, took in times.items()}
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ def ratio(top: Floats, bottom: Floats | Indices | np.floating[Any], otherwise: f
     return np.divide(top, bottom, out=out, where=np.greater(bottom, 0))
 
 
-def renumber(keys: Indices) -> tuple[Indices, Indices]:
+def renumber(keys: NDArray[np.integer[Any]]) -> tuple[Indices, Indices]:
     """Return the distinct keys in order and each key's position among them, without sorting: keys must be small."""
     present = np.bincount(keys) > 0
     return np.flatnonzero(present), (present.cumsum() - 1)[keys]

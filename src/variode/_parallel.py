@@ -7,16 +7,23 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
+from functools import cache
 from numbers import Integral
 from typing import Any
 
 import numba
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
 _SECONDS_BEFORE_PROGRESS = 2.0
 _inside_task: ContextVar[bool] = ContextVar("inside_task", default=False)
 _blas_limit = threading.Lock()
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    """Find the loaded libraries once, since that takes milliseconds. Only numpy's BLAS is used, and it is loaded."""
+    return ThreadpoolController()
 
 
 @contextmanager
@@ -29,7 +36,7 @@ def serial_blas() -> Iterator[None]:
     with ExitStack() as stack:
         if _blas_limit.acquire(blocking=False):
             stack.callback(_blas_limit.release)
-            stack.enter_context(threadpool_limits(1, user_api="blas"))
+            stack.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
         yield
 
 

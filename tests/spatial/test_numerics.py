@@ -1,6 +1,8 @@
 """The engine's parts against dense algebra, statsmodels and scipy."""
 
 import ast
+from functools import reduce
+from operator import iadd
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +20,7 @@ from variode._spatial.ladder import Sides
 from variode._spatial.pooling import combine_tests
 from variode._spatial.replicates import Stratum, compare_units
 from variode._spatial.sample import Sample
+from variode._spatial.sums import SomeRows
 from variode._spatial.tile_basis import TileBasis
 
 
@@ -123,3 +126,16 @@ def test_numerics_import_arrays_only(package, other):
             names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
             names += [node.module] if isinstance(node, ast.ImportFrom) else []
             assert not any(name.startswith(banned) for name in names), path.name
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_sums_over_some_rows_add_like_whole_arrays(seed):
+    rng = np.random.default_rng(seed)
+    chosen = [np.sort(rng.choice(6, size, replace=False)) for size in rng.permutation([0, 2, 3, 6])]
+    parts = [SomeRows(6, rows, rng.normal(size=(len(rows), 4))) for rows in chosen]
+    expected = np.zeros((6, 4))
+    for part in parts:
+        expected[part.rows] += part.values
+    np.testing.assert_allclose(((parts[0] + parts[1]) + (parts[2] + parts[3])).whole(), expected)
+    # The same parts again: a worker may need them twice, so `+` must have left them alone.
+    np.testing.assert_allclose(reduce(iadd, parts).whole(), expected)

@@ -86,7 +86,7 @@ class Expression:
         Parameters
         ----------
         summarise
-            ``summarise(block, cells)`` returns a tuple of arrays, dense or sparse, that add over chunks of cells.
+            ``summarise(block, cells)`` returns a tuple of new arrays, dense or sparse, that add over chunks of cells.
             A block has at most `panel` genes.
         finish
             ``finish(sums, genes)`` returns arrays with those genes on the first axis, which are concatenated.

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import reduce
+from operator import iadd
 from typing import Any, Protocol
 
 import scipy.sparse as sp
@@ -27,6 +28,11 @@ TASKS_WANTED = 32
 def add(first: Summary, second: Summary) -> Summary:
     """Add two summaries of the same genes."""
     return tuple(a + b for a, b in zip(first, second, strict=True))
+
+
+def accumulate(total: Summary, part: Summary) -> Summary:
+    """Add to a running total that nothing else holds, in place."""
+    return tuple(iadd(a, b) for a, b in zip(total, part, strict=True))
 
 
 @dataclass(frozen=True)

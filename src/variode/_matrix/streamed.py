@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from variode._matrix.grid import Grid, Stripe
-from variode._matrix.jobs import GeneFit, GeneResults, Reduction, Visit, add
+from variode._matrix.jobs import GeneFit, GeneResults, Reduction, Visit, accumulate
 from variode._matrix.tiles import Tile, fit_panel, pack_panel, scan_tile, stack, summarise_panel
 from variode._parallel import Workers
 
@@ -44,7 +44,7 @@ class StreamedMatrix:
             for stripe in stripes:
                 sums = list(islice(parts, len(stripe.panels)))
                 for _, panel in product(stripe.tiles[1:], range(len(sums))):
-                    sums[panel] = add(sums[panel], next(parts))
+                    sums[panel] = accumulate(sums[panel], next(parts))
                 results += self.workers.map(lambda pair: job.finish(*pair), zip(sums, stripe.panels, strict=True))
                 sums.clear()
         return results

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 import scipy.sparse as sp
 
-from variode._arrays import Floats, Indices
+from variode._arrays import Indices
 from variode._parallel import Workers, serial_blas
 from variode._spatial.covariance import CORRELATIONS
 from variode._spatial.family import BetweenSamples, Columns, Family, WithinSamples
@@ -20,7 +20,7 @@ from variode._spatial.sums import Sums
 
 METHODS = ("rate", "lmm")
 _SAMPLES_PER_PASS = 64  # each holds 4 to 20 MB of factorisations
-_NARROWEST_PANEL, _WIDEST_PANEL = 128, 1024  # genes; wide panels spare Python's overhead, and several keep threads busy
+_NARROWEST_PANEL, _WIDEST_PANEL = 128, 1280  # genes; wide panels spare Python's overhead, and several keep threads busy
 _PANEL_BYTES = 2**25
 # Sums this large are as long as the cells, so the matrix is better regrouped by gene than reduced by cell.
 _REGROUP_BYTES = 2**19
@@ -48,10 +48,10 @@ class Source(Protocol):
 class _Batch:
     models: list[WithinSamples | BetweenSamples]
 
-    def summarise(self, block: sp.csr_array, rows: slice) -> tuple[Floats, ...]:
+    def summarise(self, block: sp.csr_array, rows: slice) -> tuple[Any, ...]:
         return tuple(array for model in self.models for summer in model.summers for array in summer(block, rows))
 
-    def finish(self, arrays: tuple[Floats, ...], genes: slice) -> Columns:
+    def finish(self, arrays: tuple[Any, ...], genes: slice) -> Columns:
         size = len(Sums._fields)
         sums = (Sums(*arrays[start : start + size]) for start in range(0, len(arrays), size))
         fits = (model.fit([next(sums) for _ in model.summers]) for model in self.models)

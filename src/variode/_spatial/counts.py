@@ -64,7 +64,7 @@ class Counter:
 
     def read(self, sums: list[Sums], *, is_counts: bool = True) -> Counts:
         """Turn what the `summers` made of all chunks into counts."""
-        by_atom, detected, (squares, poisson_squares) = sums[0]
+        by_atom, detected, (squares, poisson_squares) = sums[0].values.whole(), sums[0].detected, sums[0].moments
         by_label = self.to_labels @ by_atom
         total = by_label.sum(axis=0)
         mean = total / len(self.depth)
@@ -72,9 +72,10 @@ class Counter:
             exposure, inflation = self.exposure, np.ones((len(self.sample.groups), 1))
             squares = squares - mean * total
         else:
-            fit = self.patterns.fit_rates(sums[1].values, self.pattern_exposure)
+            by_pattern = sums[1].values.whole()
+            fit = self.patterns.fit_rates(by_pattern, self.pattern_exposure)
             exposure, inflation = self.patterns_to_atoms @ fit.effect, fit.inflation
-            overlap = np.einsum("pg,pg->g", sums[1].values, fit.effect)
+            overlap = np.einsum("pg,pg->g", by_pattern, fit.effect)
             squares = squares - 2 * mean * overlap + mean**2 * (self.pattern_exposure @ np.square(fit.effect))
         squares, label_exposure = np.maximum(squares, 0), self.to_labels @ exposure
         counts = Counts(

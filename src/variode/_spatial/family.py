@@ -72,7 +72,7 @@ class WithinSamples:
         return columns
 
     def _fit_samples(self, sums: list[Sums]) -> tuple[Tables, Fit, Floats]:
-        shape = (*self.sizes.shape[:2], self.scores.shape[1], sums[0].values.shape[1])
+        shape = (*self.sizes.shape[:2], self.scores.shape[1], sums[0].detected.shape[1])
         counts, exposure = np.zeros((2, *shape))
         detected = np.zeros((shape[1], 2, shape[3]))
         inflation = np.ones((*shape[:2], shape[3]))

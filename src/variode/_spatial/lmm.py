@@ -39,11 +39,12 @@ class LogSummer:
 
     def read(self, sums: list[Sums]) -> tuple[Floats, Floats, Floats]:
         """Return sums over atoms, the sum of squares, and each comparison's inflation by the covariates."""
-        by_atom, squares = sums[0].values, sums[0].moments[0]
+        by_atom, squares = sums[0].values.whole(), sums[0].moments[0]
         if self.patterns is None:
             return by_atom, squares, np.ones((self.n_comparisons, 1))
-        fit = self.patterns.fit_values(sums[1].values, self.sizes)
-        squares = squares + np.einsum("pg,pg->g", fit.effect, self.sizes[:, None] * fit.effect - 2 * sums[1].values)
+        by_pattern = sums[1].values.whole()
+        fit = self.patterns.fit_values(by_pattern, self.sizes)
+        squares = squares + np.einsum("pg,pg->g", fit.effect, self.sizes[:, None] * fit.effect - 2 * by_pattern)
         return by_atom - self.to_atoms @ fit.effect, squares, fit.inflation
 
 
@@ -90,7 +91,8 @@ class MixedModel:
         counts = self.counter.read(sums[: len(sums) // 2], is_counts=self.is_counts)
         by_atom, squares, inflation = self.logs.read(sums[len(sums) // 2 :])
         mean = by_atom.sum(axis=0) / n_cells
-        centred, spread = by_atom - self.sizes[:, None] * mean, squares - n_cells * mean**2
+        centred, spread = np.outer(self.sizes, -mean), squares - n_cells * mean**2
+        centred += by_atom
         summaries, bands = self.basis.summarise(centred, spread)
         genes = spectrum.whiten(summaries, bands)
         spread = np.where(spread > 1e-13 * squares, spread, 0)

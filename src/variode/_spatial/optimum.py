@@ -3,6 +3,7 @@
 import numpy as np
 
 from variode._arrays import Floats, Indices, ratio
+from variode._jit import kernel
 
 
 class Optimum:
@@ -22,12 +23,29 @@ class Optimum:
         return (self.weights * values).sum(axis=0)
 
 
+def minima(values: Floats) -> tuple[Indices, Floats]:
+    """Return the first position of the minimum along axis 0, and its value; `argmin` would transpose the array."""
+    best, lowest = np.zeros(values.shape[1:], dtype=np.intp), np.full(values.shape[1:], np.inf)
+    _lower(np.ascontiguousarray(values).reshape(len(values), -1), best.ravel(), lowest.ravel())
+    return best, lowest
+
+
+@kernel
+def _lower(values: Floats, best: Indices, lowest: Floats) -> None:
+    for position in range(len(values)):
+        row = values[position]
+        for column in range(len(row)):
+            is_lower = row[column] < lowest[column]
+            best[column] = position if is_lower else best[column]
+            lowest[column] = row[column] if is_lower else lowest[column]
+
+
 def _parabola(values: Floats, first: int) -> tuple[Indices, Floats, Floats]:
     """Return three positions around the minimum along axis 0, their Lagrange weights at the vertex, and its height.
 
     A minimum at or beyond an end of the even steps, which start at `first`, stays where it is.
     """
-    best = values.argmin(axis=0)
+    best = minima(values)[0]
     is_inner = (best > first) & (best < len(values) - 1)
     positions = np.stack([best - is_inner, best, best + is_inner])
     before, middle, after = heights = np.take_along_axis(values, positions, axis=0)

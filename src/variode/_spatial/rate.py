@@ -19,6 +19,7 @@ from variode._spatial.counts import Counter, Counts
 from variode._spatial.covariance import Correlation, squared_distances
 from variode._spatial.fit import Fit, excess_variance
 from variode._spatial.ladder import Ladder, Sides
+from variode._spatial.optimum import minima
 from variode._spatial.regression import Regression
 from variode._spatial.sample import Sample
 from variode._spatial.spectrum import Whitened
@@ -58,8 +59,9 @@ class _Comparison:
 
     def patchiness(self, summaries: Floats, mean: Floats) -> Floats:
         """Return the share of the tile residuals' fourth moment that Gaussian and Poisson noise do not explain."""
-        squares = np.square(summaries - np.outer(self.direction, self.direction @ summaries))
-        second, fourth = squares.mean(axis=0), np.einsum("tg,tg->g", squares, squares) / len(squares)
+        second, fourth = moments = np.zeros((2, len(mean)))
+        _add_residual_moments(summaries, self.direction, self.direction @ summaries, second, fourth)
+        moments /= len(summaries)
         excess = np.maximum(fourth - 3 * second**2 - mean / self.tile_mass, 0)
         return ratio(excess, excess + 3 * second**2)
 
@@ -218,8 +220,8 @@ class RateModel:
     def _posterior(self, ladder: Ladder, genes: Whitened, band: Floats, remainder: Floats) -> _Posterior:
         regression, dof = ladder.regression, ladder.regression.dof
         _, residual, deviance = regression.profile(genes, band, remainder)
-        best, gene = deviance.argmin(axis=0), np.arange(len(band))
-        _to_log_likelihood(deviance, deviance[best, gene])
+        best, lowest = minima(deviance)
+        _to_log_likelihood(deviance, lowest)
         weights = np.exp(deviance, out=deviance)
         total, log_range, fraction = self.prior_moments @ weights
         first, second = np.zeros((2, len(ladder.signal) + 1, len(band)))
@@ -235,9 +237,19 @@ class RateModel:
             level_variance / total,
             log_range / total,
             fraction / total,
-            regression.aic(best, residual[best, gene], 5),
+            regression.aic(best, residual[best, np.arange(len(best))], 5),
             regression.aic(0, residual[0], 3),
         )
+
+
+@kernel
+def _add_residual_moments(summaries: Floats, direction: Floats, slopes: Floats, second: Floats, fourth: Floats) -> None:
+    for tile in range(len(summaries)):
+        values, predictor = summaries[tile], direction[tile]
+        for gene in range(len(values)):
+            square = (values[gene] - predictor * slopes[gene]) ** 2
+            second[gene] += square
+            fourth[gene] += square * square
 
 
 @kernel

@@ -1,13 +1,57 @@
 """The one pass over a sample's stored values."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
 
-from variode._arrays import Floats, Indices
+from variode._arrays import Floats, Indices, renumber
 from variode._jit import kernel
 from variode._spatial.sample import Sample
+
+
+@dataclass
+class SomeRows:
+    """An array of `height` rows that are zero, except for the ascending `rows`.
+
+    Cells are mostly stored near their neighbours, so a chunk of them touches few tiles. Sums over all tiles would
+    outweigh the chunk.
+    """
+
+    height: int
+    rows: Indices
+    values: Floats
+
+    def whole(self) -> Floats:
+        """Return the array."""
+        return self._at(np.arange(self.height))
+
+    def __add__(self, other: "SomeRows") -> "SomeRows":
+        rows = np.union1d(self.rows, other.rows)
+        total = SomeRows(self.height, rows, self.values.copy() if len(rows) == len(self.rows) else self._at(rows))
+        total._include(other)
+        return total
+
+    def __iadd__(self, other: "SomeRows") -> Self:
+        # A running total would otherwise grow, and be copied, with every chunk.
+        self.rows, self.values = np.arange(self.height), self.whole()
+        self._include(other)
+        return self
+
+    def __sizeof__(self) -> int:  # for dask's scheduler
+        return self.values.nbytes
+
+    def _at(self, rows: Indices) -> Floats:
+        if len(rows) == len(self.rows):
+            return self.values
+        values = np.zeros((len(rows), self.values.shape[1]))
+        values[rows.searchsorted(self.rows)] = self.values
+        return values
+
+    def _include(self, other: "SomeRows") -> None:
+        positions = slice(None) if len(other.rows) == len(self.rows) else self.rows.searchsorted(other.rows)
+        self.values[positions] += other.values
 
 
 class Sums(NamedTuple):
@@ -17,7 +61,7 @@ class Sums(NamedTuple):
     sums of y² / weight and of y / weight.
     """
 
-    values: Floats
+    values: SomeRows
     detected: Floats
     moments: Floats
 
@@ -41,7 +85,6 @@ class Summer:
 
     def __call__(self, block: sp.csr_array, rows: slice) -> Sums:
         """Sum the block that holds `rows` of the matrix."""
-        sums = Sums(*(np.zeros((size, block.shape[1])) for size in (self.n_groups, self.n_labels, 2)))
         mine = slice(*self.cells.searchsorted(np.array([rows.start, rows.stop], dtype=np.int32)))
         local = self.cells[mine] - np.int32(rows.start)
         if self.log_scale is not None:
@@ -51,10 +94,12 @@ class Summer:
             stored, local = np.log1p(data, out=data), np.arange(len(local), dtype=np.int32)
         else:
             stored = block.data
+        touched, groups = renumber(self.groups[mine])
+        values, detected, moments = (np.zeros((size, block.shape[1])) for size in (len(touched), self.n_labels, 2))
         # Copies, since arrays that reach a dask worker are read-only and would be compiled for anew.
-        per_cell = (np.array(values[mine]) for values in (self.groups, self.labels, self.inverse_weights))
-        _scatter(block.indptr, block.indices, stored, local, *per_cell, *sums)
-        return sums
+        per_cell = (np.array(array[mine]) for array in (self.labels, self.inverse_weights))
+        _scatter(block.indptr, block.indices, stored, local, groups, *per_cell, values, detected, moments)
+        return Sums(SomeRows(self.n_groups, touched, values), detected, moments)
 
 
 @kernel
