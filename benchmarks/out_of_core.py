@@ -3,7 +3,7 @@
 Usage: python benchmarks/out_of_core.py [memory] [workers] [--gigabytes 8] [--folder DIR]
 
 The file is one simulated patch of tissue laid side by side many times; it is deleted at the end. Workers' times are
-the best of three.
+the best of two.
 """
 
 import argparse
@@ -22,7 +22,7 @@ import pandas as pd
 
 import variode as vd
 
-PATCH_CELLS, GENES, WORKER_GIGABYTES = 10_000, 5000, 2
+PATCH_CELLS, GENES = 10_000, 5000
 TESTS = {
     "spatial_de": partial(vd.tl.spatial_de, groupby="domain"),
     "spatial_trend": partial(vd.tl.spatial_trend, along="distance"),
@@ -73,7 +73,7 @@ def report_workers(path: Path, warm_up: Path) -> None:
         with Client(n_workers=n_workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None):
             for test in TESTS:
                 seconds(test, warm_up)
-                took[test, n_workers] = min(seconds(test, path) for _ in range(3))
+                took[test, n_workers] = min(seconds(test, path) for _ in range(2))
     print("| Test | One worker, s | Two workers, s | Gain |\n|---|---|---|---|")
     for test in TESTS:
         print(f"| `{test}` | {took[test, 1]:.1f} | {took[test, 2]:.1f} | {took[test, 1] / took[test, 2]:.2f} |")
@@ -91,11 +91,11 @@ def main() -> None:
         write_atlas(small, patch[:, ::3].copy(), gigabytes=0.1)
         for test in TESTS:  # compiles the kernels
             seconds(test, small)
+        print(f"Backed h5ad: {write_atlas(atlas, patch, args.gigabytes)}\n")
         if "memory" in args.parts:
-            print(f"Backed h5ad: {write_atlas(atlas, patch, args.gigabytes)}\n")
             report_memory(atlas)
         if "workers" in args.parts:
-            print(f"\nSingle-threaded worker processes: {write_atlas(atlas, patch, WORKER_GIGABYTES)}\n")
+            print("\nSingle-threaded worker processes\n")
             report_workers(atlas, small)
 
 

@@ -6,6 +6,7 @@ Calls are timed warm, as the best of three. Wilcoxon gets log-normalised values 
 counted.
 """
 
+import ctypes
 import os
 import re
 import subprocess
@@ -94,9 +95,9 @@ def calls():
 def gpboost():
     import gpboost
 
-    section = visium(4000)
+    section = visium()
     took = warm_seconds(vd.tl.spatial_de, section, "domain", method="lmm") / (7 * section.n_vars)
-    genes = section.var_names[np.argsort(-section.var["rate"].to_numpy())[:400:100]]
+    genes = section.var_names[np.argsort(-section.var["rate"].to_numpy())[:500:100]]
     values, design = log_normalised(section)[:, genes].X.toarray(), np.ones((section.n_obs, 2))
     design[:, 1] = section.obs["domain"] == "D1"
     settings = {"gp_coords": section.obsm["spatial"] / 1000, "cov_function": "exponential", "gp_approx": "vecchia"}
@@ -106,9 +107,9 @@ def gpboost():
         model.fit(y=y.astype(float), X=design)
         model.get_coef(std_err=True)
 
-    peer = np.mean([seconds(partial(fit, y)) for y in values.T])
+    peer = min(seconds(partial(fit, y)) for y in values.T)  # its optimiser takes far longer on some genes
     yield {
-        "GPBoost, seconds per test": f"{peer:.2f}",
+        "GPBoost, seconds for the quickest of five genes": f"{peer:.2f}",
         "lmm, µs per test": f"{1e6 * took:.0f}",
         "Ratio": f"{peer / took:,.0f}",
     }
@@ -142,6 +143,7 @@ def cells():
         row = {"Cells": f"{n_cells:,}"}
         for name, tool in tools.items():
             tool(adata[:2000].copy(), **QUIET)
+            ctypes.CDLL(None).malloc_trim(0)  # or the call would reuse freed memory, unseen
             Path("/proc/self/clear_refs").write_text("5")  # resets the peak
             before, took = gigabytes("VmRSS"), seconds(partial(tool, adata, **QUIET))
             row[name] = f"{took:.2f} s, {gigabytes('VmHWM') - before:.2f} GB"

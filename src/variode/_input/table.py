@@ -51,7 +51,7 @@ def read_mask(adata: AnnData, mask: str | ArrayLike | None, *, axis: Literal["ob
         raise ValueError(f"{argument} needs one value per row of {axis} ({len(names)}); got shape {np.shape(values)}.")
     if isinstance(values, pd.Series) and not values.index.equals(names) and values.index.isin(names).all():
         values = values.reindex(names)  # the same rows in another order
-    values = pd.Series(np.asarray(values, dtype=object) if isinstance(values, pd.Series) else np.asarray(values))
+    values = pd.Series(values.to_numpy(dtype=object) if isinstance(values, pd.Series) else np.asarray(values))
     if pd.api.types.infer_dtype(values) != "boolean":
         raise TypeError(f"{argument} must be boolean, such as `adata.{axis}[column] == value`, or name such a column.")
     selected = values.to_numpy(dtype=bool, na_value=False, copy=True)
@@ -62,7 +62,8 @@ def read_mask(adata: AnnData, mask: str | ArrayLike | None, *, axis: Literal["ob
 
 def as_numbers(values: Any, *, what: str) -> NDArray[np.float64]:
     """Return a new float64 array, reading digits stored as text and missing values as NaN. `what` starts the error."""
-    array = np.asarray(values)
+    # numpy's probes for attributes would make a Series hash its index, which is slow for a million names.
+    array = values.to_numpy() if isinstance(values, pd.Series) else np.asarray(values)
     try:
         if array.dtype.kind not in "biuf":
             array = np.where(pd.isna(array), np.nan, array.astype(object))
