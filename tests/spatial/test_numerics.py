@@ -13,7 +13,7 @@ from scipy.spatial.distance import cdist
 
 import variode
 from variode._parallel import Workers
-from variode._spatial.covariance import exponential
+from variode._spatial.covariance import Blobs, Fields, exponential
 from variode._spatial.covariates import Patterns
 from variode._spatial.fold_change import Pool, Tables, estimate_effects
 from variode._spatial.ladder import Sides
@@ -139,3 +139,10 @@ def test_sums_over_some_rows_add_like_whole_arrays(seed):
     np.testing.assert_allclose(((parts[0] + parts[1]) + (parts[2] + parts[3])).whole(), expected)
     # The same parts again: a worker may need them twice, so `+` must have left them alone.
     np.testing.assert_allclose(reduce(iadd, parts).whole(), expected)
+
+
+def test_the_two_scale_field_is_a_mixture_of_two_correlations():
+    xy = np.random.default_rng(0).random((30, 2))
+    found = Blobs.of_cells(xy, np.ones(30)).own_correlations(Fields(exponential, np.array([0.05, 0.05]), 0.5))
+    fine, broad = (np.exp(-cdist(xy, xy) / reach) for reach in (0.05, 0.5))
+    np.testing.assert_allclose(found, [fine, (2 * fine + broad) / 3])

@@ -11,6 +11,8 @@ from variode._arrays import Floats, Indices, ratio
 
 type Correlation = Callable[[NDArray[Any]], NDArray[Any]]
 
+_BROAD_SHARE = 1 / 3
+
 
 def exponential(lag: NDArray[Any]) -> NDArray[Any]:
     """Describe a rough field. `lag` is distance over range."""
@@ -30,6 +32,22 @@ def gaussian(lag: NDArray[Any]) -> NDArray[Any]:
 
 # Each must be a scale mixture of Gaussians, which is what keeps `Blobs.distances` positive definite.
 CORRELATIONS: dict[str, Correlation] = {"exponential": exponential, "matern32": matern32, "gaussian": gaussian}
+
+
+@dataclass(frozen=True)
+class Fields:
+    """Candidate fields, one for each of `ranges`. With a `broad_range`, part of the last one's variance lies there."""
+
+    correlation: Correlation
+    ranges: Floats
+    broad_range: float | None
+
+    def __call__(self, distances: Floats) -> Floats:
+        """Return the correlations at these distances, with the candidates on a new first axis."""
+        table = np.stack([self.correlation(distances / reach) for reach in self.ranges])
+        if self.broad_range is not None:
+            table[-1] += _BROAD_SHARE * (self.correlation(distances / self.broad_range) - table[-1])
+        return table
 
 
 def squared_distances(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
@@ -88,9 +106,7 @@ class Blobs:
         """Root mean square distance from each blob to each of `other`."""
         return np.sqrt(squared_distances(self.centre, other.centre) + self.spread[:, None] + other.spread)
 
-    def correlations(
-        self, other: "Blobs", twins: Indices, shared: Floats, correlation: Correlation, ranges: Floats
-    ) -> Floats:
+    def correlations(self, other: "Blobs", twins: Indices, shared: Floats, fields: Fields) -> Floats:
         """Covariance of a unit field's means over these blobs and `other`, of shape (ranges, these, other).
 
         Blob i has cells in common with ``other[twins[i]]`` alone, and `shared` is the sum over them of the product of
@@ -99,10 +115,10 @@ class Blobs:
         distances, own = self.distances(other), np.arange(len(twins))
         same_cell = np.minimum(shared / (self.mass * other.mass[twins]), 1 - 1e-12)
         distances[own, twins] /= np.sqrt(1 - same_cell)
-        table = np.stack([correlation(distances / reach) for reach in ranges])
+        table = fields(distances)
         table[:, own, twins] = same_cell + (1 - same_cell) * table[:, own, twins]
         return table
 
-    def own_correlations(self, correlation: Correlation, ranges: Floats) -> Floats:
+    def own_correlations(self, fields: Fields) -> Floats:
         """Covariance among these blobs, which have no cells in common."""
-        return self.correlations(self, np.arange(len(self.mass)), self.squares, correlation, ranges)
+        return self.correlations(self, np.arange(len(self.mass)), self.squares, fields)

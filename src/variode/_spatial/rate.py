@@ -29,8 +29,7 @@ from variode._spatial.tile_basis import Predictor, TileBasis
 #: Shares of the error rate that go to the edge, slope and level tests.
 TEST_SHARES = np.array([0.6, 0.1, 0.3])
 _FEWEST_TILES, _MOST_TILES = 256, 1024
-_TILES_PER_ROOT = 0.6  # of the number of cells, which keeps a gene's cost linear in it
-_N_RANGES = 6
+_N_RANGES = 5
 _BLUR = 0.5  # standard deviation, in spacings of the fewest tiles
 _NO_FIELD = 1 / 3  # prior probability
 # Where a gene's field is very patchy, its variance under one contrast is known no better than from this many values.
@@ -133,7 +132,8 @@ class RateModel:
     def __init__(self, sample: Sample, correlation: Correlation, *, each: Each) -> None:
         self.sample = sample
         depth = sample.depth / sample.depth.mean()
-        n_tiles = int(np.clip(_TILES_PER_ROOT * len(depth) ** 0.5, _FEWEST_TILES, _MOST_TILES))
+        # A gene costs the square of the tiles, so this keeps its cost linear in the cells.
+        n_tiles = int(np.clip(len(depth) ** 0.5, _FEWEST_TILES, _MOST_TILES))
         self.basis = basis = TileBasis(
             sample.xy,
             depth,
@@ -142,6 +142,7 @@ class RateModel:
             n_tiles=n_tiles,
             n_ranges=_N_RANGES,
             longest=1,
+            two_scales=True,
             ceiling=10,
             each=each,
         )

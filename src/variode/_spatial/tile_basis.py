@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from variode._arrays import Each, Floats, Indices, renumber, summing
-from variode._spatial.covariance import Blobs, Correlation, squared_distances
+from variode._spatial.covariance import Blobs, Correlation, Fields, squared_distances
 from variode._spatial.regression import Regression, Remainder
 from variode._spatial.spectrum import Spectrum
 from variode._tiles import partition
+
+_BROAD_RANGE = 1 / 3  # of the diameter
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,9 @@ class TileBasis:
         Per cell. Noise variance is inversely proportional to weight, and the sums are of weight × value.
     longest
         The longest range, in diameters of the sample.
+    two_scales
+        Also try a field that has both the shortest range and a broad one. Tissue varies at both scales, and a field
+        with one range settles on the finer, where most of the data is, and denies the drift that large domains pick up.
     ceiling
         See :class:`Spectrum`.
     """
@@ -46,6 +51,7 @@ class TileBasis:
         n_tiles: int,
         n_ranges: int,
         longest: float,
+        two_scales: bool = False,
         ceiling: float,
         each: Each,
     ) -> None:
@@ -55,12 +61,13 @@ class TileBasis:
         self.atoms = Blobs.of_cells(xy, weights).merged(self.atom, len(keys))
         self.tiles = tiles = self.atoms.merged(self.atom_tile, self.atom_tile[-1] + 1)
         self.to_tiles = summing(self.atom_tile, len(tiles.mass))
-        self.correlation = correlation
         self.spacing, diameter = spacing_and_diameter(tiles.centre)
 
         # The shortest range stands for any variation finer than a tile, overdispersion included.
         ranges = np.geomspace(self.spacing / 4, diameter * longest, n_ranges)
-        correlations = tiles.own_correlations(correlation, ranges)
+        ranges = np.append(ranges, ranges[0]) if two_scales else ranges
+        self.fields = Fields(correlation, ranges, diameter * _BROAD_RANGE if two_scales else None)
+        correlations = tiles.own_correlations(self.fields)
         self.root_mass = np.sqrt(tiles.mass)
         self.n_within = n_within = len(xy) - len(tiles.mass)
         within = (1 - np.diagonal(correlations, axis1=1, axis2=2)) @ tiles.mass / max(n_within, 1)
@@ -75,7 +82,7 @@ class TileBasis:
             self.root_mass,
             n_cells=len(xy),
             bands=bands,
-            finest=np.maximum(within, 1 - correlation(self.spacing / 2 / ranges)),
+            finest=np.maximum(within, 1 - self.fields(np.array(self.spacing / 2))),
             ceiling=ceiling,
             each=each,
         )
@@ -104,9 +111,8 @@ class TileBasis:
         poles = self.atoms[mixed].scaled(size).merged(pole, len(keys))
         charge = np.where(keys % 2, poles.mass, -poles.mass)
         shared = np.bincount(pole, self.atoms.squares[mixed] * size)
-        ranges = self.spectrum.ranges
-        cross = charge @ poles.correlations(self.tiles, keys // 2, shared, self.correlation, ranges)
-        field = poles.own_correlations(self.correlation, ranges) @ charge @ charge
+        cross = charge @ poles.correlations(self.tiles, keys // 2, shared, self.fields)
+        field = poles.own_correlations(self.fields) @ charge @ charge
         return Remainder(float(self.atoms.mass @ deviation**2), field, cross * self.root_mass)
 
 

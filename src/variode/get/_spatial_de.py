@@ -47,7 +47,7 @@ def spatial_de_df(
     `pct_group`, `pct_reference`
         Share of cells with a count.
     `range`, `spatial_fraction`
-        The field's range, in the unit of the coordinates, and its share of the variance.
+        The field's range (its finer one, if it has two), in the unit of the coordinates, and its share of the variance.
     `aic_spatial`, `aic_nonspatial`
         AIC of the Gaussian model with and without the field.
     `status`
