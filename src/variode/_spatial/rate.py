@@ -29,6 +29,9 @@ from variode._spatial.tile_basis import Predictor, TileBasis
 #: Shares of the error rate that go to the edge, slope and level tests.
 TEST_SHARES = np.array([0.6, 0.1, 0.3])
 _FEWEST_TILES, _MOST_TILES = 256, 1024
+# Of the number of cells, which keeps a gene's cost linear in it. At a million cells, 1.0 found one more marker in a
+# hundred and took up to three times as long.
+_TILES_PER_ROOT = 0.6
 _N_RANGES = 5
 _BLUR = 0.5  # standard deviation, in spacings of the fewest tiles
 _NO_FIELD = 1 / 3  # prior probability
@@ -132,8 +135,7 @@ class RateModel:
     def __init__(self, sample: Sample, correlation: Correlation, *, each: Each) -> None:
         self.sample = sample
         depth = sample.depth / sample.depth.mean()
-        # A gene costs the square of the tiles, so this keeps its cost linear in the cells.
-        n_tiles = int(np.clip(len(depth) ** 0.5, _FEWEST_TILES, _MOST_TILES))
+        n_tiles = int(np.clip(_TILES_PER_ROOT * len(depth) ** 0.5, _FEWEST_TILES, _MOST_TILES))
         self.basis = basis = TileBasis(
             sample.xy,
             depth,
