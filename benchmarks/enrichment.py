@@ -18,7 +18,7 @@ import pandas as pd
 
 import variode as vd
 from _common import load, print_table
-from variode._spatial.blind import N_DOMAINS, SHAPES, draw_domains
+from variode._diagnostics.blind import N_DOMAINS, SHAPES, draw_domains
 
 QUIET = {"show_progress_bar": False}
 TESTS = {"default": "", "gseapy alone": "_independent"}

@@ -15,7 +15,7 @@ from scipy.spatial import KDTree
 
 import variode as vd
 from _common import load, print_table
-from variode._spatial.blind import SHAPES, draw_domains
+from variode._diagnostics.blind import SHAPES, draw_domains
 
 N_DRAWS, N_GENES = 32, 1000
 OPTIONS = {"library_size": "total_counts", "copy": True, "show_progress_bar": False}

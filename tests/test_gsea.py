@@ -6,9 +6,9 @@ import pytest
 import scipy.sparse as sp
 
 import variode as vd
+from variode._diagnostics.blind import SHAPES, draw_domains
 from variode._enrichment.correlation import set_correlation
 from variode._enrichment.ranking import untie
-from variode._spatial.blind import SHAPES, draw_domains
 
 
 @pytest.fixture(scope="module")

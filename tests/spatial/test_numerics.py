@@ -13,15 +13,15 @@ from scipy.spatial.distance import cdist
 
 import variode
 from variode._parallel import Workers
-from variode._spatial.covariance import Blobs, Fields, exponential
+from variode._spatial.combine.effects import Pool, Tables, estimate_effects
+from variode._spatial.combine.replicates import Stratum, compare_units
+from variode._spatial.combine.sections import combine_tests
 from variode._spatial.covariates import Patterns
-from variode._spatial.fold_change import Pool, Tables, estimate_effects
-from variode._spatial.ladder import Sides
-from variode._spatial.pooling import combine_tests
-from variode._spatial.replicates import Stratum, compare_units
+from variode._spatial.field.covariance import Blobs, Fields, exponential
+from variode._spatial.field.tile_basis import TileBasis
+from variode._spatial.models.ladder import Sides
 from variode._spatial.sample import Sample
 from variode._spatial.sums import SomeRows
-from variode._spatial.tile_basis import TileBasis
 
 
 @pytest.mark.parametrize("predictor", ["border", "scattered", "gradient"])

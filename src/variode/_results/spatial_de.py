@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from scipy.special import erfc
 
 from variode._arrays import Floats
-from variode._input.design.plan import Run
-from variode._input.design.study import Study
+from variode._design.plan import Run
+from variode._input.study import Study
 from variode._results.adjust import adjust_pvalues
 from variode._results.store import SECTIONS_KIND, Result, build_result, sections_key, write_result
 from variode._spatial.family import Columns

@@ -9,12 +9,12 @@ import scipy.sparse as sp
 
 from variode._arrays import Indices
 from variode._parallel import Workers, serial_blas
-from variode._spatial.covariance import CORRELATIONS
+from variode._spatial.combine.effects import Effects
+from variode._spatial.combine.replicates import Stratum, compare_units, working_values
 from variode._spatial.family import BetweenSamples, Columns, Family, WithinSamples
-from variode._spatial.fold_change import Effects
-from variode._spatial.lmm import MixedModel
-from variode._spatial.rate import RateModel
-from variode._spatial.replicates import Stratum, compare_units, working_values
+from variode._spatial.field.covariance import CORRELATIONS
+from variode._spatial.models.lmm import MixedModel
+from variode._spatial.models.rate import RateModel
 from variode._spatial.sample import Sample
 from variode._spatial.sums import Sums
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from variode._arrays import Floats, Indices, ratio
+from variode._spatial.combine.effects import Effects, Pool, Tables, estimate_effects
+from variode._spatial.combine.sections import combine_tests, pool_descriptions, pool_scores
 from variode._spatial.counts import Counter, Counts
 from variode._spatial.fit import Fit
-from variode._spatial.fold_change import Effects, Pool, Tables, estimate_effects
-from variode._spatial.ladder import Sides
-from variode._spatial.lmm import LogSummer, MixedModel
-from variode._spatial.pooling import combine_tests, pool_descriptions, pool_scores
-from variode._spatial.rate import TEST_SHARES, RateModel
+from variode._spatial.models.ladder import Sides
+from variode._spatial.models.lmm import LogSummer, MixedModel
+from variode._spatial.models.rate import TEST_SHARES, RateModel
 from variode._spatial.sample import Sample
 from variode._spatial.sums import Sums
 

@@ -10,9 +10,9 @@ from anndata import AnnData
 
 from variode._arrays import Floats
 from variode._input.depth import ROW_SUMS
-from variode._input.design.study import Study, read_study
 from variode._input.expression import read_expression
 from variode._input.labels import Labels
+from variode._input.study import Study, read_study
 from variode._parallel import Workers
 from variode._wording import listing
 

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from variode import get
 from variode._arrays import Floats, Indices, ratio, renumber
-from variode._input.design.question import read_trend
+from variode._input.question import read_trend
 from variode._input.table import open_table
 from variode._results.store import read_params
 from variode.pl import _style as style

@@ -10,10 +10,10 @@ from anndata import AnnData
 from variode._arrays import Indices, split
 from variode._enrichment.correlation import Correlation, set_correlation
 from variode._enrichment.regions import Regions, across_replicates, in_tissue
-from variode._input.design.question import read_trend
-from variode._input.design.study import Study
 from variode._input.group_sums import sum_by_group
 from variode._input.labels import read_labels
+from variode._input.question import read_trend
+from variode._input.study import Study
 from variode._parallel import Workers
 from variode._results.store import Result
 from variode.tl._spatial_test import Options

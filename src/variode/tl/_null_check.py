@@ -10,15 +10,15 @@ from anndata import AnnData
 from numpy.typing import ArrayLike
 
 from variode._arrays import split
-from variode._input.design.plan import Run, check_size, plan_runs
-from variode._input.design.question import REST, Groups
-from variode._input.design.samples import Cells
+from variode._design.plan import Run, check_size, plan_runs
+from variode._design.samples import Cells
+from variode._diagnostics.blind import N_DOMAINS, SHAPES, draw_domains
 from variode._input.labels import Labels
+from variode._input.question import REST, Groups
 from variode._input.table import open_table
 from variode._results.null_check import null_tables
 from variode._results.spatial_de import two_sided
 from variode._results.store import check_writable, write_tables
-from variode._spatial.blind import N_DOMAINS, SHAPES, draw_domains
 from variode.tl._spatial_test import Options, fit_runs
 
 _DRAWS_PER_PASS = 4

@@ -12,22 +12,22 @@ from anndata import AnnData
 from numpy.typing import ArrayLike
 
 from variode._arrays import Floats, split
+from variode._design.plan import Run, check_size, compares_conditions, plan_runs
+from variode._design.samples import Cells
 from variode._input.coordinates import read_coordinates
 from variode._input.covariates import read_covariates
-from variode._input.design.plan import Run, check_size, compares_conditions, plan_runs
-from variode._input.design.question import Groups, Trend
-from variode._input.design.samples import Cells
-from variode._input.design.study import Study, read_study
 from variode._input.expression import Expression, read_expression
 from variode._input.labels import Labels, read_labels
+from variode._input.question import Groups, Trend
+from variode._input.study import Study, read_study
 from variode._input.table import as_keys
 from variode._parallel import Workers, serial_blas
 from variode._results.adjust import check_correction
 from variode._results.spatial_de import build_sections, build_tests, tidy, write_tests
 from variode._results.store import check_writable, sections_key, write_mask
 from variode._spatial.analysis import METHODS, across_replicates, fit_families
-from variode._spatial.covariance import CORRELATIONS
 from variode._spatial.family import Columns, Family
+from variode._spatial.field.covariance import CORRELATIONS
 from variode._wording import listing
 
 MAX_CELL_TYPES = 200
@@ -177,7 +177,7 @@ def _read_cell_types(adata: AnnData, key: str | None) -> Labels | None:
 def _add_spillover(
     runs: list[Run], fits: list[Columns], cells: Cells, types: Labels, expression: Expression, workers: Workers
 ) -> None:
-    from variode._spatial.spillover import Screen, neighbour_shares
+    from variode._diagnostics.spillover import Screen, neighbour_shares
 
     # Cells outside mask_obs and the strata still leak into their neighbours.
     samples = cells.study.samples.codes

@@ -7,7 +7,7 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import ArrayLike
 
-from variode._input.design.question import read_trend
+from variode._input.question import read_trend
 from variode._input.table import open_table
 from variode.tl._spatial_test import Options, run_test
 

@@ -10,12 +10,12 @@ from anndata import AnnData
 from numpy.typing import ArrayLike
 
 from variode._arrays import Floats, Indices, ratio, renumber, split
+from variode._diagnostics.variogram import Semivariogram, fit_curves, sample_pairs
 from variode._input.expression import Expression
 from variode._input.labels import read_labels
 from variode._input.table import as_keys, open_table
 from variode._results.store import check_writable, write_tables
-from variode._spatial.covariance import CORRELATIONS
-from variode._spatial.variogram import Semivariogram, fit_curves, sample_pairs
+from variode._spatial.field.covariance import CORRELATIONS
 from variode._wording import suggestion
 from variode.tl._spatial_test import Options
 

@@ -16,15 +16,15 @@ import numpy as np
 from variode._arrays import Each, Floats, Indices, ratio, summing
 from variode._jit import kernel
 from variode._spatial.counts import Counter, Counts
-from variode._spatial.covariance import Correlation, squared_distances
+from variode._spatial.field.covariance import Correlation, squared_distances
+from variode._spatial.field.optimum import minima
+from variode._spatial.field.regression import Regression
+from variode._spatial.field.spectrum import Whitened
+from variode._spatial.field.tile_basis import Predictor, TileBasis
 from variode._spatial.fit import Fit, excess_variance
-from variode._spatial.ladder import Ladder, Sides
-from variode._spatial.optimum import minima
-from variode._spatial.regression import Regression
+from variode._spatial.models.ladder import Ladder, Sides
 from variode._spatial.sample import Sample
-from variode._spatial.spectrum import Whitened
 from variode._spatial.sums import Sums
-from variode._spatial.tile_basis import Predictor, TileBasis
 
 #: Shares of the error rate that go to the edge, slope and level tests.
 TEST_SHARES = np.array([0.6, 0.1, 0.3])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from variode._arrays import Floats, Indices, ratio
-from variode._spatial.regression import Regression
+from variode._spatial.field.regression import Regression
 
 _RUNG_STEP = 3  # grid ratios between two candidate sets of weights
 _EFFICIENT = 0.97  # of the best candidate's information, at every grid point

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from variode._arrays import Each, Floats, Indices, renumber, summing
-from variode._spatial.covariance import Blobs, Correlation, Fields, squared_distances
-from variode._spatial.regression import Regression, Remainder
-from variode._spatial.spectrum import Spectrum
+from variode._spatial.field.covariance import Blobs, Correlation, Fields, squared_distances
+from variode._spatial.field.regression import Regression, Remainder
+from variode._spatial.field.spectrum import Spectrum
 from variode._tiles import partition
 
 _BROAD_RANGE = 1 / 3  # of the diameter

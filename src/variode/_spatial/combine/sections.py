@@ -4,8 +4,8 @@ import numpy as np
 from scipy.special import log_ndtr, ndtri_exp
 
 from variode._arrays import Floats, ratio
+from variode._spatial.combine.effects import Pool
 from variode._spatial.fit import Fit
-from variode._spatial.fold_change import Pool
 
 _MOST_GAIN = 5  # over the non-spatial score
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from variode._arrays import Indices, renumber, split
-from variode._input.design.question import REST, Groups, Trend
-from variode._input.design.replicates import Plan, plan_difference, plan_mean
-from variode._input.design.samples import FEWEST_CELLS, Cells, few_cells
-from variode._input.design.study import Study
+from variode._design.replicates import Plan, plan_difference, plan_mean
+from variode._design.samples import FEWEST_CELLS, Cells, few_cells
+from variode._input.question import REST, Groups, Trend
+from variode._input.study import Study
 from variode._spatial.family import Family
 from variode._spatial.sample import Sample
 from variode._status import UntestableError

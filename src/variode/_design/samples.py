@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from variode._arrays import Floats, Indices, renumber, split, summing
+from variode._design.replicates import Units, collinear
 from variode._input.covariates import Covariates, independent_columns
-from variode._input.design.replicates import Units, collinear
-from variode._input.design.study import Study
+from variode._input.study import Study
 from variode._spatial.family import Family
 from variode._spatial.sample import Sample
 from variode._status import Status, UntestableError

@@ -4,7 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from variode._arrays import Each, Floats, Indices, between, spans
-from variode._spatial.covariance import Correlation, squared_distances
+from variode._spatial.field.covariance import Correlation, squared_distances
 from variode._tiles import partition
 
 _PATCH_CELLS = 64

@@ -8,12 +8,12 @@ strong fields join the summaries too.
 import numpy as np
 
 from variode._arrays import Each, Floats
-from variode._spatial.covariance import Correlation
-from variode._spatial.detail import Detail
-from variode._spatial.patches import Patches
-from variode._spatial.regression import Regression
-from variode._spatial.spectrum import Spectrum
-from variode._spatial.tile_basis import Predictor, spacing_and_diameter
+from variode._spatial.field.covariance import Correlation
+from variode._spatial.field.detail import Detail
+from variode._spatial.field.patches import Patches
+from variode._spatial.field.regression import Regression
+from variode._spatial.field.spectrum import Spectrum
+from variode._spatial.field.tile_basis import Predictor, spacing_and_diameter
 
 _EXACT_CELLS = 256  # a sample of this size is all summaries
 _CELLS_PER_SUMMARY = 16

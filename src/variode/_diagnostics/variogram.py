@@ -7,8 +7,8 @@ import scipy.sparse as sp
 from scipy.spatial import KDTree
 
 from variode._arrays import Floats, Indices, ratio, summing
-from variode._spatial.covariance import Correlation
-from variode._spatial.lmm import TARGET_SUM
+from variode._spatial.field.covariance import Correlation
+from variode._spatial.models.lmm import TARGET_SUM
 
 _PAIRS = 200_000
 _N_RANGES = 80

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from variode._arrays import Floats, Indices
-from variode._spatial.replicates import Stratum
+from variode._spatial.combine.replicates import Stratum
 from variode._status import Status, UntestableError
 
 FEWEST_REPLICATES = 2

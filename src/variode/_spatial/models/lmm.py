@@ -3,14 +3,14 @@
 import numpy as np
 
 from variode._arrays import Each, Floats
-from variode._spatial.cell_basis import CellBasis
 from variode._spatial.counts import Counter, Counts
-from variode._spatial.covariance import Correlation
+from variode._spatial.field.cell_basis import CellBasis
+from variode._spatial.field.covariance import Correlation
+from variode._spatial.field.optimum import Optimum
+from variode._spatial.field.tile_basis import TileBasis
 from variode._spatial.fit import Fit, excess_variance
-from variode._spatial.optimum import Optimum
 from variode._spatial.sample import Sample
 from variode._spatial.sums import Summer, Sums
-from variode._spatial.tile_basis import TileBasis
 
 #: The most cells that are resolved one by one; the set-up for that grows with their square.
 MOST_RESOLVED_CELLS = 8192

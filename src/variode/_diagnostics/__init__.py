@@ -1,0 +1,1 @@
+"""Checks on a test: neighbours' transcripts, variograms and blind domains. Arrays only."""

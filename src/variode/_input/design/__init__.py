@@ -1,1 +1,0 @@
-"""What is compared (`question`), in which cells (`study`, `samples`, `replicates`), as a list of runs (`plan`)."""

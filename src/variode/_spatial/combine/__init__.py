@@ -1,0 +1,1 @@
+"""From single samples to one answer: effects, pooled sections and replicates."""

@@ -1,0 +1,1 @@
+"""The covariance of a field over a sample, and regression under it."""

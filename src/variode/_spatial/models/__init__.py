@@ -1,0 +1,1 @@
+"""The models, each of which scores the comparisons of one sample."""
