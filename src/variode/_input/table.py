@@ -1,7 +1,7 @@
 """The AnnData behind a call, its annotation columns and masks."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -10,8 +10,14 @@ from numpy.typing import ArrayLike, NDArray
 
 from variode._wording import listing, suggestion
 
+if TYPE_CHECKING:
+    from spatialdata import SpatialData
 
-def open_table(data: Any, table_key: str | None) -> AnnData:
+#: What the public functions take. The alias is evaluated lazily, so spatialdata need not be installed.
+type Data = AnnData | SpatialData
+
+
+def open_table(data: Data, table_key: str | None) -> AnnData:
     """Return `data` if it is an AnnData, or the live table `table_key` of a SpatialData."""
     if isinstance(data, AnnData):
         if table_key is not None:

@@ -1,16 +1,15 @@
 """Tables of the null check and the variogram."""
 
-from typing import Any, Literal
+from typing import Literal
 
 import pandas as pd
-from anndata import AnnData
 
-from variode._input.table import open_table
+from variode._input.table import Data, open_table
 from variode._results.store import read_table
 
 
 def null_check_df(
-    adata: AnnData | Any,
+    adata: Data,
     *,
     table: Literal["summary", "quantiles"] = "summary",
     key: str = "null_check",
@@ -35,7 +34,7 @@ def null_check_df(
 
 
 def variogram_df(
-    adata: AnnData | Any,
+    adata: Data,
     *,
     table: Literal["curves", "fits"] = "curves",
     key: str = "variogram",

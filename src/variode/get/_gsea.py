@@ -1,18 +1,16 @@
 """The table of an enrichment analysis."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import pandas as pd
-from anndata import AnnData
 
 from variode._input.labels import rows_labelled
-from variode._input.table import open_table
+from variode._input.table import Data, open_table
 from variode._results.gsea import read_gsea, tidy
 
 
 def gsea_df(
-    adata: AnnData | Any,
+    adata: Data,
     group: str | int | Sequence[str | int] | None = None,
     *,
     key: str = "gsea",

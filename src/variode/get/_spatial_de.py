@@ -1,18 +1,16 @@
 """Tables of the spatial tests."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import pandas as pd
-from anndata import AnnData
 
-from variode._input.table import open_table
+from variode._input.table import Data, open_table
 from variode._results.spatial_de import KIND, tidy, two_sided
 from variode._results.store import SECTIONS_KIND, read_entry, read_result, sections_key
 
 
 def spatial_de_df(
-    adata: AnnData | Any,
+    adata: Data,
     group: str | int | Sequence[str | int] | None = None,
     *,
     key: str = "spatial_de",
@@ -63,7 +61,7 @@ def spatial_de_df(
 
 
 def section_effects_df(
-    adata: AnnData | Any,
+    adata: Data,
     group: str | int | Sequence[str | int] | None = None,
     *,
     key: str = "spatial_de",

@@ -8,7 +8,7 @@ from anndata import AnnData
 
 from variode._counts.curves import fit_curves
 from variode._counts.inference import MODELS, TESTS
-from variode._input.table import open_table
+from variode._input.table import Data, open_table
 from variode._input.values import check_gene_names
 from variode._results import zero_inflation as results
 from variode._results.store import Result, read_result
@@ -17,7 +17,7 @@ _TOLERATED_SHARE = 0.05  # of genes that may reject the recommended model
 
 
 def zero_inflation_df(
-    adata: AnnData | Any,
+    adata: Data,
     group: Any = None,
     *,
     key: str = "zero_inflation",
@@ -71,7 +71,7 @@ def zero_inflation_df(
 
 
 def zero_inflation_summary(
-    adata: AnnData | Any, *, key: str = "zero_inflation", alpha: float = 0.05, table_key: str | None = None
+    adata: Data, *, key: str = "zero_inflation", alpha: float = 0.05, table_key: str | None = None
 ) -> pd.DataFrame:
     """Summarise a result of :func:`variode.tl.zero_inflation_test` across genes, and recommend a model.
 
@@ -121,7 +121,7 @@ def zero_inflation_summary(
 
 
 def zero_inflation_ratios(
-    adata: AnnData | Any,
+    adata: Data,
     *,
     key: str = "zero_inflation",
     against: str | None = None,

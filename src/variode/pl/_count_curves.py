@@ -1,21 +1,18 @@
 """Zero share and variance against the mean."""
 
-from typing import Any
-
 import numpy as np
-from anndata import AnnData
 from matplotlib.axes import Axes
 
 from variode import get
 from variode._counts.curves import variance_curve, zero_curve
-from variode._input.table import open_table
+from variode._input.table import Data, open_table
 from variode.pl import _style as style
 from variode.pl._comparisons import Label, candidates
 from variode.pl._count_groups import group_fits
 
 
 def count_curves(
-    adata: AnnData | Any,
+    adata: Data,
     group: Label | None = None,
     *,
     key: str = "zero_inflation",

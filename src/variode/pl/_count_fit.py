@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from variode._arrays import Floats, ratio
 from variode._input.covariates import read_covariates
 from variode._input.labels import read_labels
-from variode._input.table import open_table
+from variode._input.table import Data, open_table
 from variode._results.store import read_params
 from variode._results.zero_inflation import KIND
 from variode.pl import _style as style
@@ -26,7 +26,7 @@ _INFLATED: dict[str, Any] = {"linewidth": 1.2, "linestyle": "--", "marker": "."}
 
 
 def count_fit(
-    adata: AnnData | Any,
+    adata: Data,
     gene: str,
     *,
     group: Label | None = None,

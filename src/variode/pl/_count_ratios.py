@@ -1,13 +1,10 @@
 """What clusters or covariates do to the number of overdispersed and zero-inflated genes."""
 
-from typing import Any
-
 import numpy as np
-from anndata import AnnData
 from matplotlib.axes import Axes
 
 from variode import get
-from variode._input.table import open_table
+from variode._input.table import Data, open_table
 from variode.pl import _style as style
 
 _SCOPES = {
@@ -20,7 +17,7 @@ _MEASURES |= {f"significant_{test}": name for test, name in style.COUNT_TEST_NAM
 
 
 def count_ratios(
-    adata: AnnData | Any,
+    adata: Data,
     *,
     against: str | None = None,
     alpha: float = 0.05,

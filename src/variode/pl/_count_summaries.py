@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 
 from variode import get
-from variode._input.table import open_table
+from variode._input.table import Data, open_table
 from variode.pl import _style as style
 
 _CURE = "Test fewer groups, or pass fewer data sets."
@@ -18,7 +18,7 @@ _TEST_SYMBOLS = ((style.BLUE, "o"), (style.GREEN, "s"), (style.ORANGE, "^"), (st
 
 
 def count_models(
-    adata: AnnData | Any,
+    adata: Data,
     *,
     alpha: float = 0.05,
     key: str = "zero_inflation",
@@ -49,7 +49,7 @@ def count_models(
 
 
 def count_datasets(
-    datasets: Mapping[str, AnnData] | AnnData | Any,
+    datasets: Mapping[str, AnnData] | Data,
     *,
     alpha: float = 0.05,
     key: str = "zero_inflation",

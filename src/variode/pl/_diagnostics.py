@@ -1,12 +1,10 @@
 """The null check and the variogram."""
 
-from typing import Any
-
 import numpy as np
-from anndata import AnnData
 from matplotlib.axes import Axes
 
 from variode import get
+from variode._input.table import Data
 from variode.pl import _style as style
 from variode.pl._comparisons import Genes, find_genes
 
@@ -14,7 +12,7 @@ _LINES = ((style.BLUE, "-"), (style.RED, "--"), (style.GREEN, ":"), (style.PINK,
 
 
 def null_check(
-    adata: AnnData | Any,
+    adata: Data,
     *,
     key: str = "null_check",
     table_key: str | None = None,
@@ -47,7 +45,7 @@ def null_check(
 
 
 def variogram(
-    adata: AnnData | Any,
+    adata: Data,
     genes: Genes = None,
     *,
     key: str = "variogram",

@@ -1,15 +1,13 @@
 """The top markers of every comparison."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 from matplotlib.axes import Axes
 
 from variode import get
-from variode._input.table import open_table
+from variode._input.table import Data, open_table
 from variode._input.values import check_gene_names
 from variode.pl import _style as style
 from variode.pl._comparisons import (
@@ -30,7 +28,7 @@ _GENES_IN_ALL, _MOST_GENES = 40, 200
 
 
 def dotplot(
-    adata: AnnData | Any,
+    adata: Data,
     groups: Label | Sequence[Label] | None = None,
     *,
     genes: Genes = None,

@@ -4,11 +4,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 from matplotlib.axes import Axes
 
 from variode import get
-from variode._input.table import open_table
+from variode._input.table import Data, open_table
 from variode._input.values import check_gene_names
 from variode._results.store import read_params
 from variode.pl import _style as style
@@ -16,7 +15,7 @@ from variode.pl._comparisons import Genes, Label, Where, effect_label, gene_titl
 
 
 def forest(
-    adata: AnnData | Any,
+    adata: Data,
     group: Label | None = None,
     *,
     genes: Genes = None,

@@ -1,19 +1,18 @@
 """Enriched gene sets."""
 
 from os.path import commonprefix
-from typing import Any
 
 import numpy as np
-from anndata import AnnData
 from matplotlib.axes import Axes
 
 from variode import get
+from variode._input.table import Data
 from variode.pl import _style as style
 from variode.pl._comparisons import Label, Where, candidates, one_comparison, title
 
 
 def gsea(
-    adata: AnnData | Any,
+    adata: Data,
     group: Label | None = None,
     *,
     n_sets: int = 15,

@@ -1,16 +1,13 @@
 """Markers on the tissue."""
 
-from typing import Any
-
 import numpy as np
-from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 
 from variode import get
 from variode._input.coordinates import read_coordinates
 from variode._input.labels import read_labels
-from variode._input.table import open_table
+from variode._input.table import Data, open_table
 from variode._results.store import read_params
 from variode.pl import _style as style
 from variode.pl._cells import cells_labelled, read_counts, read_stratum
@@ -19,7 +16,7 @@ from variode.pl._tissue import Tissue
 
 
 def markers(
-    adata: AnnData | Any,
+    adata: Data,
     group: Label | None = None,
     *,
     genes: Genes = None,

@@ -1,7 +1,5 @@
 """The spatial model beside the non-spatial one."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from anndata import AnnData
@@ -9,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from variode import get
-from variode._input.table import as_keys, open_table
+from variode._input.table import Data, as_keys, open_table
 from variode._results.store import read_params
 from variode.pl import _style as style
 from variode.pl._comparisons import Where, candidates, evidence, narrow
@@ -19,7 +17,7 @@ _TREND_BINS = 12
 
 
 def model_preference(
-    adata: AnnData | Any,
+    adata: Data,
     *,
     where: Where = None,
     key: str = "spatial_de",
@@ -58,7 +56,7 @@ def model_preference(
 
 
 def pvalue_comparison(
-    adata: AnnData | Any,
+    adata: Data,
     *,
     where: Where = None,
     key: str = "spatial_de",

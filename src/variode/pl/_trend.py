@@ -1,15 +1,12 @@
 """Expression along a gradient."""
 
-from typing import Any
-
 import numpy as np
-from anndata import AnnData
 from matplotlib.axes import Axes
 
 from variode import get
 from variode._arrays import Floats, Indices, ratio, renumber
 from variode._input.question import read_trend
-from variode._input.table import open_table
+from variode._input.table import Data, open_table
 from variode._results.store import read_params
 from variode.pl import _style as style
 from variode.pl._cells import read_counts, read_stratum
@@ -17,7 +14,7 @@ from variode.pl._comparisons import Genes, Where, gene_title, one_comparison, pi
 
 
 def trend(
-    adata: AnnData | Any,
+    adata: Data,
     genes: Genes = None,
     *,
     n_genes: int = 4,

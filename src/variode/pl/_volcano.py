@@ -1,12 +1,10 @@
 """Effect against evidence."""
 
-from typing import Any
-
 import numpy as np
-from anndata import AnnData
 from matplotlib.axes import Axes
 
 from variode import get
+from variode._input.table import Data
 from variode.pl import _style as style
 from variode.pl._comparisons import (
     Genes,
@@ -22,7 +20,7 @@ from variode.pl._comparisons import (
 
 
 def volcano(
-    adata: AnnData | Any,
+    adata: Data,
     group: Label | None = None,
     *,
     genes: Genes = None,

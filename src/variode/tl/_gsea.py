@@ -13,7 +13,7 @@ from variode._arrays import Floats
 from variode._enrichment.correlation import Correlation, inflated_test
 from variode._enrichment.ranking import Preranked, prerank, untie
 from variode._input.gene_sets import GeneSets, GeneSetSource, match_gene_sets, read_gene_sets
-from variode._input.table import open_table
+from variode._input.table import Data, open_table
 from variode._parallel import Workers
 from variode._results import gsea as results
 from variode._results.adjust import adjust_pvalues
@@ -27,7 +27,7 @@ _RANKINGS = {"spatial": "z", "nonspatial": "z_nonspatial"}
 
 
 def gsea(
-    adata: AnnData | Any,
+    adata: Data,
     gene_sets: GeneSetSource,
     *,
     key: str = "spatial_de",

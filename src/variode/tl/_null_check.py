@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 from numpy.typing import ArrayLike
 
 from variode._arrays import split
@@ -15,7 +14,7 @@ from variode._design.samples import Cells
 from variode._diagnostics.blind import N_DOMAINS, SHAPES, draw_domains
 from variode._input.labels import Labels
 from variode._input.question import REST, Groups
-from variode._input.table import open_table
+from variode._input.table import Data, open_table
 from variode._results.null_check import null_tables
 from variode._results.spatial_de import two_sided
 from variode._results.store import check_writable, write_tables
@@ -25,7 +24,7 @@ _DRAWS_PER_PASS = 4
 
 
 def null_check(
-    adata: AnnData | Any,
+    adata: Data,
     *,
     n_draws: int = 12,
     method: Literal["rate", "lmm"] = "rate",

@@ -1,19 +1,18 @@
 """Markers of domains, niches and conditions."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import pandas as pd
-from anndata import AnnData
 from numpy.typing import ArrayLike
 
 from variode._input.question import REST, read_groups
-from variode._input.table import open_table
+from variode._input.table import Data, open_table
 from variode.tl._spatial_test import Options, run_test
 
 
 def spatial_de(
-    adata: AnnData | Any,
+    adata: Data,
     groupby: str,
     *,
     groups: str | int | Sequence[str | int] | None = None,

@@ -1,19 +1,18 @@
 """Genes that follow a gradient."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import pandas as pd
-from anndata import AnnData
 from numpy.typing import ArrayLike
 
 from variode._input.question import read_trend
-from variode._input.table import open_table
+from variode._input.table import Data, open_table
 from variode.tl._spatial_test import Options, run_test
 
 
 def spatial_trend(
-    adata: AnnData | Any,
+    adata: Data,
     along: str | tuple[str, str],
     *,
     within: str | Sequence[str] | None = None,

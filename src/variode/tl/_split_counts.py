@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from variode._input.depth import layer_total_key, whole_cell_total
 from variode._input.expression import Expression, read_expression
 from variode._input.labels import read_labels
-from variode._input.table import as_numbers, in_memory, open_table
+from variode._input.table import Data, as_numbers, in_memory, open_table
 from variode._matrix.jobs import GeneResults
 from variode._parallel import Workers
 from variode._results.store import check_writable
@@ -21,7 +20,7 @@ _POISSON = 1e-8  # overdispersion below which the beta distribution is as good a
 
 
 def split_counts(
-    adata: AnnData | Any,
+    adata: Data,
     groupby: str | None = None,
     *,
     fraction: float = 0.5,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from variode._arrays import Floats, Indices, ratio, renumber, split
 from variode._diagnostics.variogram import Semivariogram, fit_curves, sample_pairs
 from variode._input.expression import Expression
 from variode._input.labels import read_labels
-from variode._input.table import as_keys, open_table
+from variode._input.table import Data, as_keys, open_table
 from variode._results.store import check_writable, write_tables
 from variode._spatial.field.covariance import CORRELATIONS
 from variode._wording import suggestion
@@ -24,7 +24,7 @@ _CANDIDATES, _SHOWN = 60, 6
 
 
 def variogram(
-    adata: AnnData | Any,
+    adata: Data,
     genes: str | Sequence[str] | None = None,
     *,
     groupby: str | None = None,
