@@ -1,7 +1,5 @@
-"""Seeded simulations of tissue whose truth is known."""
+"""Public data sets, and seeded simulations of tissue whose truth is known."""
 
-from variode.datasets._gene_sets import gene_sets
-from variode.datasets._study import study
-from variode.datasets._tissue import tissue
+import lazy_loader
 
-__all__ = ["gene_sets", "study", "tissue"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
