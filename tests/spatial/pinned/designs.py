@@ -1,0 +1,52 @@
+"""A spread of designs whose tables are pinned. Run this file to pin them anew, when a change of method is meant."""
+
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import variode as vd
+
+PINNED = Path(__file__).with_name("tables.csv.gz")
+SECTIONS = {"library_key": "sample"}
+PATIENTS = SECTIONS | {"replicate_key": "patient"}
+ONE = {"mask_obs": "first"}
+DESIGNS = {
+    "one section": ("domain", ONE),
+    "reference": ("domain", ONE | {"reference": "D1", "covariance": "matern32"}),
+    "pairwise": ("domain", ONE | {"pairwise": True}),
+    "scattered": ("cell_type", ONE),
+    "covariates": ("domain", ONE | {"covariates": ["cell_type", "distance"]}),
+    "strata": ("domain", ONE | {"within": "cell_type", "cell_type_key": "cell_type", "groups": "D1"}),
+    "sections": ("domain", SECTIONS),
+    "replicates": ("domain", PATIENTS),
+    "conditions": ("condition", PATIENTS | {"reference": "control", "covariates": "distance"}),
+    "interaction": ("domain", PATIENTS | {"condition_key": "condition", "groups": "D1"}),
+    "trend": (None, ONE),
+    "adjusted trend": (None, PATIENTS | {"covariates": "cell_type"}),
+}
+CASES = [(design, method) for design in DESIGNS for method in ("rate", "lmm")]
+
+
+@cache
+def study():
+    adata = vd.datasets.study(150, 10, n_patients=2, n_domains=3, n_cell_types=2, n_trend_genes=1, layout="cells")
+    adata.obs["first"] = adata.obs["sample"] == adata.obs["sample"].iloc[0]
+    return adata
+
+
+def numbers(design, method):
+    groupby, options = DESIGNS[design]
+    options = options | {"method": method, "library_size": "total_counts", "copy": True}
+    if groupby is None:
+        table = vd.tl.spatial_trend(study(), "distance", **options)
+    else:
+        table = vd.tl.spatial_de(study(), groupby, **options)
+    keys = list(table.columns.intersection(["group", "reference", "within", "gene"]))
+    return table.sort_values(keys).select_dtypes(np.number).reset_index(drop=True)
+
+
+if __name__ == "__main__":
+    tables = pd.concat({case: numbers(*case) for case in CASES}, names=["case", "method", "row"])
+    tables.to_csv(PINNED, float_format="%.7g", compression={"method": "gzip", "mtime": 0})
