@@ -60,7 +60,7 @@ class Sample:
         if self.along is not None:
             return by_label[None][comparison]
         inside = by_label[self.groups[comparison]]
-        return np.stack([np.maximum(by_label.sum(axis=0) - inside, 0), inside], axis=-by_label.ndim)
+        return np.stack([by_label.sum(axis=0) - inside, inside], axis=-by_label.ndim)
 
     @cached_property
     def level_scores(self) -> Floats:
