@@ -13,6 +13,9 @@ type Indices = NDArray[np.intp]
 #: Like `map`, perhaps on threads.
 type Each = Callable[[Callable[[Any], Any], Iterable[Any]], list[Any]]
 
+# Share of a column's variance that earlier columns must leave unexplained; above the rounding of float32 proportions.
+_INDEPENDENT = 1e-9
+
 
 def summing(groups: Indices, n_groups: int | np.integer[Any], weights: Floats | None = None) -> sp.csr_array:
     """Return the matrix that adds rows, times `weights`, into their `groups`."""
@@ -24,6 +27,16 @@ def ratio(top: Floats, bottom: Floats | Indices | np.floating[Any], otherwise: f
     """Divide where `bottom` is positive."""
     out = np.full(np.broadcast_shapes(np.shape(top), np.shape(bottom)), otherwise)
     return np.divide(top, bottom, out=out, where=np.greater(bottom, 0))
+
+
+def independent_columns(correlation: Floats) -> list[int]:
+    """Return the columns that those before them do not explain, given the products of columns of about unit size."""
+    kept, left = [], correlation
+    for i in range(len(left)):
+        if left[i, i] > _INDEPENDENT:
+            kept.append(i)
+            left = left - np.outer(left[i], left[i]) / left[i, i]
+    return kept
 
 
 def renumber(keys: NDArray[np.integer[Any]]) -> tuple[Indices, Indices]:

@@ -1,6 +1,6 @@
 """Pieces of error messages."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
 
@@ -9,6 +9,12 @@ def listing(items: Iterable[object], limit: int = 20) -> str:
     quoted = [repr(str(item)) for item in items]
     more = f" and {len(quoted) - limit} more" if len(quoted) > limit else ""
     return ", ".join(quoted[:limit]) + more if quoted else "none"
+
+
+def check_choice(argument: str, value: object, choices: Collection[str]) -> None:
+    """Refuse a value that is not among the `choices`."""
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{argument}={value!r} is not one of {listing(choices)}.")
 
 
 def suggestion(key: object, available: Iterable[object]) -> str:

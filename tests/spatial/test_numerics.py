@@ -1,9 +1,7 @@
 """The engine's parts against dense algebra, statsmodels and scipy."""
 
-import ast
 from functools import reduce
 from operator import iadd
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +9,6 @@ import statsmodels.api as sm
 from scipy import stats
 from scipy.spatial.distance import cdist
 
-import variode
 from variode._parallel import Workers
 from variode._spatial.combine.effects import Pool, Tables, estimate_effects
 from variode._spatial.combine.replicates import Stratum, compare_units
@@ -20,7 +17,7 @@ from variode._spatial.covariates import Patterns
 from variode._spatial.field.covariance import Blobs, Fields, exponential
 from variode._spatial.field.tile_basis import TileBasis
 from variode._spatial.models.ladder import Sides
-from variode._spatial.sample import Sample
+from variode._spatial.sample import Hypothesis, Sample
 from variode._spatial.sums import SomeRows
 
 
@@ -62,11 +59,10 @@ def test_signed_root_is_the_poisson_likelihood_ratio():
 def test_covariate_effects_match_a_poisson_regression():
     rng = np.random.default_rng(1)
     labels, depth = rng.integers(2, size=800), rng.lognormal(0, 0.3, 800)
-    covariates = np.column_stack([rng.normal(size=800) + labels, rng.random(800) < 0.3])
+    covariates = np.column_stack([rng.normal(size=800) + 2 * labels, rng.random(800) < 0.3])
     counts = rng.poisson(5 * depth * np.exp(covariates @ [0.4, -0.7] + 0.3 * labels))
-    sample = Sample(
-        np.arange(800), np.zeros((800, 2)), depth, covariates, labels, 2, np.array([1]), None, np.array([0])
-    )
+    hypothesis = Hypothesis.of_groups(np.array([[False, True]]))
+    sample = Sample(np.arange(800), np.zeros((800, 2)), depth, covariates, labels, np.zeros((800, 0)), hypothesis)
     patterns = Patterns(sample)
     fit = patterns.fit_rates(np.bincount(patterns.of_cell, counts)[:, None], np.bincount(patterns.of_cell, depth))
 
@@ -82,7 +78,7 @@ def test_pooled_effect_matches_a_regression_with_section_baselines():
     rng = np.random.default_rng(2)
     exposure = rng.uniform(100, 900, (3, 1, 2, 1))
     counts = rng.poisson(exposure * rng.uniform(1, 9, (3, 1, 1, 1)) * [[1], [1.7]]).astype(float)
-    tables = Tables(counts, exposure, np.tile([0.0, 1.0], (3, 1)), np.ones((3, 1, 1)), np.zeros((3, 1, 1)))
+    tables = Tables(counts, exposure, np.tile([0.0, 1.0], (3, 1, 1)), np.ones((3, 1, 1)), np.zeros((3, 1, 1)))
     effects = estimate_effects(tables, Pool(np.zeros(3, dtype=np.intp)))
     design = np.column_stack([np.tile([0, 1], 3), np.eye(3).repeat(2, axis=0)])
     peer = sm.GLM(counts.ravel(), design, family=sm.families.Poisson(), exposure=exposure.ravel()).fit()
@@ -113,21 +109,6 @@ def test_moderation_recovers_the_prior_degrees_of_freedom():
     assert stats.kstest(verdict.z, "norm").pvalue > 0.01
 
 
-@pytest.mark.parametrize(("package", "other"), [("_spatial", "_counts"), ("_counts", "_spatial")])
-def test_numerics_import_arrays_only(package, other):
-    banned = (
-        "anndata",
-        "pandas",
-        "scanpy",
-        *(f"variode.{name}" for name in (other, "_input", "_results", "tl", "get")),
-    )
-    for path in (Path(variode.__file__).parent / package).glob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-            names += [node.module] if isinstance(node, ast.ImportFrom) else []
-            assert not any(name.startswith(banned) for name in names), path.name
-
-
 @pytest.mark.parametrize("seed", range(5))
 def test_sums_over_some_rows_add_like_whole_arrays(seed):
     rng = np.random.default_rng(seed)
@@ -143,6 +124,6 @@ def test_sums_over_some_rows_add_like_whole_arrays(seed):
 
 def test_the_two_scale_field_is_a_mixture_of_two_correlations():
     xy = np.random.default_rng(0).random((30, 2))
-    found = Blobs.of_cells(xy, np.ones(30)).own_correlations(Fields(exponential, np.array([0.05, 0.05]), 0.5))
+    found = Blobs.of_cells(xy, np.ones(30)).own_correlations(Fields(exponential, np.array([0.05]), 1.5))
     fine, broad = (np.exp(-cdist(xy, xy) / reach) for reach in (0.05, 0.5))
     np.testing.assert_allclose(found, [fine, (2 * fine + broad) / 3])

@@ -2,6 +2,7 @@
 
 import pandas as pd
 import pytest
+
 from spatial.pinned.designs import CASES, PINNED, numbers
 
 

@@ -1,24 +1,21 @@
 """Cut a set of cells into the samples and units that the engine fits."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from variode._arrays import Floats, Indices, renumber, split, summing
+from variode._arrays import Floats, Indices, independent_columns, renumber, split, summing
 from variode._design.replicates import Units, collinear
-from variode._input.covariates import Covariates, independent_columns
+from variode._input.covariates import Covariates
 from variode._input.study import Study
-from variode._spatial.family import Family
-from variode._spatial.sample import Sample
+from variode._spatial.sample import Family, Hypothesis, Sample
 from variode._status import Status, UntestableError
 
 logger = logging.getLogger("variode")
 
 FEWEST_CELLS = 2  # on each side of a comparison
-_FEWEST_DOF = 2
-_TREND_BINS = 32
+_FEWEST_DOF = 2  # below this, a sample says nothing about its own variance
 _CONSTANT = 1e-9  # variance, of a covariate that has variance 1 over all cells
 
 
@@ -31,22 +28,30 @@ class Cells:
     depth: Floats
     covariates: Covariates
 
-    def group_samples(self, rows: Indices, labels: Indices, groups: Indices) -> list[Sample]:
-        """Return the samples of `rows` that hold one of `groups` beside other labels."""
-        samples, n_labels = [], int(max(labels.max(), groups.max())) + 1
+    def family(
+        self, rows: Indices, labels: Indices, hypothesis: Hypothesis, columns: Floats | None = None, scale: float = 1.0
+    ) -> Family:
+        """Return the samples of `rows` that can make any of the comparisons. `labels` and `columns` follow `rows`."""
+        columns = np.zeros((len(rows), 0)) if columns is None else columns
+        samples, confounded = [], []
         for part in split(self.study.samples.codes[rows]):
-            sizes = np.bincount(labels[part], minlength=n_labels)[groups]
-            samples.append((rows[part], labels[part], None, np.flatnonzero((sizes > 0) & (sizes < len(part)))))
-        return self._samples(samples, n_labels, groups)
-
-    def trend_samples(self, rows: Indices, along: Floats) -> list[Sample]:
-        """Return the samples of `rows` in which `along` varies."""
-        samples = []
-        for part in split(self.study.samples.codes[rows]):
-            _, value, ties = np.unique(along[part], return_inverse=True, return_counts=True)
-            bins = ((ties.cumsum() - ties / 2) * _TREND_BINS / len(part)).astype(np.intp)[value]
-            samples.append((rows[part], bins, along[part], np.arange(int(len(ties) > 1))))
-        return self._samples(samples, _TREND_BINS, np.zeros(1, dtype=np.intp))
+            own = rows[part]
+            sample = Sample(
+                own, self.xy[own], self.depth[own], np.zeros((len(own), 0)), labels[part], columns[part], hypothesis
+            )
+            if not len(sample.tested) or sample.dof < _FEWEST_DOF:
+                continue
+            try:
+                sample = self._with_covariates(sample)
+            except UntestableError as error:
+                confounded.append(error)
+                continue
+            samples += [sample] * (sample.dof >= _FEWEST_DOF)
+        if not samples:
+            raise confounded[0] if confounded else few_cells()
+        if confounded:
+            logger.warning("%d of the sections take no part. %s", len(confounded), confounded[0])
+        return Family(samples, scale=scale)
 
     def conditions(self, rows: Indices, is_case: np.ndarray) -> tuple[Family, Units, np.ndarray]:
         """Return the family that sums each replicate's side of a comparison, its units, and which of them are cases."""
@@ -54,8 +59,8 @@ class Cells:
         matrix = self.covariates.matrix[rows]
         per_cell = matrix[:, _varying(_within(matrix, self.study.samples.codes[rows]))]
         per_cell = per_cell[:, _kept(_within(per_cell, unit))]
-        cases, none = np.flatnonzero(keys % 2), np.zeros(0, dtype=np.intp)
-        sample = Sample(rows, self.xy[rows], self.depth[rows], per_cell, unit, len(keys), cases, None, none)
+        hypothesis = Hypothesis.of_groups(keys[None] % 2 == 1)
+        sample = Sample(rows, self.xy[rows], self.depth[rows], per_cell, unit, np.zeros((len(rows), 0)), hypothesis)
         return Family([sample], between_samples=True), self.units(rows, unit), keys % 2 == 1
 
     def units(self, rows: Indices, unit: Indices) -> Units:
@@ -68,41 +73,17 @@ class Cells:
         means = summing(unit, n_units) @ matrix[:, per_sample] / np.bincount(unit)[:, None]
         return Units(replicate, section, means, [self.covariates.sources[column] for column in per_sample])
 
-    def _samples(
-        self, parts: Sequence[tuple[Indices, Indices, Floats | None, Indices]], n_labels: int, groups: Indices
-    ) -> list[Sample]:
-        samples, confounded = [], []
-        for rows, labels, along, tested in parts:
-            if not len(tested) or len(rows) < 2 + _FEWEST_DOF:
-                continue
-            try:
-                covariates = self._own_covariates(rows, labels, along)
-            except UntestableError as error:
-                confounded.append(error)
-                continue
-            sample = Sample(rows, self.xy[rows], self.depth[rows], covariates, labels, n_labels, groups, along, tested)
-            samples += [sample] * (sample.dof >= _FEWEST_DOF)
-        if not samples:
-            raise confounded[0] if confounded else few_cells()
-        if confounded:
-            logger.warning("%d of the sections take no part. %s", len(confounded), confounded[0])
-        return samples
-
-    def _own_covariates(self, rows: Indices, labels: Indices, along: Floats | None) -> Floats:
-        """Return the covariates that vary among `rows`, refusing one that the predictor determines."""
-        matrix = self.covariates.matrix[rows]
-        if not matrix.shape[1]:
-            return matrix
-        centred = matrix - matrix.mean(axis=0)
-        columns = _kept(centred)
-        if along is None:
-            residuals = _within(centred[:, columns], labels)
-        else:
-            direction = (along - along.mean()) / np.linalg.norm(along - along.mean())
-            residuals = centred[:, columns] - np.outer(direction, direction @ centred[:, columns])
-        if lost := set(range(len(columns))) - set(_kept(residuals)):
-            raise collinear(self.covariates.sources[columns[min(lost)]])
-        return matrix[:, columns]
+    def _with_covariates(self, sample: Sample) -> Sample:
+        """Add the covariates that vary in the sample, refusing one that its design determines."""
+        if not self.covariates.sources:
+            return sample
+        matrix, baseline = self.covariates.matrix[sample.cells], sample.hypothesis.baselines[sample.labels]
+        varying = _kept(matrix - matrix.mean(axis=0))
+        design = _within(np.hstack([sample.columns, matrix[:, varying]]), baseline)
+        left = np.array(_kept(design), dtype=np.intp) - sample.columns.shape[1]
+        if lost := set(range(len(varying))) - set(left):
+            raise collinear(self.covariates.sources[varying[min(lost)]])
+        return replace(sample, covariates=matrix[:, varying])
 
 
 def few_cells() -> UntestableError:

@@ -16,8 +16,7 @@ import scipy.sparse as sp
 from scipy.spatial import KDTree
 
 from variode._arrays import Floats, Indices, ratio, renumber, summing
-from variode._spatial.family import Columns, Family
-from variode._spatial.sample import Sample
+from variode._spatial.sample import Family, Sample
 
 _NEIGHBOURS = 8
 _MARKER_GENES = 20
@@ -67,12 +66,12 @@ class _FamilyScreen:
         exposure, weighted = to_groups @ depth, sp.csr_array(shares * depth[:, None])
         self.group_shares = (to_groups @ weighted).toarray() / exposure[:, None]
         self.products = (shares.T @ weighted).toarray() - (self.group_shares.T * exposure) @ self.group_shares
-        predictors = np.concatenate([_centred_predictors(sample, family.between_samples) for sample in samples], axis=1)
+        predictors = np.concatenate([_centred_predictors(sample) for sample in samples], axis=1)
         predictors = predictors[:, keys // (types.max() + 1)]
         self.slopes = ratio(predictors, (predictors**2 @ exposure)[:, None])
         self.share_slopes = (self.slopes * exposure) @ self.group_shares
 
-    def finish(self, sums: Floats, profiles: Floats) -> Columns:
+    def finish(self, sums: Floats, profiles: Floats) -> dict[str, Floats]:
         by_type, by_group = np.split(sums, [len(profiles)])
         covariance = np.einsum("kg,kg->g", profiles, by_type - self.group_shares.T @ by_group)
         return {
@@ -83,14 +82,9 @@ class _FamilyScreen:
         }
 
 
-def _centred_predictors(sample: Sample, between_samples: bool) -> Floats:
+def _centred_predictors(sample: Sample) -> Floats:
     """Return each comparison's predictor at each label, less its mean over the sample: (comparisons, labels)."""
-    labels = np.arange(sample.n_labels)
-    if between_samples:
-        values = np.isin(labels, sample.groups)[None] * 1.0
-    else:
-        values = np.einsum("ckl,k->cl", sample.by_level(np.eye(len(labels))), sample.level_scores)
-    exposure = np.bincount(sample.labels, sample.depth, len(labels))
+    values, exposure = sample.label_scores, np.bincount(sample.labels, sample.depth, sample.n_labels)
     return values - (values @ exposure / exposure.sum())[:, None]
 
 
@@ -109,12 +103,12 @@ class Screen:
         """Return sums that add over chunks of cells."""
         return tuple(part(block, rows) for part in self.parts)
 
-    def finish(self, sums: tuple[Floats, ...], genes: slice) -> Columns:
+    def finish(self, sums: tuple[Floats, ...], genes: slice) -> dict[str, Floats]:
         """Return each family's regressions, with genes first."""
         found = (family.finish(own, sums[0]) for family, own in zip(self.families, sums[1:], strict=True))
         return {f"{index} {name}": values for index, columns in enumerate(found) for name, values in columns.items()}
 
-    def explained(self, merged: Columns) -> list[Floats]:
+    def explained(self, merged: dict[str, Floats]) -> list[Floats]:
         """Return, for each family, the share of each effect that leakage accounts for: (comparisons, genes)."""
         names = ("own_leak", "pull", "effect", "rate")
         return [_explained(*(merged[f"{index} {name}"].T for name in names)) for index in range(len(self.families))]

@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from anndata import AnnData
 from numpy.typing import NDArray
 
+from variode._arrays import independent_columns
 from variode._input.labels import as_labels
 from variode._input.table import as_keys, as_numbers, in_memory, obs_column
 from variode._wording import suggestion
@@ -17,8 +18,6 @@ from variode._wording import suggestion
 logger = logging.getLogger("variode")
 
 MAX_COLUMNS = 200
-# Share of a column's variance that earlier columns must leave unexplained; above the rounding of float32 proportions.
-_INDEPENDENT = 1e-9
 
 
 @dataclass(frozen=True)
@@ -100,13 +99,3 @@ def _standardise(column: NDArray[np.float64], rows: NDArray[np.bool_], key: str)
     column[:] = 0
     if np.ptp(values) > 1e-12 * np.abs(values).max():
         column[rows] = (values - values.mean()) / values.std()
-
-
-def independent_columns(correlation: NDArray[np.float64]) -> list[int]:
-    """Return the columns that those before them do not explain, by Gaussian elimination."""
-    kept, left = [], correlation
-    for i in range(len(left)):
-        if left[i, i] > _INDEPENDENT:
-            kept.append(i)
-            left = left - np.outer(left[i], left[i]) / left[i, i]
-    return kept

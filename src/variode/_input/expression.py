@@ -81,7 +81,21 @@ class Expression:
         panel: int = 256,
         description: str,
     ) -> GeneResults:
-        """Sum summaries over chunks of cells, and turn the sums into results per gene.
+        """Like :meth:`reduce_panels`, for named arrays with genes on the first axis, which are concatenated."""
+        return _concatenate(
+            self.reduce_panels(summarise, finish, bytes_per_gene=bytes_per_gene, panel=panel, description=description)
+        )
+
+    def reduce_panels[R](
+        self,
+        summarise: Callable[[sp.csr_array, slice], Summary],
+        finish: Callable[[Summary, slice], R],
+        *,
+        bytes_per_gene: int,
+        panel: int = 256,
+        description: str,
+    ) -> list[R]:
+        """Sum summaries over chunks of cells, and turn the sums into the results of consecutive panels of genes.
 
         Parameters
         ----------
@@ -89,7 +103,7 @@ class Expression:
             ``summarise(block, cells)`` returns a tuple of new arrays, dense or sparse, that add over chunks of cells.
             A block has at most `panel` genes.
         finish
-            ``finish(sums, genes)`` returns arrays with those genes on the first axis, which are concatenated.
+            ``finish(sums, genes)`` returns those genes' results.
         bytes_per_gene
             Size of one gene's summaries; it sets how many genes share a pass over stored data.
         panel
@@ -98,18 +112,22 @@ class Expression:
             Label of the progress bar.
         """
         job = Reduction(Selection(self.gene_index, self.unlog), summarise, finish, int(bytes_per_gene), panel)
-        return _concatenate(self.matrix.reduce(job, description))
+        return self.matrix.reduce(job, description)
 
     def map_genes(
         self, fit: Callable[[sp.csr_array, slice], GeneResults], *, panel: int = 256, description: str
     ) -> GeneResults:
-        """Concatenate ``fit(block, genes)`` over blocks of all cells and at most `panel` genes, fewer if large."""
+        """Like :meth:`map_panels`, for named arrays with genes on the first axis, which are concatenated."""
+        return _concatenate(self.map_panels(fit, panel=panel, description=description))
+
+    def map_panels[R](self, fit: Callable[[sp.csr_array, slice], R], *, panel: int = 256, description: str) -> list[R]:
+        """Return ``fit(block, genes)`` for blocks of all cells and at most `panel` genes, fewer if large."""
         # A gene has no more stored values than counts, nor than cells.
         totals = self.gene_totals[self.gene_index] * self.n_cells / self.used.sum()
         sizes = np.minimum(totals, self.n_cells) if self.is_counts else np.full(len(totals), self.n_cells)
         panels = [genes for run in runs(sizes, LARGE_BLOCK) for genes in spans(run.stop, panel, run.start)]
         job = GeneFit(Selection(self.gene_index, self.unlog), fit, panels)
-        return _concatenate(self.matrix.map_genes(job, description))
+        return self.matrix.map_genes(job, description)
 
     def balanced_depth(self) -> tuple[NDArray[np.float64], tuple[str, ...]]:
         """Return the depth without the few genes that dominate it, and their names.

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from variode._arrays import spans
 from variode._matrix.grid import Grid, Stripe
-from variode._matrix.jobs import GeneFit, GeneResults, Reduction, Summary, Visit, add
+from variode._matrix.jobs import GeneFit, Reduction, Summary, Visit, add
 from variode._matrix.tiles import Tile, fit_panel, pack_panel, scan_tile, stack, summarise_panel
 from variode._parallel import Workers
 
@@ -42,10 +42,10 @@ class ClusterMatrix:
         scans = [self._on_tile(scan_tile, tile, shared) for tile in tiles]
         return self.grid.note_sizes(tiles, self._compute(scans, description))
 
-    def reduce(self, job: Reduction, description: str) -> list[GeneResults]:
+    def reduce[R](self, job: Reduction[R], description: str) -> list[R]:
         """Sum the tiles' summaries in a tree; only they and the results travel."""
         shared = _node(job)
-        results: dict[int, GeneResults] = {}
+        results: dict[int, R] = {}
         for stripes in self.grid.passes(job):
             finished = {}
             for stripe in stripes:
@@ -57,7 +57,7 @@ class ClusterMatrix:
             results |= dict(zip(finished, self._compute(list(finished.values()), description), strict=True))
         return [results[start] for start in sorted(results)]
 
-    def map_genes(self, job: GeneFit, description: str) -> list[GeneResults]:
+    def map_genes[R](self, job: GeneFit[R], description: str) -> list[R]:
         """Exchange the tiles' parts of each panel between the workers, then fit the panels."""
         shared, fits = _node(job), []
         for stripe in self.grid.regrouping(job):
@@ -98,5 +98,5 @@ def _add_panels(*tiles: list[Summary]) -> list[Summary]:
     return [reduce(add, panel) for panel in zip(*tiles, strict=True)]
 
 
-def _finish(job: Reduction, sums: Summary, genes: slice) -> GeneResults:
+def _finish[R](job: Reduction[R], sums: Summary, genes: slice) -> R:
     return job.finish(sums, genes)

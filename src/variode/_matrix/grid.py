@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -43,7 +44,7 @@ class Grid:
             self._sizes[*np.transpose(tile.chunks)] = sizes
             yield from found
 
-    def passes(self, job: Reduction) -> list[list[Stripe]]:
+    def passes(self, job: Reduction[Any]) -> list[list[Stripe]]:
         """Return the stripes of each pass. No chunk is in two stripes of one pass."""
         panels_per_pass = SUMMARY_BYTES // max(job.bytes_per_gene * job.panel, 1)
         passes: dict[int, list[Stripe]] = {}
@@ -53,7 +54,7 @@ class Grid:
                 passes.setdefault(number, []).append(Stripe(panels[chosen], tiles))
         return list(passes.values())
 
-    def regrouping(self, job: GeneFit) -> list[Stripe]:
+    def regrouping(self, job: GeneFit[Any]) -> list[Stripe]:
         """Return the job's panels, in order, split where they would straddle two columns of chunks."""
         starts = np.array([genes.start for genes in job.panels])
         return [

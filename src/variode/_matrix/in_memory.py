@@ -11,7 +11,6 @@ from variode._matrix.jobs import (
     SUMMARY_BYTES,
     TASKS_WANTED,
     GeneFit,
-    GeneResults,
     Reduction,
     Summary,
     Visit,
@@ -38,7 +37,7 @@ class MemoryMatrix:
         parts = rectangles(self.piece, SMALL_BLOCK)
         return self.workers.stream(run, parts, len(parts), description)
 
-    def reduce(self, job: Reduction, description: str) -> list[GeneResults]:
+    def reduce[R](self, job: Reduction[R], description: str) -> list[R]:
         n_genes = len(job.selection.gene_index)
         panels = spans(n_genes, job.panel)
         chunks = [spans(self.shape[0], job.rows_per_block(self.piece, genes)) for genes in panels]
@@ -47,7 +46,7 @@ class MemoryMatrix:
         n_lanes = min(TASKS_WANTED // len(panels), affordable, *map(len, chunks))
         if n_lanes <= 1:
 
-            def run(panel: int) -> GeneResults:
+            def run(panel: int) -> R:
                 return job.finish(job.total(self.piece, chunks[panel], panels[panel]), panels[panel])
 
             return self.workers.map(run, range(len(panels)), description)
@@ -63,7 +62,7 @@ class MemoryMatrix:
             description,
         )
 
-    def map_genes(self, job: GeneFit, description: str) -> list[GeneResults]:
+    def map_genes[R](self, job: GeneFit[R], description: str) -> list[R]:
         cells = slice(0, self.shape[0])
         return self.workers.map(
             lambda genes: job.fit(job.selection.block(self.piece, cells, genes), genes), job.panels, description

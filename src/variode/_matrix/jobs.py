@@ -36,12 +36,12 @@ def accumulate(total: Summary, part: Summary) -> Summary:
 
 
 @dataclass(frozen=True)
-class Reduction:
+class Reduction[R]:
     """Summaries that add over cells, and what to make of their sums; see `Expression.reduce`."""
 
     selection: Selection
     summarise: Callable[[sp.csr_array, slice], Summary]
-    finish: Callable[[Summary, slice], GeneResults]
+    finish: Callable[[Summary, slice], R]
     bytes_per_gene: int
     panel: int
 
@@ -60,11 +60,11 @@ class Reduction:
 
 
 @dataclass(frozen=True)
-class GeneFit:
+class GeneFit[R]:
     """A function of all cells, for one panel of genes at a time; see `Expression.map_genes`."""
 
     selection: Selection
-    fit: Callable[[sp.csr_array, slice], GeneResults]
+    fit: Callable[[sp.csr_array, slice], R]
     panels: list[slice]
 
 
@@ -81,8 +81,8 @@ class Matrix(Protocol):
         The values are as stored, as sorted CSR of any number type, and are only to be read.
         """
 
-    def reduce(self, job: Reduction, description: str) -> list[GeneResults]:
+    def reduce[R](self, job: Reduction[R], description: str) -> list[R]:
         """Return the results of consecutive panels."""
 
-    def map_genes(self, job: GeneFit, description: str) -> list[GeneResults]:
+    def map_genes[R](self, job: GeneFit[R], description: str) -> list[R]:
         """Return the results of consecutive panels."""

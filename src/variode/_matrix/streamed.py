@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from variode._matrix.grid import Grid, Stripe
-from variode._matrix.jobs import GeneFit, GeneResults, Reduction, Visit, accumulate
+from variode._matrix.jobs import GeneFit, Reduction, Visit, accumulate
 from variode._matrix.tiles import Tile, fit_panel, pack_panel, scan_tile, stack, summarise_panel
 from variode._parallel import Workers
 
@@ -35,7 +35,7 @@ class StreamedMatrix:
         scans = self.workers.stream(lambda t: scan_tile(visit, t, self._load(t)), tiles, len(tiles), description)
         return self.grid.note_sizes(tiles, scans)
 
-    def reduce(self, job: Reduction, description: str) -> list[GeneResults]:
+    def reduce[R](self, job: Reduction[R], description: str) -> list[R]:
         """Add each panel's summaries in the tiles' order, holding the sums of one stripe at a time."""
         stripes = [stripe for stripes in self.grid.passes(job) for stripe in stripes]
         stripes.sort(key=lambda stripe: stripe.panels[0].start)
@@ -49,7 +49,7 @@ class StreamedMatrix:
                 sums.clear()
         return results
 
-    def map_genes(self, job: GeneFit, description: str) -> list[GeneResults]:
+    def map_genes[R](self, job: GeneFit[R], description: str) -> list[R]:
         """Regroup the data into a temporary file per panel, then fit each file."""
         stripes = self.grid.regrouping(job)
         with TemporaryDirectory(prefix="variode-", ignore_cleanup_errors=True) as folder:
@@ -59,7 +59,7 @@ class StreamedMatrix:
                         with Path(folder, str(genes.start)).open("ab") as file:
                             pickle.dump(next(parts), file, pickle.HIGHEST_PROTOCOL)
 
-            def fit(task: tuple[slice, int]) -> GeneResults:
+            def fit(task: tuple[slice, int]) -> R:
                 genes, n_parts = task
                 with Path(folder, str(genes.start)).open("rb") as file:
                     return fit_panel(job, genes, [pickle.load(file) for _ in range(n_parts)])

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from variode._arrays import shifted, spans
 from variode._matrix.blocks import Piece, as_piece, borrow, rectangles, wrap_csr
-from variode._matrix.jobs import SMALL_BLOCK, GeneFit, GeneResults, Reduction, Summary, Visit
+from variode._matrix.jobs import SMALL_BLOCK, GeneFit, Reduction, Summary, Visit
 
 #: Part of a block in the narrowest types that hold it: values, their columns, and the length of each row.
 type Packed = tuple[NDArray[Any], NDArray[Any], NDArray[Any]]
@@ -39,19 +39,19 @@ def scan_tile[T](visit: Visit[T], tile: Tile, chunks: Sequence[Any]) -> tuple[li
     return [chunk.size for chunk in chunks], found
 
 
-def summarise_panel(job: Reduction, genes: slice, tile: Tile, piece: Piece) -> Summary:
+def summarise_panel(job: Reduction[Any], genes: slice, tile: Tile, piece: Piece) -> Summary:
     """Return one panel's summary over the tile's cells."""
     chunks = spans(tile.cells.stop, job.rows_per_block(piece, genes), tile.cells.start)
     return job.total(piece, chunks, genes, tile.origin)
 
 
-def pack_panel(job: GeneFit, genes: slice, tile: Tile, piece: Piece) -> Packed:
+def pack_panel(job: GeneFit[Any], genes: slice, tile: Tile, piece: Piece) -> Packed:
     """Cut out the tile's part of one panel."""
     block = job.selection.block(piece, tile.cells, genes, tile.origin)
     return _narrowed(block.data), _narrowed(block.indices), _narrowed(np.diff(block.indptr))
 
 
-def fit_panel(job: GeneFit, genes: slice, parts: Sequence[Packed]) -> GeneResults:
+def fit_panel[R](job: GeneFit[R], genes: slice, parts: Sequence[Packed]) -> R:
     """Join one panel's parts, from the top tile down, and fit it."""
     data, indices, lengths = zip(*parts, strict=True)
     block = wrap_csr(

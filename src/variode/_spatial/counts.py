@@ -54,7 +54,7 @@ class Counter:
         self.sample = sample
         self.depth = sample.depth / sample.depth.mean()
         self.exposure = np.bincount(atom, self.depth)[:, None]
-        self.to_labels = summing(sample.atom_labels(atom), sample.n_labels)
+        self.to_labels = summing(sample.labels_of(atom), sample.n_labels)
         self.summers = [Summer(sample, atom, self.depth)]
         self.patterns = Patterns(sample) if sample.covariates.shape[1] else None
         if self.patterns is not None:
@@ -69,7 +69,7 @@ class Counter:
         total = by_label.sum(axis=0)
         mean = total / len(self.depth)
         if self.patterns is None:
-            exposure, inflation = self.exposure, np.ones((len(self.sample.groups), 1))
+            exposure, inflation = self.exposure, np.ones((len(self.sample.hypothesis), 1))
             squares = squares - mean * total
         else:
             by_pattern = sums[1].values.whole()

@@ -32,20 +32,20 @@ class Patterns:
 
     def __init__(self, sample: Sample) -> None:
         self.sample = sample
-        columns, blocks = sample.covariates, sample.labels
-        if sample.along is not None:
-            columns, blocks = np.column_stack([sample.along, columns]), np.zeros_like(blocks)
+        columns, blocks = np.hstack([sample.columns, sample.covariates]), sample.hypothesis.baselines[sample.labels]
         order = np.lexsort([*columns.T, blocks])
         rows = np.column_stack([blocks, columns])[order]
         is_first = np.concatenate([[True], (rows[1:] != rows[:-1]).any(axis=1)])
         self.of_cell = np.empty(len(order), dtype=np.intp)
         self.of_cell[order] = is_first.cumsum() - 1
         self.design = (rows[is_first, 1:] - columns.mean(axis=0)) / columns.std(axis=0)
-        n_blocks = 1 if sample.along is not None else sample.n_labels
-        bounds = np.searchsorted(rows[is_first, 0], np.arange(n_blocks + 1))
-        self.filled = np.flatnonzero(np.diff(bounds))
-        self.n_blocks, self.blocks = n_blocks, between(bounds)
-        self.n_trend = int(sample.along is not None)
+        self.blocks = between([*np.flatnonzero(np.diff(rows[is_first, 0], prepend=-1)), len(self.design)])
+        self.n_columns = sample.columns.shape[1]
+        hypothesis, firsts = sample.hypothesis, order[is_first]
+        #: Each comparison's predictor in each pattern.
+        self.predictors = (
+            hypothesis.on_labels[:, sample.labels[firsts]] + hypothesis.on_columns @ sample.columns[firsts].T
+        )
 
     def fit_rates(self, counts: Floats, exposure: Floats) -> CovariateFit:
         """Fit a Poisson regression to counts (patterns, G), by Newton's method with the labels' rates profiled out.
@@ -66,16 +66,18 @@ class Patterns:
             moving = moving[length > _TOLERANCE]
             if not len(moving):
                 break
-        slopes[:, : self.n_trend] = 0
+        fitted = self._exp(slopes) * exposure[:, None] if self.n_columns else None
+        slopes[:, : self.n_columns] = 0
         effect = self._exp(slopes)
         effect *= exposure.sum() / (exposure @ effect)
-        return CovariateFit(effect, self._inflation(effect * exposure[:, None], totals.sum(axis=0), hessians))
+        weights = effect * exposure[:, None] if fitted is None else fitted
+        return CovariateFit(effect, self._inflation(weights, totals.sum(axis=0), hessians))
 
     def fit_values(self, sums: Floats, sizes: Floats) -> CovariateFit:
         """Fit least squares to sums (patterns, G) over `sizes` cells. The effect is additive."""
         means, hessian = self._moments(sizes[:, None], self._sum_blocks(sizes[:, None]))
         slopes = np.linalg.solve(hessian[0], self.design.T @ sums - means[:, :, 0].T @ self._sum_blocks(sums))
-        effect = self.design[:, self.n_trend :] @ slopes[self.n_trend :]
+        effect = self.design[:, self.n_columns :] @ slopes[self.n_columns :]
         return CovariateFit(effect, self._inflation(sizes[:, None], sizes.sum(keepdims=True), hessian))
 
     def into(self, groups: np.ndarray, weights: Floats) -> sp.csr_array:
@@ -106,12 +108,14 @@ class Patterns:
 
     def _inflation(self, weights: Floats, total: Floats, hessians: Floats) -> Floats:
         overfit = (len(self.of_cell) - 2) / max(self.sample.dof, 1)  # fitted covariates shrink the residuals
-        if self.n_trend:
-            return overfit * (np.linalg.inv(hessians)[:, 0, 0] * hessians[:, 0, 0])[None]
-        by_label = np.zeros((self.n_blocks, 1 + self.design.shape[1], weights.shape[1]))
-        for label, block in zip(self.filled, self.blocks, strict=True):
-            by_label[label] = np.concatenate([[weights[block].sum(axis=0)], self.design[block].T @ weights[block]])
-        rest, group = np.moveaxis(self.sample.by_level(by_label), 1, 0)
-        imbalance = ratio(group[:, 1:], group[:, :1]) - ratio(rest[:, 1:], rest[:, :1])
-        added = np.einsum("ckg,gkl,clg->cg", imbalance, np.linalg.inv(hessians), imbalance, optimize=True)
-        return overfit * (1 + added * total * group[:, 0] * rest[:, 0] / (group[:, 0] + rest[:, 0]) ** 2)
+        covariates = self.design[:, self.n_columns :]
+        weights = weights / weights.sum(axis=0)
+        mean = self.predictors @ weights
+        spread = np.square(self.predictors) @ weights - mean**2
+        # How far each covariate follows each predictor, (comparisons, covariates, G).
+        shared = np.stack(
+            [(self.predictors * column) @ weights - mean * (column @ weights) for column in covariates.T], 1
+        )
+        uncertainty = np.linalg.inv(hessians)[:, self.n_columns :, self.n_columns :]
+        added = np.einsum("ckg,gkl,clg->cg", shared, uncertainty, shared, optimize=True)
+        return overfit * (1 + total * ratio(added, spread))

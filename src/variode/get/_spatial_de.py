@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import pandas as pd
 
 from variode._input.table import Data, open_table
-from variode._results.spatial_de import KIND, tidy, two_sided
+from variode._normal import two_sided
+from variode._results.spatial_de import KIND, tidy
 from variode._results.store import SECTIONS_KIND, read_entry, read_result, sections_key
 
 

@@ -1,6 +1,6 @@
 """Reads the cells behind a stored result again, with the settings of the call that made it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,9 @@ from anndata import AnnData
 
 from variode._arrays import Floats
 from variode._input.depth import ROW_SUMS
-from variode._input.expression import read_expression
 from variode._input.labels import Labels
-from variode._input.study import Study, read_study
+from variode._input.request import Request, read_inputs
+from variode._input.study import Study
 from variode._parallel import Workers
 from variode._wording import listing
 
@@ -28,29 +28,21 @@ class Counts:
 
 def read_counts(adata: AnnData, params: dict[str, Any], genes: Any) -> Counts:
     """Read the named genes from the layer that was tested. Values that are not counts have depth 1, as in the test."""
-    expression = read_expression(
-        adata,
-        layer=params["layer"],
-        library_size=params["library_size"],
-        mask_obs=params["mask_obs"],
-        mask_var=adata.var_names.isin(genes),
-        need_counts=params.get("method") != "lmm",
-        workers=Workers(show_progress_bar=False),
-    )
+    request = replace(Request.from_params(params), covariates=(), mask_var=adata.var_names.isin(genes))
+    inputs = read_inputs(adata, adata, request, Workers(show_progress_bar=False))
+    expression = inputs.expression
     if expression.is_counts and expression.depth_source == ROW_SUMS and adata.n_vars < params["n_vars"] / 2:
         raise ValueError(
             f"Depth was the sum over {params['n_vars']} genes, and only {adata.n_vars} are left. Plot the whole "
             "object, or store the depths as obs['total_counts'] before dropping genes."
         )
     values = expression.map_genes(_dense, description="Reading genes")["values"][expression.genes.get_indexer(genes)]
-    has_depth = expression.is_counts or params["library_size"] is not None
-    return Counts(values, expression.depth if has_depth else np.ones(adata.n_obs), expression.used)
+    return Counts(values, inputs.depth, expression.used)
 
 
 def read_stratum(adata: AnnData, params: dict[str, Any], rows: pd.DataFrame) -> tuple[Study, np.ndarray]:
     """Return the study, and which cells are in the stratum of the comparison in `rows`."""
-    keys = {name: params[name] for name in ("within", "library_key", "replicate_key", "condition_key")}
-    study = read_study(adata, reference_condition=None, **keys)
+    study = Request.from_params(params).read_study(adata)
     if study.strata is None:
         return study, study.known
     return study, study.known & cells_labelled(study.strata, rows["within"].iloc[0], params["within"])

@@ -9,19 +9,20 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from variode._analysis.gsea_correlation import measure_correlation
 from variode._arrays import Floats
 from variode._enrichment.correlation import Correlation, inflated_test
 from variode._enrichment.ranking import Preranked, prerank, untie
 from variode._input.gene_sets import GeneSets, GeneSetSource, match_gene_sets, read_gene_sets
 from variode._input.table import Data, open_table
+from variode._normal import two_sided
 from variode._parallel import Workers
 from variode._results import gsea as results
 from variode._results.adjust import adjust_pvalues
-from variode._results.spatial_de import KIND, LABELS, two_sided
+from variode._results.spatial_de import KIND, LABELS
 from variode._results.store import Result, check_writable, read_result
 from variode._status import Status
 from variode._wording import listing
-from variode.tl._gsea_correlation import measure_correlation
 
 _RANKINGS = {"spatial": "z", "nonspatial": "z_nonspatial"}
 

@@ -1,26 +1,18 @@
 """False-positive rates on the user's own tissue."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from variode._arrays import split
-from variode._design.plan import Run, check_size, plan_runs
-from variode._design.samples import Cells
-from variode._diagnostics.blind import N_DOMAINS, SHAPES, draw_domains
-from variode._input.labels import Labels
-from variode._input.question import REST, Groups
+from variode._analysis.null_check import measure_null
+from variode._analysis.spatial_test import Settings
+from variode._input.request import Request
 from variode._input.table import Data, open_table
-from variode._results.null_check import null_tables
-from variode._results.spatial_de import two_sided
+from variode._parallel import Workers
 from variode._results.store import check_writable, write_tables
-from variode.tl._spatial_test import Options, fit_runs
-
-_DRAWS_PER_PASS = 4
 
 
 def null_check(
@@ -76,44 +68,25 @@ def null_check(
     >>> bool(rates["spatial"] < 0.07 < rates["nonspatial"])
     True
     """
-    options, table = Options.among(locals()), open_table(adata, table_key)
+    request = Request(
+        method=method,
+        covariates=covariates,
+        library_key=library_key,
+        replicate_key=replicate_key,
+        layer=layer,
+        library_size=library_size,
+        spatial_key=spatial_key,
+        mask_obs=mask_obs,
+        mask_var=mask_var,
+    )
+    settings = Settings(request=request, workers=Workers(n_jobs, show_progress_bar), covariance=covariance)
+    table = open_table(adata, table_key)
     if not isinstance(n_draws, int | np.integer) or n_draws < 1:
         raise ValueError(f"n_draws must be a positive integer; got {n_draws!r}.")
     if not copy:
         check_writable(table, key_added)
-    study = options.read_study(table)
-    check_size(n_draws * N_DOMAINS, study, table.n_vars)
-    expression, cells, used, _ = options.read_cells(table, study, study.known)
-    cells = replace(cells, xy=options.read_coordinates(adata, table, study, used))
-
-    generator, shapes = np.random.default_rng(rng), []
-    scores: dict[str, list[np.ndarray]] = {"z": [], "z_nonspatial": []}
-    for start in range(0, n_draws, _DRAWS_PER_PASS):
-        draws = range(start, min(start + _DRAWS_PER_PASS, n_draws))
-        runs = [run for draw in draws for run in _blind_runs(SHAPES[draw % len(SHAPES)], cells, used, generator)]
-        shapes += [run.labels["shape"] for run in runs]
-        for fit in fit_runs(runs, expression, options):
-            for name, found in scores.items():
-                found.append(np.where((fit["total"] > 0) & np.isfinite(fit["z"]), fit[name], np.nan))
-    if not np.isfinite(scores["z"]).any():
-        raise ValueError("No gene has a count in the cells that take part. Check layer=, mask_obs= and mask_var=.")
-
-    pvalues = {
-        "spatial": two_sided(np.transpose(scores["z"])),
-        "nonspatial": two_sided(np.transpose(scores["z_nonspatial"])),
-    }
-    tables = null_tables(pvalues, np.array(shapes))
+    tables = measure_null(adata, table, settings, n_draws, np.random.default_rng(rng))
     if copy:
         return tables["summary"]
-    write_tables(table, key_added, "null_check", tables, options.record() | {"n_draws": n_draws})
+    write_tables(table, key_added, "null_check", tables, request.params() | settings.params() | {"n_draws": n_draws})
     return None
-
-
-def _blind_runs(shape: str, cells: Cells, used: np.ndarray, rng: np.random.Generator) -> list[Run]:
-    rows, codes = np.flatnonzero(used), np.full(len(used), -1)
-    for part in split(cells.study.samples.codes[rows]):
-        codes[rows[part]] = draw_domains(cells.xy[rows[part]], shape, rng)
-    pairs = [(domain, REST) for domain in range(N_DOMAINS - (shape == "islands"))]
-    question = Groups(shape, Labels(codes, tuple(map(str, range(N_DOMAINS)))), pairs)
-    runs = plan_runs(question, cells, used, between_samples=False)
-    return [replace(run, labels={"shape": shape}) for run in runs if run.problem is None]

@@ -6,9 +6,12 @@ from typing import Literal
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from variode._input.question import REST, read_groups
+from variode._analysis.spatial_test import Settings, run_test
+from variode._design.groups import GroupsDiffer
+from variode._input.question import are_own_clusters, read_groups
+from variode._input.request import Request
 from variode._input.table import Data, open_table
-from variode.tl._spatial_test import Options, run_test
+from variode._parallel import Workers
 
 
 def spatial_de(
@@ -117,9 +120,28 @@ def spatial_de(
     >>> vd.get.spatial_de_df(adata, "D1").loc[0, "gene"]
     'gene01'
     """
-    options, table = Options.among(locals()), open_table(adata, table_key)
-    question = read_groups(table, groupby, groups=groups, reference=reference, pairwise=pairwise)
-    other = question.pairs[0][1]
-    params = {"groupby": groupby, "reference": "rest" if other == REST else question.labels.names[other]}
-    params |= {"reference": "pairwise"} if len({code for _, code in question.pairs}) > 1 else {}
-    return run_test(adata, table, question, options, params, None if copy else key_added)
+    request = Request(
+        within=within,
+        method=method,
+        covariates=covariates,
+        library_key=library_key,
+        replicate_key=replicate_key,
+        condition_key=condition_key,
+        reference_condition=reference_condition,
+        layer=layer,
+        library_size=library_size,
+        spatial_key=spatial_key,
+        mask_obs=mask_obs,
+        mask_var=mask_var,
+    )
+    settings = Settings(
+        request=request,
+        workers=Workers(n_jobs, show_progress_bar),
+        covariance=covariance,
+        corr_method=corr_method,
+        cell_type_key=cell_type_key,
+    )
+    table = open_table(adata, table_key)
+    question = GroupsDiffer(read_groups(table, groupby, groups=groups, reference=reference, pairwise=pairwise))
+    notes = {"descriptive": are_own_clusters(table, groupby, layer)}
+    return run_test(adata, table, question, settings, None if copy else key_added, notes)

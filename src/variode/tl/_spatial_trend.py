@@ -6,9 +6,12 @@ from typing import Literal
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from variode._analysis.spatial_test import Settings, run_test
+from variode._design.trend import LinearTrend
 from variode._input.question import read_trend
+from variode._input.request import Request
 from variode._input.table import Data, open_table
-from variode.tl._spatial_test import Options, run_test
+from variode._parallel import Workers
 
 
 def spatial_trend(
@@ -61,6 +64,27 @@ def spatial_trend(
     >>> vd.tl.spatial_trend(adata, "distance", copy=True)["gene"].iloc[-1]
     'gene01'
     """
-    options, table = Options.among(locals()), open_table(adata, table_key)
-    params = {"groupby": None, "along": along}
-    return run_test(adata, table, read_trend(table, along), options, params, None if copy else key_added)
+    request = Request(
+        within=within,
+        method=method,
+        covariates=covariates,
+        library_key=library_key,
+        replicate_key=replicate_key,
+        condition_key=condition_key,
+        reference_condition=reference_condition,
+        layer=layer,
+        library_size=library_size,
+        spatial_key=spatial_key,
+        mask_obs=mask_obs,
+        mask_var=mask_var,
+    )
+    settings = Settings(
+        request=request,
+        workers=Workers(n_jobs, show_progress_bar),
+        covariance=covariance,
+        corr_method=corr_method,
+        cell_type_key=cell_type_key,
+    )
+    table = open_table(adata, table_key)
+    question = LinearTrend(read_trend(table, along), along)
+    return run_test(adata, table, question, settings, None if copy else key_added, {"descriptive": False})

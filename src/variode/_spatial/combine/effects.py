@@ -3,28 +3,27 @@
 Shapes: S samples, U units of samples, C comparisons, K levels of the predictor, G genes.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from variode._arrays import Floats, Indices, ratio, summing
+from variode._spatial.scores import Effects
 
 _LONGEST_STEP = 2.0
 _TOLERANCE = 1e-5  # the step that passes it is still taken, and leaves about its square
 _MOST_STEPS = 50
 
 
-@dataclass(frozen=True)
-class Tables:
+class Tables(NamedTuple):
     """Counts against exposure at each level of each predictor.
 
     Attributes
     ----------
     counts, exposure
-        (S, C, K, G); zero where a sample cannot make a comparison.
+        (S, C, K, G); zero, like all the others, where a sample cannot make a comparison.
     scores
-        The predictor at each level, (S, K), running from about 0 to about 1.
+        The predictor at each level, (S, C, K), running from about 0 to about 1.
     inflation, excess
         (S, C, G): see `CovariateFit` and `Fit`.
     """
@@ -34,19 +33,6 @@ class Tables:
     scores: Floats
     inflation: Floats
     excess: Floats
-
-
-class Effects(NamedTuple):
-    """Natural-log effects per unit of the scores, each (U, C, G).
-
-    `linear` is the first-order estimate at no effect, which is unbiased however few the counts, and `null_variance` its
-    variance; that is infinite for a unit with no counts.
-    """
-
-    estimate: Floats
-    variance: Floats
-    linear: Floats
-    null_variance: Floats
 
 
 class Pool:
@@ -68,7 +54,8 @@ def estimate_effects(tables: Tables, pool: Pool) -> Effects:
     Half a count at each end of the scores keeps the estimate finite, never changes its sign, and shifts no more than
     half a count. It is the log-F(1, 1) prior of Greenland and Mansournia.
     """
-    scores, totals = tables.scores[:, None, :, None], tables.counts.sum(axis=2)
+    scores, totals = tables.scores[..., None], tables.counts.sum(axis=2)
+    inflation = np.maximum(tables.inflation, 1)
     observed = (tables.counts * scores).sum(axis=2)
 
     def moments(effect: Floats) -> tuple[Floats, Floats]:
@@ -78,10 +65,10 @@ def estimate_effects(tables: Tables, pool: Pool) -> Effects:
         return observed - totals * mean, totals * (tilted * (scores - mean[:, :, None]) ** 2).sum(axis=2) / size
 
     def sandwich(information: Floats) -> Floats:
-        return pool(weights**2 * information * tables.inflation * (1 + information * tables.excess))
+        return pool(weights**2 * information * inflation * (1 + information * tables.excess))
 
     gradient, information = moments(np.zeros_like(totals))
-    weights = (information > 0) / (tables.inflation * (1 + information * tables.excess))
+    weights = (information > 0) / (inflation * (1 + information * tables.excess))
     weights *= ratio(pool(information), pool(weights * information))[pool.units]
     null_information = pool(weights * information)
     linear = ratio(pool(weights * gradient), null_information)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from variode._arrays import Floats, ratio
-from variode._spatial.combine.effects import Effects
+from variode._spatial.scores import Effects
 
 _GENES_PER_TERM = 50  # of the trend in the variances
 _CHANCE_DEPARTURE = np.log(3)

@@ -5,7 +5,7 @@ from scipy.special import log_ndtr, ndtri_exp
 
 from variode._arrays import Floats, ratio
 from variode._spatial.combine.effects import Pool
-from variode._spatial.fit import Fit
+from variode._spatial.models.fit import Fit
 
 _MOST_GAIN = 5  # over the non-spatial score
 
@@ -29,7 +29,7 @@ def combine_tests(z: Floats, shares: Floats, direction: Floats, plain: Floats) -
     return sign * np.minimum(-ndtri_exp(np.minimum(-combined, 0) - np.log(2)), _MOST_GAIN * np.maximum(sign * plain, 0))
 
 
-def pool_descriptions(fit: Fit, sizes: Floats) -> dict[str, Floats]:
+def pool_fields(fit: Fit, sizes: Floats) -> dict[str, Floats]:
     """Average the fields over samples by their `sizes` in cells (S, C, G), and add the AICs; each (C, G)."""
     has_range = sizes * np.isfinite(fit.log_range)
     log_range = ratio((has_range * np.nan_to_num(fit.log_range)).sum(axis=0), has_range.sum(axis=0), np.nan)

@@ -11,7 +11,8 @@ from variode._arrays import Floats, Indices, ratio
 
 type Correlation = Callable[[NDArray[Any]], NDArray[Any]]
 
-_BROAD_SHARE = 1 / 3
+# The broad part of the two-scale field: its share of the variance, and its range in diameters of the sample.
+_BROAD_SHARE, _BROAD_RANGE = 1 / 3, 1 / 3
 
 
 def exponential(lag: NDArray[Any]) -> NDArray[Any]:
@@ -36,18 +37,29 @@ CORRELATIONS: dict[str, Correlation] = {"exponential": exponential, "matern32": 
 
 @dataclass(frozen=True)
 class Fields:
-    """Candidate fields, one for each of `ranges`. With a `broad_range`, part of the last one's variance lies there."""
+    """Candidate fields, one for each of `single_ranges`.
+
+    Given the sample's `diameter`, one more has both the shortest range and a broad one. Tissue varies at both scales,
+    and a field with one range settles on the finer, where most of the data is, and denies the drift that large domains
+    pick up.
+    """
 
     correlation: Correlation
-    ranges: Floats
-    broad_range: float | None
+    single_ranges: Floats
+    diameter: float | None = None
+
+    @property
+    def ranges(self) -> Floats:
+        """Each candidate's range; the finer one, if it has two."""
+        return self.single_ranges if self.diameter is None else np.append(self.single_ranges, self.single_ranges[0])
 
     def __call__(self, distances: Floats) -> Floats:
         """Return the correlations at these distances, with the candidates on a new first axis."""
-        table = np.stack([self.correlation(distances / reach) for reach in self.ranges])
-        if self.broad_range is not None:
-            table[-1] += _BROAD_SHARE * (self.correlation(distances / self.broad_range) - table[-1])
-        return table
+        table = [self.correlation(distances / reach) for reach in self.single_ranges]
+        if self.diameter is not None:
+            broad = self.correlation(distances / (_BROAD_RANGE * self.diameter))
+            table.append(table[0] + _BROAD_SHARE * (broad - table[0]))
+        return np.stack(table)
 
 
 def squared_distances(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:

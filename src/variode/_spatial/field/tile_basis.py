@@ -10,8 +10,6 @@ from variode._spatial.field.regression import Regression, Remainder
 from variode._spatial.field.spectrum import Spectrum
 from variode._tiles import partition
 
-_BROAD_RANGE = 1 / 3  # of the diameter
-
 
 @dataclass(frozen=True)
 class Predictor:
@@ -35,8 +33,7 @@ class TileBasis:
     longest
         The longest range, in diameters of the sample.
     two_scales
-        Also try a field that has both the shortest range and a broad one. Tissue varies at both scales, and a field
-        with one range settles on the finer, where most of the data is, and denies the drift that large domains pick up.
+        Also try a field with two ranges; see `Fields`.
     ceiling
         See :class:`Spectrum`.
     """
@@ -65,8 +62,7 @@ class TileBasis:
 
         # The shortest range stands for any variation finer than a tile, overdispersion included.
         ranges = np.geomspace(self.spacing / 4, diameter * longest, n_ranges)
-        ranges = np.append(ranges, ranges[0]) if two_scales else ranges
-        self.fields = Fields(correlation, ranges, diameter * _BROAD_RANGE if two_scales else None)
+        self.fields = Fields(correlation, ranges, diameter if two_scales else None)
         correlations = tiles.own_correlations(self.fields)
         self.root_mass = np.sqrt(tiles.mass)
         self.n_within = n_within = len(xy) - len(tiles.mass)
@@ -77,7 +73,7 @@ class TileBasis:
             return 1 / variances[:, :, None], n_within * np.log(variances)
 
         self.spectrum = Spectrum(
-            ranges,
+            self.fields.ranges,
             correlations * np.outer(self.root_mass, self.root_mass),
             self.root_mass,
             n_cells=len(xy),

@@ -1,16 +1,25 @@
 """The mixed model of Ospina et al. (2024): log-normalised values, REML and a Wald test."""
 
+from dataclasses import dataclass
+from typing import ClassVar
+
 import numpy as np
 
-from variode._arrays import Each, Floats
-from variode._spatial.counts import Counter, Counts
+from variode._arrays import Each, Floats, Indices, ratio
+from variode._spatial.combine.effects import Pool
+from variode._spatial.combine.sections import pool_scores
+from variode._spatial.counts import Counter
 from variode._spatial.field.cell_basis import CellBasis
 from variode._spatial.field.covariance import Correlation
 from variode._spatial.field.optimum import Optimum
 from variode._spatial.field.tile_basis import TileBasis
-from variode._spatial.fit import Fit, excess_variance
+from variode._spatial.models.fit import Fit, excess_variance
+from variode._spatial.models.fold_changes import TO_LOG2, CountFit, CountModel, UnitCounts, count_fit
+from variode._spatial.models.protocol import Pooled, UnitLevels
 from variode._spatial.sample import Sample
+from variode._spatial.scores import Effects
 from variode._spatial.sums import Summer, Sums
+from variode._trees import stack
 
 #: The most cells that are resolved one by one; the set-up for that grows with their square.
 MOST_RESOLVED_CELLS = 8192
@@ -19,17 +28,68 @@ _CEILING = 300
 TARGET_SUM = 1e4
 
 
+@dataclass(frozen=True)
+class Lmm(CountModel):
+    """The model of `method="lmm"`."""
+
+    correlation: Correlation
+    is_counts: bool
+    reported: ClassVar[dict[str, float]] = {"log2fc": TO_LOG2, "coef": 1.0}
+    tested: ClassVar[str] = "coef"
+
+    def in_tissue(self, sample: Sample, each: Each) -> "LmmInTissue":
+        """Prepare one sample."""
+        return LmmInTissue(sample, self.correlation, is_counts=self.is_counts, each=each)
+
+    def pool(self, fits: CountFit, pool: Pool) -> Pooled:
+        """Weight the samples' coefficients by their precision."""
+        z, precision = (values[:, :, 0] for values in pool_scores(fits.test, pool))
+        coefs = Effects.of_linear(ratio(z, precision), ratio(np.ones(1), precision**2, np.inf))
+        return Pooled(np.where(precision > 0, z, np.nan), {"log2fc": self.fold_changes(fits, pool), "coef": coefs})
+
+    def in_units(self, sample: Sample) -> "UnitLogs":
+        """Prepare a comparison of conditions."""
+        return UnitLogs(sample, is_counts=self.is_counts)
+
+
+class UnitLogs:
+    """Each unit's mean log-normalised value, beside its log rate."""
+
+    def __init__(self, sample: Sample, *, is_counts: bool) -> None:
+        self.sample, self.counts = sample, UnitCounts(sample, is_counts=is_counts)
+        self.logs = LogSummer(sample, sample.labels, self.counts.counter, is_counts=is_counts)
+        self.summers = [*self.counts.summers, *self.logs.summers]
+
+    def fit(self, sums: list[Sums]) -> UnitLevels:
+        """Fit a panel of genes."""
+        description, effects = self.counts.fit(sums[: len(sums) // 2])
+        by_unit, squares, _ = self.logs.read(sums[len(sums) // 2 :])
+        z, means = unit_means(self.sample, by_unit, squares)
+        return UnitLevels(
+            description._replace(details=description.details | {"z_nonspatial": z}), effects | {"coef": means}
+        )
+
+
+def unit_means(sample: Sample, by_unit: Floats, squares: Floats) -> tuple[Floats, Effects]:
+    """Return the t statistic (1, G) that takes cells for replicates, and each unit's mean, from sums of values."""
+    n_cells, sizes = np.bincount(sample.labels)[:, None, None], sample.side_sizes()[0, :, None]
+    totals = sample.by_side(by_unit)[0]
+    variance = np.maximum(squares - (totals**2 / sizes).sum(axis=0), 0) / max(sizes.sum() - 2, 1)
+    z = ratio(np.diff(totals / sizes, axis=0), np.sqrt(variance * (1 / sizes).sum()))
+    return z, Effects.of_linear(by_unit[:, None] / n_cells, np.where(variance > 0, variance / n_cells, np.inf))
+
+
 class LogSummer:
     """Sums log1p(10⁴ × count / depth) over a sample's atoms, less the covariates' effects.
 
     Values that are not counts are summed as they are.
     """
 
-    def __init__(self, sample: Sample, atom: np.ndarray, counter: Counter, *, is_counts: bool) -> None:
+    def __init__(self, sample: Sample, atom: Indices, counter: Counter, *, is_counts: bool) -> None:
         ones, self.patterns = np.ones(len(atom)), counter.patterns
         scale = TARGET_SUM / sample.depth if is_counts else None
         self.summers = [Summer(sample, atom, ones, log_scale=scale)]
-        self.n_comparisons = len(sample.groups)
+        self.n_comparisons = len(sample.hypothesis)
         if self.patterns is not None:
             self.summers.append(Summer(sample, self.patterns.of_cell, ones, log_scale=scale))
             self.sizes, self.to_atoms = (
@@ -48,10 +108,8 @@ class LogSummer:
         return by_atom - self.to_atoms @ fit.effect, squares, fit.inflation
 
 
-class MixedModel:
+class LmmInTissue:
     """The `lmm` test in one sample."""
-
-    n_tests = 2
 
     def __init__(self, sample: Sample, correlation: Correlation, *, is_counts: bool, each: Each) -> None:
         self.sample, self.is_counts = sample, is_counts
@@ -59,10 +117,10 @@ class MixedModel:
         self.basis: CellBasis | TileBasis
         if len(cells) <= MOST_RESOLVED_CELLS:
             # Every label, so that a comparison's result does not depend on which others were asked for.
-            columns = (
-                sample.labels[:, None] == np.unique(sample.labels) if sample.along is None else sample.along[:, None]
-            )
-            self.basis = CellBasis(sample.xy, columns.astype(np.float64), correlation, ceiling=_CEILING, each=each)
+            baseline = sample.hypothesis.baselines[sample.labels]
+            indicators = baseline[:, None] == np.unique(baseline)
+            columns = np.hstack([indicators[:, ~indicators.all(axis=0)], sample.columns])
+            self.basis = CellBasis(sample.xy, columns, correlation, ceiling=_CEILING, each=each)
         else:
             self.basis = TileBasis(
                 sample.xy,
@@ -76,17 +134,15 @@ class MixedModel:
                 each=each,
             )
         self.sizes = np.bincount(self.basis.atom) * 1.0
-        self.predictors = each(
-            lambda i: self.basis.predictor(sample.predictor(i, self.basis.atom, ones)), sample.tested
-        )
+        self.predictors = each(self.basis.predictor, sample.predictors(self.basis.atom, ones)[sample.tested])
         regressions = [predictor.regression for predictor in self.predictors]
         self.levels = [fit.inflation(*fit.weights(slice(1))) for fit in regressions]
         self.counter = Counter(sample, np.unique(sample.labels, return_inverse=True)[1])
         self.logs = LogSummer(sample, self.basis.atom, self.counter, is_counts=is_counts)
         self.summers = [*self.counter.summers, *self.logs.summers]
 
-    def fit(self, sums: list[Sums]) -> tuple[Counts, list[Fit]]:
-        """Return the sample's counts, and a fit for each comparison that it can make."""
+    def fit(self, sums: list[Sums]) -> CountFit:
+        """Fit a panel of genes."""
         sample, spectrum, n_cells = self.sample, self.basis.spectrum, len(self.sample.cells)
         counts = self.counter.read(sums[: len(sums) // 2], is_counts=self.is_counts)
         by_atom, squares, inflation = self.logs.read(sums[len(sums) // 2 :])
@@ -130,4 +186,4 @@ class MixedModel:
                     aic_nonspatial=regression.aic(0, residual[0], 3),
                 )
             )
-        return counts, fits
+        return count_fit(sample, counts, stack(fits))

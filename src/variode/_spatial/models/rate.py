@@ -9,22 +9,27 @@ border, and the *level* weights compare plain rates, whatever the border looks l
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from variode._arrays import Each, Floats, Indices, ratio, summing
 from variode._jit import kernel
+from variode._spatial.combine.effects import Pool
+from variode._spatial.combine.sections import combine_tests, pool_scores
 from variode._spatial.counts import Counter, Counts
 from variode._spatial.field.covariance import Correlation, squared_distances
 from variode._spatial.field.optimum import minima
 from variode._spatial.field.regression import Regression
 from variode._spatial.field.spectrum import Whitened
 from variode._spatial.field.tile_basis import Predictor, TileBasis
-from variode._spatial.fit import Fit, excess_variance
+from variode._spatial.models.fit import Fit, excess_variance
+from variode._spatial.models.fold_changes import TO_LOG2, CountFit, CountModel, UnitCounts, count_fit
 from variode._spatial.models.ladder import Ladder, Sides
+from variode._spatial.models.protocol import Pooled
 from variode._spatial.sample import Sample
 from variode._spatial.sums import Sums
+from variode._trees import stack
 
 #: Shares of the error rate that go to the edge, slope and level tests.
 TEST_SHARES = np.array([0.6, 0.1, 0.3])
@@ -127,10 +132,31 @@ class _Noise:
         return z, scale * np.sqrt(self.mean) * (signal @ discounts.first)
 
 
-class RateModel:
-    """The `rate` test in one sample."""
+@dataclass(frozen=True)
+class Rate(CountModel):
+    """The model of `method="rate"`."""
 
-    n_tests = 4
+    correlation: Correlation
+    is_counts: bool
+    reported: ClassVar[dict[str, float]] = {"log2fc": TO_LOG2}
+    tested: ClassVar[str] = "log2fc"
+
+    def in_tissue(self, sample: Sample, each: Each) -> "RateInTissue":
+        """Prepare one sample."""
+        return RateInTissue(sample, self.correlation, each=each)
+
+    def pool(self, fits: CountFit, pool: Pool) -> Pooled:
+        """Add each test's scores over the samples, then merge the tests."""
+        effects, (z, _) = self.fold_changes(fits, pool), pool_scores(fits.test, pool)
+        return Pooled(combine_tests(z[:, :, :-1], TEST_SHARES, effects.estimate, z[:, :, -1]), {"log2fc": effects})
+
+    def in_units(self, sample: Sample) -> UnitCounts:
+        """Prepare a comparison of conditions."""
+        return UnitCounts(sample)
+
+
+class RateInTissue:
+    """The `rate` test in one sample."""
 
     def __init__(self, sample: Sample, correlation: Correlation, *, each: Each) -> None:
         self.sample = sample
@@ -155,7 +181,7 @@ class RateModel:
         centres, width = basis.tiles.centre, _BLUR * basis.spacing * (n_tiles / _FEWEST_TILES) ** 0.5
         blur = np.exp(-squared_distances(centres, centres) / (2 * width**2)) * basis.tiles.mass
         blur /= blur.sum(axis=1, keepdims=True)
-        predictors = (sample.predictor(index, basis.atom, depth) for index in sample.tested)
+        predictors = sample.predictors(basis.atom, depth)[sample.tested]
         self.comparisons: list[_Comparison] = each(lambda x: _Comparison(basis, basis.predictor(x), blur), predictors)
 
         # Given a field, the prior is flat in the logarithms of its range and ratio.
@@ -168,15 +194,16 @@ class RateModel:
         fractions = (spectrum.ratios / (1 + spectrum.ratios)).ravel()
         self.prior_moments = self.prior * np.stack([np.ones(prior.size), log_ranges, fractions])
 
-    def fit(self, sums: list[Sums]) -> tuple[Counts, list[Fit]]:
-        """Return the sample's counts, and a fit for each comparison that it can make."""
+    def fit(self, sums: list[Sums]) -> CountFit:
+        """Fit a panel of genes."""
         basis, counts = self.basis, self.counter.read(sums)
         summaries, (within,) = basis.summarise(counts.by_atom - counts.mean * counts.atom_exposure, counts.squares)
         genes = basis.spectrum.whiten(summaries, np.zeros((1, len(within))))
         tiles = basis.to_tiles @ counts.by_atom, basis.to_tiles @ counts.atom_exposure
         poisson = (counts.poisson_squares - (1 / basis.tiles.mass) @ tiles[0]) / max(basis.n_within, 1)
         pairs = zip(self.sample.tested, self.comparisons, strict=True)
-        return counts, [self._compare(*pair, counts, tiles, genes, within, poisson) for pair in pairs]
+        tests = [self._compare(*pair, counts, tiles, genes, within, poisson) for pair in pairs]
+        return count_fit(self.sample, counts, stack(tests))
 
     def _compare(
         self,

@@ -13,24 +13,25 @@ from variode._enrichment.regions import Regions, across_replicates, in_tissue
 from variode._input.group_sums import sum_by_group
 from variode._input.labels import read_labels
 from variode._input.question import read_trend
+from variode._input.request import Request, read_inputs
 from variode._input.study import Study
+from variode._input.table import Data
 from variode._parallel import Workers
 from variode._results.store import Result
-from variode.tl._spatial_test import Options
 
 _CELL_DESIGNS = ("one section", "sections", "untested")
 
 
 def measure_correlation(
-    data: Any, adata: AnnData, tests: Result, members: sp.csr_array, workers: Workers
+    data: Data, adata: AnnData, tests: Result, members: sp.csr_array, workers: Workers
 ) -> dict[str | None, Correlation]:
     """Return the sets' correlation in each stratum, or under `None` if there are no strata, in one pass."""
-    settings = {"covariates": (), "mask_var": adata.var_names.isin(tests.genes)}
-    options = replace(Options.among(tests.params | vars(workers)), **settings)
-    study, labels = options.read_study(adata), _labels(adata, tests.params)
-    expression, cells, used, _ = options.read_cells(adata, study, study.known & (labels >= 0))
+    request = replace(Request.from_params(tests.params), covariates=(), mask_var=adata.var_names.isin(tests.genes))
+    labels = _labels(adata, tests.params)
+    inputs = read_inputs(data, adata, request, workers, labels=labels)
+    study, used = inputs.study, inputs.used
     by_replicate = not tests.runs["design"].isin(_CELL_DESIGNS).all()
-    xy = None if by_replicate else options.read_coordinates(data, adata, study, used)
+    xy = None if by_replicate else inputs.coordinates()
 
     rows, of_cell = np.flatnonzero(used), np.full(adata.n_obs, -1)
     strata: dict[str | None, tuple[slice, list[Indices]]] = {}
@@ -39,7 +40,7 @@ def measure_correlation(
         regions = _regions(study, labels, xy, part)
         of_cell[part] = regions.of_cell + n_regions
         strata[name] = slice(n_regions, n_regions := n_regions + len(regions.factors[0])), regions.factors
-    counts, exposure = sum_by_group(expression, of_cell), np.bincount(of_cell[rows], cells.depth[rows])
+    counts, exposure = sum_by_group(inputs.expression, of_cell), np.bincount(of_cell[rows], inputs.depth[rows])
     return {
         name: set_correlation(counts[:, span], exposure[span], factors, members)
         for name, (span, factors) in strata.items()

@@ -1,0 +1,1 @@
+"""The steps of each tool, from its checked inputs through the numerics to its result."""

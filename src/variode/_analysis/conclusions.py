@@ -1,0 +1,115 @@
+"""From scores to the table: statuses, p-values and their correction."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from variode._arrays import Floats, Indices
+from variode._design.question import Answer, Comparison
+from variode._input.study import Study
+from variode._normal import two_sided
+from variode._results.adjust import adjust_pvalues
+from variode._results.store import Result, build_result
+from variode._spatial.sample import Family
+from variode._spatial.scores import FamilyScores, SampleScores, Scores
+from variode._status import Status
+from variode._trees import map_arrays, select
+
+# The table begins with the leading effect, then has these, then whatever else the model gave.
+_NEXT_COLUMNS = ("z", "score", "pval", "pval_adj", "pval_nonspatial", "pct_group", "pct_reference")
+
+
+def build_tests(genes: pd.Index, answer: Answer, params: dict[str, Any]) -> Result:
+    """Return the result, whose columns are those that the scores have."""
+    scores = _side_by_side(answer.scores)
+    status = _statuses(answer.comparisons, scores)
+    effects = {
+        column: values
+        for name, estimate in scores.estimates.items()
+        for column, values in zip((name, f"{name}_se"), estimate, strict=True)
+    }
+    fitted = {"z" if answer.is_signed else "score": scores.z, "dof": scores.dof} | effects | scores.details
+    is_tested = status == Status.OK.code
+    columns = {name: np.where(is_tested, values, np.nan) for name, values in fitted.items()} | scores.summaries
+    columns["pval"] = np.where(is_tested, two_sided(scores.z), np.nan)
+    if "z_nonspatial" in columns:
+        columns["pval_nonspatial"] = two_sided(columns["z_nonspatial"])
+    if "spillover" in columns:
+        status[_is_spillover(np.where(is_tested, scores.z, np.nan), columns["spillover"])] = Status.SPILLOVER.code
+
+    candidates = np.where(status == Status.OK.code, columns["pval"], np.nan)
+    columns["pval_adj"] = adjust_pvalues(candidates, params["corr_method"])
+    if params["within"]:
+        columns["pval_adj_all"] = adjust_pvalues(candidates.ravel(), params["corr_method"]).reshape(candidates.shape)
+    first = {name: columns[name] for name in (*list(effects)[:2], *_NEXT_COLUMNS) if name in columns}
+    return build_result(
+        genes,
+        columns=first | {"status": status} | columns,
+        categories={"status": list(Status)},
+        runs=pd.DataFrame([each.labels | _describe(each) for each in answer.comparisons]),
+        params=params,
+        extra={},
+    )
+
+
+def build_sections(
+    genes: pd.Index, comparisons: list[Comparison], fits: Mapping[Family, FamilyScores], study: Study
+) -> Result | None:
+    """Return the effect in each section that makes a comparison, if there are several."""
+    rows: dict[tuple[str, ...], tuple[dict[str, str], SampleScores]] = {}
+    named = {"section": study.sections, "replicate": study.replicates, "condition": study.conditions}
+    for comparison in comparisons:
+        if comparison.family is None or (by_sample := fits[comparison.family].by_sample) is None:
+            continue
+        effect = next(iter(fits[comparison.family].scores.estimates))
+        for number, sample in enumerate(comparison.family.samples):
+            if comparison.index in sample.tested:
+                labels = {name: label for name, label in comparison.labels.items() if "condition" not in name}
+                labels |= {name: of.names[of.codes[sample.cells[0]]] for name, of in named.items() if of is not None}
+                rows[tuple(labels.values())] = labels, select(by_sample, (number, comparison.index))
+    if not rows:
+        return None
+    value, error, z = _side_by_side([scores for _, scores in rows.values()])
+    table = pd.DataFrame([labels for labels, _ in rows.values()])
+    columns = {effect: value, f"{effect}_se": error, "z": z}
+    return build_result(genes, columns=columns, categories={}, runs=table, params={}, extra={})
+
+
+def _side_by_side[T](scores: list[T | None]) -> T:
+    """Join comparisons' arrays as (genes, comparisons), with NaN for those that were not tested."""
+    blank = map_arrays(lambda values: np.full(len(values), np.nan), next(own for own in scores if own is not None))
+    return map_arrays(lambda *arrays: np.stack(arrays).T, *(blank if own is None else own for own in scores))
+
+
+def _statuses(comparisons: list[Comparison], scores: Scores) -> Indices:
+    no_score = [(Status.FEW_REPLICATES if each.plan else Status.NO_VARIATION).code for each in comparisons]
+    status = np.where(np.isfinite(scores.z), Status.OK.code, no_score)
+    for estimate in list(scores.estimates.values())[:1]:
+        status[np.isfinite(scores.z) & ~np.isfinite(estimate.value)] = Status.FAILED.code
+    status[~np.isfinite(scores.total)] = Status.FAILED.code
+    status[scores.total == 0] = Status.NO_COUNTS.code
+    for index, comparison in enumerate(comparisons):
+        if comparison.problem is not None:
+            status[:, index] = comparison.problem.status.code
+    if n_failed := (status == Status.FAILED.code).any(axis=1).sum():
+        warnings.warn(f"The fit failed for {n_failed} genes; see the column 'status'.", stacklevel=5)
+    return status
+
+
+def _is_spillover(z: Floats, share: Floats) -> NDArray[np.bool_]:
+    """Mark the effects of which neighbours explain half, or a quarter and enough to leave no discovery."""
+    is_left = adjust_pvalues(two_sided(z * (1 - share)), "benjamini-hochberg") < 0.05
+    return (two_sided(z) < 0.05) & (share >= np.where(is_left, 0.5, 0.25))
+
+
+def _describe(comparison: Comparison) -> dict[str, Any]:
+    if comparison.plan is not None:
+        design, n_replicates = comparison.plan.name, comparison.plan.n_replicates
+    else:
+        design, n_replicates = ("untested", "one section", "sections")[min(len(comparison.samples), 2)], 0
+    n_group, n_reference = comparison.sizes
+    return {"design": design, "n_replicates": n_replicates, "n_group": n_group, "n_reference": n_reference}

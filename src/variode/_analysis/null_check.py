@@ -1,0 +1,75 @@
+"""The null check: test blind domains, and count their false markers."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from numpy.typing import NDArray
+
+from variode._analysis.spatial_test import Settings, cells_of, score_comparisons
+from variode._arrays import Floats, split
+from variode._design.groups import GroupsDiffer
+from variode._design.plan import check_size, plan_comparisons
+from variode._design.question import Comparison
+from variode._design.samples import Cells
+from variode._diagnostics.blind import N_DOMAINS, SHAPES, draw_domains
+from variode._input.labels import Labels
+from variode._input.question import REST, Groups
+from variode._input.request import read_inputs
+from variode._input.table import Data
+from variode._normal import two_sided
+from variode._results.adjust import adjust_pvalues
+
+_DRAWS_PER_PASS = 4  # each holds its own factorisations
+_QUANTILES = 200  # enough points for a smooth curve
+
+
+def measure_null(
+    data: Data, adata: AnnData, settings: Settings, n_draws: int, rng: np.random.Generator
+) -> dict[str, pd.DataFrame]:
+    """Return the tables of :func:`variode.get.null_check_df`."""
+    study = settings.request.read_study(adata)
+    check_size(n_draws * N_DOMAINS, study, adata.n_vars)
+    inputs = read_inputs(data, adata, settings.request, settings.workers, study=study)
+    cells, shapes, z = cells_of(inputs), [], []
+    for start in range(0, n_draws, _DRAWS_PER_PASS):
+        drawn = (SHAPES[draw % len(SHAPES)] for draw in range(start, min(start + _DRAWS_PER_PASS, n_draws)))
+        blind = [(shape, each) for shape in drawn for each in _blind_comparisons(shape, cells, inputs.used, rng)]
+        scores, _ = score_comparisons([each for _, each in blind], inputs, settings.model(inputs))
+        for (shape, _), own in zip(blind, scores, strict=True):
+            if own is not None:
+                shapes.append(shape)
+                z.append(np.where((own.total > 0) & np.isfinite(own.z), [own.z, own.details["z_nonspatial"]], np.nan))
+    spatial, nonspatial = two_sided(np.stack(z, axis=-1))
+    if not np.isfinite(spatial).any():
+        raise ValueError("No gene has a count in the cells that take part. Check layer=, mask_obs= and mask_var=.")
+    return _tables({"spatial": spatial, "nonspatial": nonspatial}, np.array(shapes))
+
+
+def _blind_comparisons(shape: str, cells: Cells, used: NDArray[np.bool_], rng: np.random.Generator) -> list[Comparison]:
+    rows, codes = np.flatnonzero(used), np.full(len(used), -1)
+    for part in split(cells.study.samples.codes[rows]):
+        codes[rows[part]] = draw_domains(cells.xy[rows[part]], shape, rng)
+    pairs = [(domain, REST) for domain in range(N_DOMAINS - (shape == "islands"))]
+    groups = Groups(shape, Labels(codes, tuple(map(str, range(N_DOMAINS)))), pairs)
+    return plan_comparisons(GroupsDiffer(groups), cells, used)
+
+
+def _tables(pvalues: Mapping[str, Floats], shapes: np.ndarray) -> dict[str, pd.DataFrame]:
+    """Summarise each test's p-values (genes, domains), over all domains and by their shape."""
+    summary, quantiles = [], []
+    for test, p in pvalues.items():
+        has_marker = (adjust_pvalues(p, "benjamini-hochberg") < 0.05).any(axis=0)
+        for shape in ("all", *dict.fromkeys(shapes)):
+            domains = (shapes == shape) | (shape == "all")
+            tested = p[:, domains][np.isfinite(p[:, domains])]
+            rates = {f"p_below_{level}": np.mean(tested < level) for level in (0.05, 0.001)}
+            sizes = {"test": test, "shape": shape, "n_domains": domains.sum(), "n_tests": len(tested)}
+            summary.append(sizes | rates | {"domains_with_marker": has_marker[domains].mean()})
+        ordered = np.sort(p[np.isfinite(p)])
+        ranks = np.unique(np.geomspace(1, len(ordered), _QUANTILES).round().astype(int))
+        quantiles.append(
+            pd.DataFrame({"test": test, "expected": ranks / (len(ordered) + 1), "observed": ordered[ranks - 1]})
+        )
+    return {"summary": pd.DataFrame(summary), "quantiles": pd.concat(quantiles, ignore_index=True)}

@@ -1,0 +1,120 @@
+"""The steps of every spatial test: read, plan, score, conclude, write."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from variode._analysis.conclusions import build_sections, build_tests
+from variode._analysis.spillover import measure_spillover, read_cell_types
+from variode._design.plan import check_size, plan_comparisons
+from variode._design.question import Answer, Comparison, Question
+from variode._design.samples import Cells
+from variode._input.request import Inputs, Request, read_inputs
+from variode._input.table import Data
+from variode._parallel import Workers
+from variode._results.adjust import check_correction
+from variode._results.spatial_de import tidy, write_tests
+from variode._results.store import check_writable, sections_key, write_mask
+from variode._spatial.analysis import fit_families
+from variode._spatial.combine.units import across_replicates
+from variode._spatial.field.covariance import CORRELATIONS
+from variode._spatial.models.protocol import Model
+from variode._spatial.models.registry import MODELS
+from variode._spatial.sample import Family
+from variode._spatial.scores import FamilyScores, Scores
+from variode._trees import select
+from variode._wording import check_choice, listing
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """How to test what a `Request` reads; see :func:`variode.tl.spatial_de`."""
+
+    request: Request
+    workers: Workers
+    covariance: str = "exponential"
+    corr_method: str = "benjamini-hochberg"
+    cell_type_key: str | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("method", self.request.method, MODELS)
+        check_choice("covariance", self.covariance, CORRELATIONS)
+        check_correction(self.corr_method)
+
+    def model(self, inputs: Inputs) -> Model[Any]:
+        """Return the model for these inputs."""
+        return MODELS[self.request.method](CORRELATIONS[self.covariance], inputs.expression.is_counts)
+
+    def params(self) -> dict[str, Any]:
+        """Return the settings to store, besides the request's."""
+        return {"covariance": self.covariance, "corr_method": self.corr_method, "cell_type_key": self.cell_type_key}
+
+
+def run_test(
+    data: Data, adata: AnnData, question: Question, settings: Settings, key: str | None, notes: dict[str, Any]
+) -> pd.DataFrame | None:
+    """Answer the question, and store the result and the `notes` under `key` or, without one, return its table."""
+    if key is not None:
+        check_writable(adata, key)
+        check_writable(adata, sections_key(key))
+    study = settings.request.read_study(adata)
+    check_size(question.n_comparisons, study, adata.n_vars)
+    types = read_cell_types(adata, settings.cell_type_key)
+    inputs = read_inputs(data, adata, settings.request, settings.workers, study=study, labels=question.codes)
+
+    question = question.settle(study, inputs.used)
+    cells = cells_of(inputs, with_coordinates=question.needs_coordinates or types is not None)
+    comparisons = plan_comparisons(question, cells, inputs.used)
+    if untested := [
+        ", ".join(each.labels.values()) + f": {each.problem.status}" for each in comparisons if each.problem
+    ]:
+        warnings.warn(f"Not tested, and left as NaN: {listing(untested, 10)}.", stacklevel=3)
+
+    scores, fits = score_comparisons(comparisons, inputs, settings.model(inputs))
+    if types is not None:
+        shares = measure_spillover(comparisons, cells, types, inputs)
+        scores = [
+            None if own is None else own._replace(details=own.details | {"spillover": share})
+            for own, share in zip(scores, shares, strict=True)
+        ]
+    answer = question.conclude(Answer(comparisons, scores))
+
+    tests = build_tests(inputs.expression.genes, answer, question.params | inputs.params() | settings.params() | notes)
+    if key is None:
+        return tidy(tests)
+    sections = build_sections(tests.genes, answer.comparisons, fits, study)
+    write_tests(adata, key, inputs.expression.gene_index, replace(tests, extra=answer.extra), sections)
+    write_mask(adata, key, settings.request.mask_obs)
+    return None
+
+
+def cells_of(inputs: Inputs, *, with_coordinates: bool = True) -> Cells:
+    """Return what planning needs to know of each cell."""
+    xy = inputs.coordinates() if with_coordinates else np.zeros((len(inputs.used), 0))
+    return Cells(inputs.study, xy, inputs.depth, inputs.covariates)
+
+
+def score_comparisons(
+    comparisons: list[Comparison], inputs: Inputs, model: Model[Any]
+) -> tuple[list[Scores | None], dict[Family, FamilyScores]]:
+    """Return the scores of each comparison that can be tested, and those of the families that they came from."""
+    families = list(dict.fromkeys(each.family for each in comparisons if each.family is not None))
+    fits = dict(zip(families, fit_families(families, inputs.expression, model, inputs.workers), strict=True))
+
+    def score(comparison: Comparison) -> Scores | None:
+        if comparison.family is None:
+            return None
+        scores, _, by_unit = fits[comparison.family]
+        scores = select(scores, comparison.index)
+        if comparison.plan is None or by_unit is None:
+            return scores
+        if "condition" in comparison.labels:  # the cells' score tests the effect, not the difference of effects
+            scores = scores._replace(details=scores.details | {"z_nonspatial": np.full(len(scores.z), np.nan)})
+        by_unit = select(by_unit, np.s_[:, comparison.index])
+        return across_replicates(scores, by_unit, comparison.plan.strata, model, comparison.family.scale)
+
+    return inputs.workers.map(score, comparisons, "Comparing replicates"), fits

@@ -1,0 +1,101 @@
+"""The question of a difference between groups: inside each sample, or between samples if they are conditions."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from variode._arrays import Indices
+from variode._design.plan import within_samples
+from variode._design.question import Comparison, Question
+from variode._design.replicates import plan_difference
+from variode._design.samples import Cells, few_cells
+from variode._input.question import REST, Groups
+from variode._input.study import Study
+from variode._spatial.sample import Hypothesis
+from variode._status import UntestableError
+
+
+@dataclass(frozen=True)
+class GroupsDiffer(Question):
+    """Groups that share their samples, such as domains or cell types."""
+
+    groups: Groups
+
+    @property
+    def codes(self) -> Indices:
+        """Each cell's label."""
+        return self.groups.labels.codes
+
+    @property
+    def n_comparisons(self) -> int:
+        """One for each pair."""
+        return len(self.groups.pairs)
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """What scanpy's plots look for."""
+        references = {self._names(*pair)["reference"] for pair in self.groups.pairs}
+        return {"groupby": self.groups.key, "reference": references.pop() if len(references) == 1 else "pairwise"}
+
+    def settle(self, study: Study, used: NDArray[np.bool_]) -> Question:
+        """Compare conditions instead, if the labels are a property of whole samples, such as disease."""
+        if not study.has_sections:
+            return self
+        samples = study.samples.codes[used]
+        combinations = np.bincount(samples * len(self.groups.labels.names) + self.codes[used])
+        if np.count_nonzero(combinations) > np.count_nonzero(np.bincount(samples)):
+            return self
+        if study.conditions is not None:
+            raise ValueError(
+                f"groupby={self.groups.key!r} is constant within samples, so it has no effect inside them for "
+                "condition_key= to compare. Put the domains in groupby=, or leave out condition_key=."
+            )
+        return ConditionsDiffer(self.groups)
+
+    def plan(self, cells: Cells, rows: Indices) -> Iterator[Comparison]:
+        """Make one family of all comparisons with the rest, or else one of each pair, on its own cells."""
+        pairs = self.groups.pairs
+        if pairs[0][1] == REST:
+            is_group = np.array([[group] for group, _ in pairs]) == np.arange(len(self.groups.labels.names))
+            build = partial(cells.family, rows, self.codes[rows], Hypothesis.of_groups(is_group))
+            yield from within_samples(build, [self._names(*pair) for pair in pairs], cells)
+            return
+        for pair in pairs:
+            part, in_group = self._pair_rows(rows, *pair)
+            build = partial(
+                cells.family, part, in_group.astype(np.intp), Hypothesis.of_groups(np.array([[False, True]]))
+            )
+            yield from within_samples(build, [self._names(*pair)], cells)
+
+    def _names(self, group: int, reference: int) -> dict[str, str]:
+        names = self.groups.labels.names
+        return {"group": names[group], "reference": "rest" if reference == REST else names[reference]}
+
+    def _pair_rows(self, rows: Indices, group: int, reference: int) -> tuple[Indices, NDArray[np.bool_]]:
+        """Return the rows that one comparison uses, and which of them are in the group."""
+        codes = self.codes[rows]
+        is_used = np.ones(len(rows), dtype=bool) if reference == REST else (codes == group) | (codes == reference)
+        return rows[is_used], codes[is_used] == group
+
+
+class ConditionsDiffer(GroupsDiffer):
+    """Groups of whole samples. Replicates are the observations."""
+
+    needs_coordinates = False
+
+    def plan(self, cells: Cells, rows: Indices) -> Iterator[Comparison]:
+        """Make a family of each pair."""
+        for pair in self.groups.pairs:
+            part, is_case = self._pair_rows(rows, *pair)
+            comparison = Comparison(self._names(*pair), sizes=(int(is_case.sum()), int((~is_case).sum())))
+            try:
+                if not len(part):
+                    raise few_cells()
+                family, units, cases = cells.conditions(part, is_case)
+                yield replace(comparison, family=family, plan=plan_difference(units, cases, ~cases))
+            except UntestableError as problem:
+                yield replace(comparison, problem=problem)

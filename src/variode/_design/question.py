@@ -1,0 +1,86 @@
+"""What a question must offer to be answered. A new question is one new file that follows this protocol."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from variode._arrays import Indices
+from variode._design.replicates import Plan
+from variode._design.samples import Cells
+from variode._input.study import Study
+from variode._spatial.sample import Family, Sample
+from variode._spatial.scores import Scores
+from variode._status import UntestableError
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One test of every gene, named by `labels`: number `index` of its `family`, or else the `problem` with it.
+
+    `plan` is set where replicates are the observations. `sizes` counts the cells of the group and of the reference.
+    """
+
+    labels: dict[str, str]
+    family: Family | None = None
+    index: int = 0
+    plan: Plan | None = None
+    problem: UntestableError | None = None
+    sizes: tuple[int, int] = (0, 0)
+
+    @property
+    def samples(self) -> list[Sample]:
+        """The samples that make this comparison by themselves."""
+        if self.family is None or self.family.between_samples:
+            return []
+        return [sample for sample in self.family.samples if self.index in sample.tested]
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The comparisons to report, with the `scores` of each that could be tested.
+
+    `is_signed` says whether `z` has a direction. `extra` holds arrays that are not per gene, to store as they are.
+    """
+
+    comparisons: list[Comparison]
+    scores: list[Scores | None]
+    is_signed: bool = True
+    extra: dict[str, Any] = field(default_factory=dict)
+
+
+class Question(ABC):
+    """What is asked of every gene, in each stratum."""
+
+    #: Whether the comparisons fit a field.
+    needs_coordinates = True
+
+    @property
+    @abstractmethod
+    def codes(self) -> Indices:
+        """Each cell's label, or its bin of a number; -1 for the cells that take no part."""
+
+    @property
+    @abstractmethod
+    def n_comparisons(self) -> int:
+        """How many comparisons one stratum takes."""
+
+    @property
+    @abstractmethod
+    def params(self) -> dict[str, Any]:
+        """The settings to store."""
+
+    def settle(self, study: Study, used: NDArray[np.bool_]) -> "Question":
+        """Return the question to ask, now that the cells are known."""
+        return self
+
+    @abstractmethod
+    def plan(self, cells: Cells, rows: Indices) -> Iterable[Comparison]:
+        """List the comparisons among the `rows` of one stratum."""
+
+    def conclude(self, answer: Answer) -> Answer:
+        """Take any step that looks across the comparisons or across all genes."""
+        return answer

@@ -1,0 +1,72 @@
+"""The question of a slope: genes that rise or fall along a number."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from variode._arrays import Floats, Indices, split
+from variode._design.plan import within_samples
+from variode._design.question import Comparison, Question
+from variode._design.samples import Cells
+from variode._input.question import Trend
+from variode._spatial.sample import Family, Hypothesis
+from variode._status import Status, UntestableError
+
+#: Enough that the predictor varies little inside one: equal bins of a uniform one keep 99.9% of its variance.
+N_BINS = 32
+
+
+@dataclass(frozen=True)
+class LinearTrend(Question):
+    """A slope on the log scale. `along` is the user's argument."""
+
+    trend: Trend
+    along: str | tuple[str, str]
+
+    @cached_property
+    def codes(self) -> Indices:
+        """Each cell's bin over all cells."""
+        codes = np.full(len(self.trend.values), -1)
+        codes[self.trend.known] = rank_bins(self.trend.values[self.trend.known])
+        return codes
+
+    @property
+    def n_comparisons(self) -> int:
+        """The one slope."""
+        return 1
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """Where the number is."""
+        return {"groupby": None, "along": self.along}
+
+    def plan(self, cells: Cells, rows: Indices) -> Iterator[Comparison]:
+        """Make one family, whose column is scaled as if it told two equal groups apart."""
+        values = self.trend.values[rows]
+        scale = float(2 * values.std()) or 1.0
+        build = partial(self.family, cells, rows, ((values - values.mean()) / scale)[:, None], scale)
+        return within_samples(build, [{"group": self.trend.key, "reference": "trend"}], cells)
+
+    def family(self, cells: Cells, rows: Indices, columns: Floats, scale: float) -> Family:
+        """Return the family that tests each of `columns`, which are functions of the number, binned in each sample."""
+        values, bins = self.trend.values[rows], np.zeros(len(rows), dtype=np.intp)
+        parts = split(cells.study.samples.codes[rows])
+        if np.ptp(values) > 0 and all(np.ptp(values[part]) == 0 for part in parts):
+            raise UntestableError(
+                Status.FEW_CELLS,
+                f"along={self.trend.key!r} is constant within each section, and trends are estimated within sections. "
+                "Cut it into conditions and pass those as groupby= of vd.tl.spatial_de.",
+            )
+        for part in parts:
+            bins[part] = rank_bins(values[part])
+        return cells.family(rows, bins, Hypothesis.of_columns(columns.shape[1], N_BINS), columns, scale)
+
+
+def rank_bins(values: Floats) -> Indices:
+    """Cut values into bins of about equal size. Equal values share a bin."""
+    _, value, ties = np.unique(values, return_inverse=True, return_counts=True)
+    bins: Indices = ((ties.cumsum() - ties / 2) * N_BINS / len(values)).astype(np.intp)[value]
+    return bins

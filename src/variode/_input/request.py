@@ -1,0 +1,134 @@
+"""What a call asks to be read, and the one reader behind the tools, the plots and the enrichment."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+from anndata import AnnData
+from numpy.typing import ArrayLike, NDArray
+
+from variode._arrays import Floats, Indices
+from variode._input.coordinates import read_coordinates
+from variode._input.covariates import Covariates, read_covariates
+from variode._input.expression import Expression, read_expression
+from variode._input.study import Study, read_study
+from variode._input.table import Data, as_keys
+from variode._parallel import Workers
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """Where the response, the depth and the annotations are; see :func:`variode.tl.spatial_de`."""
+
+    within: str | Sequence[str] | None = None
+    method: str = "rate"
+    covariates: str | Sequence[str] = ()
+    library_key: str | None = None
+    replicate_key: str | None = None
+    condition_key: str | None = None
+    reference_condition: object = None
+    layer: str | None = None
+    library_size: str | None = None
+    spatial_key: str = "spatial"
+    mask_obs: str | ArrayLike | None = None
+    mask_var: str | ArrayLike | None = None
+
+    @classmethod
+    def from_params(cls, params: Mapping[str, Any]) -> Self:
+        """Return the request behind a stored result. What a tool or an older release did not store is the default."""
+        return cls(**{field.name: params[field.name] for field in fields(cls) if field.name in params})
+
+    def params(self) -> dict[str, Any]:
+        """Return the settings to store. Masks are kept by name, and the result's labels have the reference."""
+        params = {field.name: getattr(self, field.name) for field in fields(self)}
+        del params["reference_condition"]
+        masks = {name: params[name] if isinstance(params[name], str) else None for name in ("mask_obs", "mask_var")}
+        return params | masks | {"within": as_keys(self.within), "covariates": as_keys(self.covariates)}
+
+    def read_study(self, adata: AnnData) -> Study:
+        """Read the sections, replicates, conditions and strata, which needs no pass over the matrix."""
+        return read_study(
+            adata,
+            within=self.within,
+            library_key=self.library_key,
+            replicate_key=self.replicate_key,
+            condition_key=self.condition_key,
+            reference_condition=self.reference_condition,
+        )
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """All that a call has read. Arrays have one row per row of `obs`.
+
+    Attributes
+    ----------
+    data, adata
+        The user's object, and its table.
+    depth, left_out_of_depth
+        The exposure that the test uses, and the genes that are not part of it.
+    used
+        The cells that have depth, every label and every covariate, inside `mask_obs`.
+    """
+
+    data: Data
+    adata: AnnData
+    request: Request
+    workers: Workers
+    study: Study
+    expression: Expression
+    depth: Floats
+    left_out_of_depth: tuple[str, ...]
+    covariates: Covariates
+    used: NDArray[np.bool_]
+
+    def coordinates(self, needed: NDArray[np.bool_] | None = None) -> Floats:
+        """Read the positions, which the `needed` cells, by default the used ones, must have."""
+        return read_coordinates(
+            self.data,
+            self.adata,
+            self.request.spatial_key,
+            used=self.used if needed is None else needed,
+            sections=self.study.samples if self.study.has_sections else None,
+        )
+
+    def params(self) -> dict[str, Any]:
+        """Return the request's settings, and what was chosen on reading."""
+        depth = {"depth_source": self.expression.depth_source, "left_out_of_depth": self.left_out_of_depth}
+        return self.request.params() | depth | {"use_raw": False, "n_vars": self.adata.n_vars}
+
+
+def read_inputs(
+    data: Data,
+    adata: AnnData,
+    request: Request,
+    workers: Workers,
+    *,
+    study: Study | None = None,
+    labels: Indices | None = None,
+) -> Inputs:
+    """Read and check the response, the depth and the covariates.
+
+    `labels` are the codes of what is compared, with -1 for the cells that take no part. Pass the `study` if it has been
+    read, as for a check on the size of the call.
+    """
+    study, is_rate = study or request.read_study(adata), request.method == "rate"
+    expression = read_expression(
+        adata,
+        layer=request.layer,
+        library_size=request.library_size,
+        mask_obs=request.mask_obs,
+        mask_var=request.mask_var,
+        need_counts=is_rate,
+        workers=workers,
+    )
+    depth, left_out = expression.balanced_depth() if is_rate else (expression.depth, ())
+    if not expression.is_counts and request.library_size is None:
+        depth = np.ones(adata.n_obs)
+    used = expression.used & study.known & (True if labels is None else labels >= 0)
+    if not used.any():
+        raise ValueError("No cell has depth and every label that the test needs. Check the labels and mask_obs=.")
+    covariates = read_covariates(adata, request.covariates, used=used)
+    used &= covariates.complete
+    return Inputs(data, adata, request, workers, study, expression, depth, left_out, covariates, used)

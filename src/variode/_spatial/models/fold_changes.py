@@ -1,0 +1,94 @@
+"""What the models of counts share: their fold changes, their descriptions and their sums for conditions."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from variode._arrays import Floats, ratio
+from variode._spatial.combine.effects import Pool, Tables, estimate_effects
+from variode._spatial.combine.sections import pool_fields, pool_scores
+from variode._spatial.counts import Counter, Counts
+from variode._spatial.models.fit import Fit
+from variode._spatial.models.ladder import Sides
+from variode._spatial.models.protocol import Description, UnitLevels
+from variode._spatial.sample import Sample
+from variode._spatial.scores import Effects
+from variode._spatial.sums import Sums
+
+TO_LOG2 = 1 / np.log(2)
+
+
+class CountFit(NamedTuple):
+    """One sample's fit, for the comparisons that it can make. `detected` (C, 2, G) counts the cells with a count."""
+
+    test: Fit
+    tables: Tables
+    detected: Floats
+
+
+def count_fit(sample: Sample, counts: Counts, test: Fit) -> CountFit:
+    """Join a model's `test` to the sample's counts."""
+    tested = sample.tested
+    by_level = (sample.by_level(sums, tested) for sums in (counts.by_label, counts.label_exposure))
+    tables = Tables(*by_level, sample.level_scores[tested], counts.inflation[tested], test.excess)
+    return CountFit(test, tables, sample.by_side(counts.detected)[tested])
+
+
+class CountModel:
+    """The part of `Model` that does not depend on the test."""
+
+    def fold_changes(self, fits: CountFit, pool: Pool) -> Effects:
+        """Return each unit's log ratio of rates."""
+        return estimate_effects(fits.tables, pool)
+
+    def totals(self, fits: CountFit) -> Floats:
+        """Return each sample's counts."""
+        totals: Floats = fits.tables.counts.sum(axis=2)
+        return totals
+
+    def describe(self, fits: CountFit, sizes: Floats) -> Description:
+        """Give the shares of cells with a count, the fields and the non-spatial score."""
+        totals, everything = self.totals(fits), Pool(np.zeros(len(sizes), dtype=np.intp))
+        details = pool_fields(fits.test, sizes.sum(axis=2)[:, :, None] * (totals > 0))
+        details["z_nonspatial"] = pool_scores(fits.test, everything)[0][0, :, -1]
+        return Description(totals.sum(axis=0), _shares(fits.detected.sum(axis=0), sizes.sum(axis=0)), details)
+
+
+class UnitCounts:
+    """Each unit's log rate, for a comparison of conditions."""
+
+    def __init__(self, sample: Sample, *, is_counts: bool = True) -> None:
+        self.sample, self.is_counts = sample, is_counts
+        self.counter = Counter(sample, sample.labels)
+        self.summers = self.counter.summers
+        self.sizes = sample.side_sizes()
+
+    def fit(self, sums: list[Sums]) -> UnitLevels:
+        """Fit a panel of genes."""
+        counts = self.counter.read(sums, is_counts=self.is_counts)
+        observed, expected = counts.by_label[:, None], (counts.label_exposure * counts.mean)[:, None]
+        effects = Effects(
+            estimate=np.log((observed + 0.5) / (expected + 0.5)),
+            variance=1 / (observed + 0.5),
+            linear=ratio(observed, expected, 1.0) - 1,
+            null_variance=ratio(np.ones(1), expected, np.inf),
+        )
+        total = observed.sum(axis=0)
+        no_field = np.full(total.shape, np.nan)
+        details = dict.fromkeys(("range", "spatial_fraction", "aic_spatial", "aic_nonspatial"), no_field)
+        details["z_nonspatial"] = self._compare_cells(counts)[None]
+        shares = _shares(self.sample.by_side(counts.detected), self.sizes)
+        return UnitLevels(Description(total, shares, details), {"log2fc": effects})
+
+    def _compare_cells(self, counts: Counts) -> Floats:
+        """Make the quasi-Poisson test that takes cells for replicates."""
+        events, exposure = (self.sample.by_side(sums)[0, ::-1] for sums in (counts.by_label, counts.label_exposure))
+        between = ratio(np.square(events - counts.mean * exposure), exposure).sum(axis=0)
+        dispersion = ratio(counts.squares - between, counts.mean * max(self.sizes.sum() - 2, 1))
+        z: Floats = Sides(events, exposure).signed_root() / np.sqrt(np.maximum(dispersion, 1))
+        return z
+
+
+def _shares(detected: Floats, sizes: Floats) -> dict[str, Floats]:
+    shares = ratio(detected, sizes[:, :, None])
+    return {"pct_group": shares[:, 1], "pct_reference": shares[:, 0]}
