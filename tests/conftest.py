@@ -20,3 +20,14 @@ def shared_data():
         return ad.read_h5ad(path) if path.suffix == ".h5ad" else path
 
     return load
+
+
+@pytest.fixture(scope="session")
+def stored():
+    """Give the stored column `name` of a spatial test, genes by runs, as a view that a test can edit."""
+
+    def column(adata, name, key="spatial_de"):
+        n_runs, position = len(adata.uns[key]["runs"]), list(adata.uns[key]["columns"]).index(name)
+        return adata.varm[key][:, 1 + position * n_runs :][:, :n_runs]
+
+    return column

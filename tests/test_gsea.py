@@ -29,10 +29,6 @@ def sets(tested):
     return vd.datasets.gene_sets(tested, n_random=5)
 
 
-def column(adata, name):
-    return adata.varm["spatial_de"][:, :, list(adata.uns["spatial_de"]["columns"]).index(name)]
-
-
 def test_true_sets_lead_under_both_rankings(adata, sets):
     table = vd.tl.gsea(adata, sets, nonspatial=True, copy=True)
     assert "gsea" not in adata.uns
@@ -55,8 +51,8 @@ def test_scores_are_gseapys(adata, sets, rank_by):
     np.testing.assert_array_equal(ours["pval"], ours["pval_independent"])
 
 
-def test_order_of_genes_cells_and_sets_and_threads_do_not_matter(adata, sets):
-    column(adata, "z")[:] = column(adata, "z").round()  # nearly all tied
+def test_order_of_genes_cells_and_sets_and_threads_do_not_matter(adata, sets, stored):
+    stored(adata, "z")[:] = stored(adata, "z").round()  # nearly all tied
     rng = np.random.default_rng(0)
     shuffled = adata[rng.permutation(adata.n_obs), rng.permutation(adata.n_vars)].copy()
     backwards = {name: genes[::-1] for name, genes in reversed(sets.items())}
@@ -72,10 +68,10 @@ def test_ties_do_not_keep_gene_families_together():
     assert 80 < (order[:200] < 200).sum() < 120
 
 
-def test_untested_sets_and_genes_have_reasons(adata, sets):
-    status = column(adata, "status")
+def test_untested_sets_and_genes_have_reasons(adata, sets, stored):
+    status = stored(adata, "status")
     status[:3, 0] = list(adata.uns["spatial_de"]["categories"]["status"]).index("explained by neighbours")
-    column(adata, "z")[:, 2] = 1.0
+    stored(adata, "z")[:, 2] = 1.0
     more = {"small": ["gene001", "gene100", "absent"], "everything": list(adata.var_names)}
     table = vd.tl.gsea(adata, sets | more, copy=True).set_index(["group", "term"]).sort_index()
     assert table.loc[("D1", "small"), ["n_genes", "n_measured", "status"]].tolist() == [3, 1, "too few genes"]
@@ -84,8 +80,8 @@ def test_untested_sets_and_genes_have_reasons(adata, sets):
     assert table["pval_adj"].notna().equals(table["status"] == "ok")
 
 
-def test_a_constant_ranking_is_an_error(adata, sets):
-    column(adata, "z")[:] = 0
+def test_a_constant_ranking_is_an_error(adata, sets, stored):
+    stored(adata, "z")[:] = 0
     with pytest.raises(ValueError, match="constant"):
         vd.tl.gsea(adata, sets)
 
@@ -119,7 +115,7 @@ def test_results_survive_saving(adata, sets, tmp_path, suffix):
     pd.testing.assert_frame_equal(vd.get.gsea_df(loaded), expected)
     pd.testing.assert_frame_equal(vd.tl.gsea(loaded, sets, copy=True), expected)
     assert set(vd.get.gsea_df(loaded, "L2/3")["group"]) == {"L2/3"}
-    assert (loaded.uns["gsea"]["kind"], loaded.uns["gsea"]["format_version"]) == ("gsea", 1)
+    assert (loaded.uns["gsea"]["kind"], loaded.uns["gsea"]["format_version"]) == ("gsea", 2)
 
 
 def test_correlation_recovers_a_known_value():
@@ -181,8 +177,8 @@ def test_hallmarks_of_an_immune_infiltrate(shared_data):
     assert "HALLMARK_ALLOGRAFT_REJECTION" in table.query("pval_adj < 0.05 and nes > 0")["term"].tolist()
 
 
-def test_a_set_against_a_one_sided_ranking(adata):
-    column(adata, "z")[:] = np.geomspace(1e6, 1e-3, adata.n_vars)[:, None]
+def test_a_set_against_a_one_sided_ranking(adata, stored):
+    stored(adata, "z")[:] = np.geomspace(1e6, 1e-3, adata.n_vars)[:, None]
     sets = {"top": adata.var_names[:100], "bottom": adata.var_names[-100:]}
     table = vd.tl.gsea(adata, sets, groups="D1", n_permutations=100, allow_correlation=False, copy=True)
     assert table.set_index("term")["status"].to_dict() == {"top": "ok", "bottom": "one-sided ranking"}

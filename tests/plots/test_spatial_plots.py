@@ -28,8 +28,8 @@ def test_volcano(adata):
     assert {text.get_text(): text.xy[0] for text in ax.texts} == dict(strongest[["gene", "log2fc"]].to_numpy())
 
 
-def test_volcano_keeps_genes_whose_p_underflows(adata):
-    adata.varm["spatial_de"][0, 0, list(adata.uns["spatial_de"]["columns"]).index("z")] = 100
+def test_volcano_keeps_genes_whose_p_underflows(adata, stored):
+    stored(adata, "z")[0, 0] = 100
     ax = vd.pl.volcano(adata, "D1", show=False)
     assert 2000 < line(ax, "up").get_ydata().max() < ax.get_ylim()[1] < 3000
 
@@ -184,12 +184,12 @@ def test_gsea(adata):
         np.testing.assert_array_equal(dots.get_facecolors()[:, 3] > 0, rows["pval_adj"] < 0.05)
 
 
-def test_top_markers_are_the_largest_sure_effects_and_then_the_highest_z(adata):
-    stored, columns = adata.varm["spatial_de"][:, 0], list(adata.uns["spatial_de"]["columns"])
-    places = [columns.index(name) for name in ("log2fc", "log2fc_se", "z", "pval_adj")]
-    stored[:, places] = 0, 1, 0, 1
+def test_top_markers_are_the_largest_sure_effects_and_then_the_highest_z(adata, stored):
     tidy, strong, unsure, undiscovered = (0.5, 0.02, 25, 0), (3, 0.3, 10, 0), (4, 1.5, 3, 0.04), (9, 1, 2, 0.3)
-    stored[10:14, places] = tidy, strong, unsure, undiscovered
+    names = ("log2fc", "log2fc_se", "z", "pval_adj")
+    for name, usual, *values in zip(names, (0, 1, 0, 1), tidy, strong, unsure, undiscovered, strict=True):
+        stored(adata, name)[:, 0] = usual
+        stored(adata, name)[10:14, 0] = values
     expected = adata.var_names[[11, 12, 10, 13]].tolist()
     assert [ax.get_title().split()[0] for ax in vd.pl.markers(adata, "D1", n_genes=4, show=False)[1:]] == expected
     assert [

@@ -3,9 +3,11 @@
 from pathlib import Path
 
 import anndata as ad
+import numpy as np
 import pytest
 
 import variode as vd
+from variode._results.store import read_result
 
 FORMAT_1 = Path(__file__).parent / "frozen" / "format1.h5ad"
 
@@ -99,6 +101,25 @@ def test_format_1_is_read(getter, arguments, n_rows, first):
     assert table.iloc[0][list(first)].to_dict() == {
         name: pytest.approx(value, rel=1e-5) if isinstance(value, float) else value for name, value in first.items()
     }
+
+
+@pytest.mark.parametrize("key", ["spatial_de", "spatial_de_sections", "conditions", "spatial_trend", "zero_inflation"])
+def test_every_number_of_format_1_keeps_its_place(key):
+    adata = ad.read_h5ad(FORMAT_1)
+    entry = adata.uns[key]
+    result = read_result(adata[:, ::-1], key, kind=entry["kind"])
+    assert [*result.columns, "requested"] == list(entry["columns"])
+    np.testing.assert_array_equal(np.stack(list(result.columns.values()), axis=-1), adata.varm[key][::-1, :, :-1])
+    assert result.runs.astype(str).to_dict("list") == entry["runs"].astype(str).to_dict("list")
+
+
+def test_format_1_follows_swapped_names():
+    adata = ad.read_h5ad(FORMAT_1)
+    before = vd.get.spatial_de_df(adata, "D1")
+    renamed = adata.copy()
+    renamed.rename_categories("domain", ["L2/3", "D1"])
+    np.testing.assert_array_equal(vd.get.spatial_de_df(renamed, "L2/3")["z"], before["z"])
+    np.testing.assert_array_equal(vd.get.spatial_de_df(adata, "D1")["z"], before["z"])
 
 
 def test_every_getter_is_covered():

@@ -4,7 +4,8 @@ import pandas as pd
 import pytest
 
 import variode as vd
-from variode._results.store import build_result, check_writable, read_result, write_result
+from variode._results.result import build_result
+from variode._results.store import check_writable, read_result, write_result
 
 GENES = np.array([1, 2, 5])
 CONTENT = {
@@ -19,7 +20,7 @@ CONTENT = {
 @pytest.fixture
 def adata():
     adata = vd.datasets.tissue(20, 8)
-    write_result(adata, "result", kind="spatial_de", gene_index=GENES, **CONTENT)
+    write_result(adata, "result", build_result(adata.var_names[GENES], **CONTENT), kind="spatial_de", gene_index=GENES)
     return adata
 
 
@@ -63,9 +64,10 @@ def test_result_follows_a_gene_subset(adata):
 def test_writing_to_a_view_leaves_the_parent(adata):
     view = adata[:10]
     with pytest.warns(ad.ImplicitModificationWarning):
-        write_result(view, "other", kind="spatial_de", gene_index=GENES, **CONTENT)
+        write_result(view, "other", build_result(view.var_names[GENES], **CONTENT), kind="spatial_de", gene_index=GENES)
     assert "other" in view.uns
     assert "other" not in {*adata.uns, *adata.varm}
+    assert "other_labels" not in adata.obsm
 
 
 def test_reading_errors(adata):
@@ -76,7 +78,7 @@ def test_reading_errors(adata):
     del adata.varm["result"]
     with pytest.raises(KeyError, match="Run the test again"):
         read_result(adata, "result", kind="spatial_de")
-    adata.uns["result"]["format_version"] = 2
+    adata.uns["result"]["format_version"] = 3
     with pytest.raises(ValueError, match="newer variode"):
         read_result(adata, "result", kind="spatial_de")
 

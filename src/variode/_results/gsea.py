@@ -47,9 +47,11 @@ def tidy(table: pd.DataFrame) -> pd.DataFrame:
     return table.astype({name: pd.CategoricalDtype(table[name].unique()) for name in labels})
 
 
-def write_gsea(adata: AnnData, key: str, table: pd.DataFrame, params: dict[str, Any]) -> None:
-    """Store the table and the settings."""
-    write_tables(adata, key, KIND, {_TABLE: table}, params)
+def write_gsea(
+    adata: AnnData, key: str, table: pd.DataFrame, params: dict[str, Any], tested_with: dict[str, Any]
+) -> None:
+    """Store the table and the settings. `tested_with` has those of the test that was ranked."""
+    write_tables(adata, key, KIND, {_TABLE: table}, params, labelled_by=tested_with)
 
 
 def read_gsea(adata: AnnData, key: str) -> pd.DataFrame:

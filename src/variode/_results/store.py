@@ -1,13 +1,7 @@
-"""Results in `varm` and `uns`.
-
-``varm[key]`` is one float64 array of shape (n_vars, runs, columns), so it follows a gene subset. Its last column is 1
-for the genes that were asked for. ``uns[key]`` names the runs and columns. Labels are only ever values, never keys.
-Results that are not per gene are tables in ``uns[key]`` alone.
-"""
+"""Writes results into an AnnData and reads them back. `docs/format.md` describes what is stored."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -15,93 +9,24 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import ArrayLike, NDArray
 
-from variode._input.labels import rows_labelled
+from variode._arrays import Floats
 from variode._input.table import in_memory, read_mask
+from variode._results.cells import Renaming, cell_keys, find_renaming, remember_cells, stale, stored_depth
+from variode._results.migrate import upgrade_entry, upgrade_values
+from variode._results.result import Result, build_result, plain, portable_frame
+from variode._results.stamp import is_stamped, make_stamp
 from variode._wording import listing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SECTIONS_KIND = "section_effects"
-_OWN_ENTRIES = ("format_version", "kind", "columns", "categories", "runs", "params")
+_SECTIONS_SUFFIX = "_sections"
+_OWN_ENTRIES = ("format_version", "kind", "stamp", "columns", "categories", "runs", "params", "cells", "features")
 _PORTABLE_KEY = re.compile(r"(?!__|\.+$)[\w.-]+")  # what h5ad, zarr and SpatialData all accept
-
-
-@dataclass(frozen=True)
-class Result:
-    """The outcome of one call, whether just computed or read back.
-
-    Attributes
-    ----------
-    genes
-        Names of the genes that were asked for.
-    columns
-        Float arrays of shape (genes, runs).
-    categories
-        For the columns that hold integer codes, the name of each code. NaN or -1 is a missing value.
-    runs
-        One row per comparison or group. Text columns are categorical, in order of appearance.
-    params
-        The call's settings, as plain Python values and lists.
-    extra
-        Whatever else the tool stored.
-    """
-
-    genes: pd.Index
-    columns: dict[str, NDArray[np.float64]]
-    categories: dict[str, tuple[str, ...]]
-    runs: pd.DataFrame
-    params: dict[str, Any]
-    extra: dict[str, Any]
-
-    def of_groups(self, groups: object, *, argument: str = "group") -> "Result":
-        """Keep the runs of one group or several; `None` keeps all."""
-        if groups is None:
-            return self
-        wanted = rows_labelled(self.runs["group"], groups, argument=argument)
-        columns = {name: values[:, wanted] for name, values in self.columns.items()}
-        return replace(self, runs=_portable_frame(self.runs[wanted]), columns=columns)
-
-    def table(self, order: NDArray[np.intp] | None = None) -> pd.DataFrame:
-        """Return one row per run and gene, run by run: `gene`, the columns of `runs`, then `columns`.
-
-        `order`, of shape (genes, runs), gives each run's genes in the order wanted, as ``argsort(axis=0)`` does.
-        """
-        n_genes, n_runs = len(self.genes), len(self.runs)
-        gene = np.tile(np.arange(n_genes), n_runs) if order is None else order.T.ravel()
-        run = np.repeat(np.arange(n_runs), n_genes)
-        flat = gene * n_runs + run
-        table: dict[Any, Any] = {"gene": self.genes.array.take(gene)}
-        table |= {name: labels.array.take(run) for name, labels in self.runs.items()}
-        for name, column in self.columns.items():
-            table[name] = column.take(flat)
-            if name in self.categories:
-                codes = np.nan_to_num(table[name], nan=-1).astype(np.int32)
-                table[name] = pd.Categorical.from_codes(codes, pd.Index(self.categories[name]))
-        return pd.DataFrame(table, copy=False)
-
-
-def build_result(
-    genes: pd.Index,
-    *,
-    columns: Mapping[str, NDArray[Any]],
-    categories: Mapping[str, Sequence[str]],
-    runs: pd.DataFrame,
-    params: Mapping[str, Any],
-    extra: Mapping[str, Any],
-) -> Result:
-    """Return what :func:`write_result` followed by :func:`read_result` would, without touching any object."""
-    return Result(
-        genes=genes,
-        columns={name: np.ascontiguousarray(column, dtype=np.float64) for name, column in columns.items()},
-        categories={name: tuple(map(str, names)) for name, names in categories.items()},
-        runs=_portable_frame(runs),
-        params=_plain(params, keep_arrays=False),
-        extra=_plain(extra, keep_arrays=True),
-    )
 
 
 def sections_key(key: str) -> str:
     """Name the entry that holds the per-section effects of the result under `key`."""
-    return f"{key}_sections"
+    return key + _SECTIONS_SUFFIX
 
 
 def check_writable(adata: AnnData, key: str, *, argument: str = "key_added") -> None:
@@ -113,45 +38,76 @@ def check_writable(adata: AnnData, key: str, *, argument: str = "key_added") -> 
             "A view of a backed AnnData cannot hold results. "
             "Pass the whole object with mask_obs= or mask_var=, or pass copy=True to get the table."
         )
-    # A merge can keep varm and drop uns; only this package leaves a three-dimensional array there.
-    foreign_varm = key in adata.varm and len(adata.varm[key].shape) != 3
-    if foreign_varm or (key in adata.uns and not _is_result(adata.uns[key])):
-        raise ValueError(
-            f"{'varm' if foreign_varm else 'uns'}[{key!r}] holds something other than a variode result. "
-            f"Choose another {argument}=, or delete that entry."
-        )
+    labels_key, depth_key = cell_keys(key)
+    has_own_cells = labels_key in adata.obsm and is_stamped(adata.obsm[labels_key])
+    taken = {
+        f"uns[{key!r}]": key in adata.uns and not _is_result(adata.uns[key]),
+        # Format 1 had three dimensions.
+        f"varm[{key!r}]": key in adata.varm and len(adata.varm[key].shape) != 3 and not is_stamped(adata.varm[key]),
+        **{f"obsm[{name!r}]": name in adata.obsm and not has_own_cells for name in (labels_key, depth_key)},
+    }
+    for place, is_foreign in taken.items():
+        if is_foreign:
+            raise ValueError(
+                f"{place} holds something other than a variode result. "
+                f"Choose another {argument}=, or delete that entry."
+            )
 
 
 def write_result(
     adata: AnnData,
     key: str,
+    result: Result | None = None,
     *,
     kind: str,
-    gene_index: NDArray[np.intp],
-    columns: Mapping[str, NDArray[Any]],
-    categories: Mapping[str, Sequence[str]],
-    runs: pd.DataFrame,
-    params: Mapping[str, Any],
-    extra: Mapping[str, Any],
+    gene_index: NDArray[np.intp] | None = None,
+    depth: Floats | None = None,
+    **fields: Any,
 ) -> None:
-    """Store a result; see :class:`Result` for the arguments. The entries of `extra` go at the top of ``uns[key]``.
+    """Store a result, in place of all that `key` held. The entries of its `extra` go at the top of ``uns[key]``.
 
-    `kind` names the family of tools that can read it, and `gene_index` gives the rows of `var` that `columns` cover.
+    `kind` names the family of tools that can read it. `gene_index` gives the rows of `var` that the result covers, and
+    is not needed for other features. `depth` has a value for every cell of `adata`: 0 or NaN if it took no part.
+    Effects per section are written after their test, whose record of the cells they share.
     """
-    values = np.full((adata.n_vars, len(runs), len(columns) + 1), np.nan)
-    values[gene_index] = np.stack([*columns.values(), np.ones((len(gene_index), len(runs)))], axis=-1)
+    if result is None:
+        result = build_result(adata.var_names[gene_index], **fields)
+    n_rows, n_runs = adata.n_vars if result.of_genes else len(result.genes), len(result.runs)
+    values = np.empty((len(result.genes), 1 + n_runs * len(result.columns)))
+    np.concatenate([np.zeros((len(values), 1)), *result.columns.values()], axis=1, out=values)
     entry = {
-        **_plain(extra, keep_arrays=True),
-        "format_version": FORMAT_VERSION,
-        "kind": kind,
-        "columns": [*columns, "requested"],
-        "categories": _plain(categories, keep_arrays=False),
-        "runs": _portable_frame(runs).rename(index=str),
-        "params": _plain(params, keep_arrays=False),
+        **result.extra,
+        "columns": list(result.columns),
+        "categories": plain(result.categories, keep_arrays=False),
+        "runs": portable_frame(result.runs).rename(index=str),
     }
-    adata.varm[key] = values  # first, since it turns a view into a copy with its own uns
-    adata.uns[key] = entry
-    _drop_sections(adata, key)
+    values[:, 0] = stamp = make_stamp((result.runs.to_dict("list"), result.params, entry["columns"]), values)
+    if not result.of_genes:
+        entry["features"] = {"names": np.asarray(result.genes, dtype=object), "values": values}
+    elif gene_index is not None and not np.array_equal(gene_index, np.arange(n_rows)):
+        requested, values = values, np.full((n_rows, values.shape[1]), np.nan)
+        values[gene_index] = requested
+    _write_entry(adata, key, kind, entry, result.params, stamp, None if kind == SECTIONS_KIND else result.params, depth)
+    if result.of_genes:
+        adata.varm[key] = values
+
+
+def write_tables(
+    adata: AnnData,
+    key: str,
+    kind: str,
+    tables: Mapping[str, pd.DataFrame],
+    params: Mapping[str, Any],
+    *,
+    labelled_by: Mapping[str, Any] | None = None,
+) -> None:
+    """Store named tables, in place of all that `key` held.
+
+    If they hold a test's labels, `labelled_by` is that test's settings, and they follow a renaming as it does.
+    """
+    stored = {name: portable_frame(table).rename(index=str) for name, table in tables.items()}
+    stamp = make_stamp([pd.util.hash_pandas_object(table).sum() for table in stored.values()])
+    _write_entry(adata, key, kind, {"tables": stored}, params, stamp, labelled_by, None)
 
 
 def write_mask(adata: AnnData, key: str, mask_obs: str | ArrayLike | None) -> None:
@@ -163,8 +119,8 @@ def write_mask(adata: AnnData, key: str, mask_obs: str | ArrayLike | None) -> No
 
 
 def read_entry(adata: AnnData, key: str, *, kind: str) -> Mapping[str, Any]:
-    """Return ``uns[key]`` as stored, having checked that it is a result of this kind in a known format."""
-    entry = adata.uns.get(key)
+    """Return ``uns[key]`` in the present format, having checked that it is a result of this kind."""
+    entry: Mapping[str, Any] = adata.uns.get(key, {})
     if not _is_result(entry):
         stored = [name for name, other in adata.uns.items() if _is_result(other) and other["kind"] == kind]
         cure = f"Pass key= as one of {listing(stored)}." if stored else f"Run vd.tl.{kind} first."
@@ -173,86 +129,96 @@ def read_entry(adata: AnnData, key: str, *, kind: str) -> Mapping[str, Any]:
         raise ValueError(f"key={key!r} holds a {entry['kind']} result, not a {kind} result.")
     if entry["format_version"] > FORMAT_VERSION:
         raise ValueError(f"key={key!r} was written by a newer variode (format {entry['format_version']}). Upgrade it.")
-    return entry
+    return upgrade_entry(adata, entry) if entry["format_version"] == 1 else entry
 
 
 def read_params(adata: AnnData, key: str, kind: str = "spatial_de") -> dict[str, Any]:
     """Return the settings of the call that wrote `key`, as plain values and lists."""
-    return _plain(read_entry(adata, key, kind=kind)["params"], keep_arrays=False)
+    entry = read_entry(adata, key, kind=kind)
+    return _renaming(adata, key, entry).of_params(plain(entry["params"], keep_arrays=False))
 
 
 def read_result(adata: AnnData, key: str, *, kind: str) -> Result:
-    """Read a stored result for the requested genes that `adata` still has, in their present order."""
+    """Read a stored result under today's labels, for the requested genes that `adata` still has, in their order."""
     entry = read_entry(adata, key, kind=kind)
-    names, runs = _plain(entry["columns"], keep_arrays=False), in_memory(entry["runs"])
-    if key not in adata.varm or adata.varm[key].shape[1:] != (len(runs), len(names)):
-        raise KeyError(f"varm[{key!r}] is gone or does not match uns[{key!r}], as after a merge. Run the test again.")
-    values = np.asarray(in_memory(adata.varm[key]))
-    requested = (values[:, :, -1] == 1).any(axis=1)
-    columns = np.moveaxis(values if requested.all() else values[requested], -1, 0).copy()
+    names, runs = plain(entry["columns"], keep_arrays=False), in_memory(entry["runs"])
+    genes, values = _read_values(adata, key, entry)
+    requested = values[:, 0] == entry["stamp"]
+    if values.shape[1] != 1 + len(runs) * len(names) or (~requested & ~np.isnan(values[:, 0])).any():
+        raise stale(key, f"varm[{key!r}] holds another run's numbers, as after raw.to_adata() or a merge")
+    rows, renaming = slice(None) if requested.all() else requested, _renaming(adata, key, entry)
+    columns = np.split(values[rows, 1:], len(names), axis=1)
     return build_result(
-        adata.var_names[requested],
-        columns=dict(zip(names[:-1], columns[:-1], strict=True)),
-        categories=_plain(entry["categories"], keep_arrays=False),
-        runs=runs,
-        params=entry["params"],
+        genes[rows],
+        columns={name: column.copy() for name, column in zip(names, columns, strict=True)},
+        categories=plain(entry["categories"], keep_arrays=False),
+        runs=renaming.of_table(runs),
+        params=renaming.of_params(plain(entry["params"], keep_arrays=False)),
         extra={name: value for name, value in entry.items() if name not in _OWN_ENTRIES},
+        of_genes="features" not in entry,
     )
 
 
-def write_tables(
-    adata: AnnData, key: str, kind: str, tables: Mapping[str, pd.DataFrame], params: Mapping[str, Any]
-) -> None:
-    """Store named tables, in place of any earlier result under `key`."""
-    stored = {name: _portable_frame(table).rename(index=str) for name, table in tables.items()}
-    entry = {
-        "format_version": FORMAT_VERSION,
-        "kind": kind,
-        "tables": stored,
-        "params": _plain(params, keep_arrays=False),
-    }
-    adata.uns[key] = entry  # first, since it turns a view into a copy
-    adata.varm.pop(key, None)
-    _drop_sections(adata, key)
+def read_depth(adata: AnnData, key: str, kind: str = "spatial_de", *, whole: bool = False) -> Floats | None:
+    """Return each cell's depth as the test used it; `None` if it kept none, as in format 1.
+
+    Whatever reads the cells behind a result calls this first: it raises if cells were added or relabelled since and,
+    with `whole`, if any that took part were dropped.
+    """
+    return stored_depth(adata, key, read_entry(adata, key, kind=kind), whole=whole)
 
 
 def read_table(adata: AnnData, key: str, kind: str, table: str) -> pd.DataFrame:
-    """Return a copy of one stored table."""
-    tables = read_entry(adata, key, kind=kind)["tables"]
-    if table not in tables:
-        raise ValueError(f"table={table!r} is not one of {listing(sorted(tables))}.")
-    return _portable_frame(in_memory(tables[table]))
+    """Return a copy of one stored table, under today's labels."""
+    entry = read_entry(adata, key, kind=kind)
+    if table not in entry["tables"]:
+        raise ValueError(f"table={table!r} is not one of {listing(sorted(entry['tables']))}.")
+    return _renaming(adata, key, entry).of_table(in_memory(entry["tables"][table]))
 
 
-def _drop_sections(adata: AnnData, key: str) -> None:
-    """Remove the per-section effects of the result that `key` held before."""
-    name = sections_key(key)
-    if _is_result(entry := adata.uns.get(name)) and entry["kind"] == SECTIONS_KIND:
+def _write_entry(
+    adata: AnnData,
+    key: str,
+    kind: str,
+    content: dict[str, Any],
+    params: Mapping[str, Any],
+    stamp: int,
+    labelled_by: Mapping[str, Any] | None,
+    depth: Floats | None,
+) -> None:
+    entry = content | {"format_version": FORMAT_VERSION, "kind": kind, "stamp": stamp}
+    entry["params"] = plain(params, keep_arrays=False)
+    per_cell = []
+    if labelled_by is not None:
+        entry["cells"], codes = remember_cells(adata, labelled_by, depth)
+        codes[:, 0] = stamp
+        per_cell = [codes] if depth is None else [codes, np.array(depth, dtype=np.float64)[:, None]]
+    adata.uns[key] = entry  # first, since it turns a view into a copy
+    adata.varm.pop(key, None)
+    for name in cell_keys(key):
+        adata.obsm.pop(name, None)
+    adata.obsm.update(zip(cell_keys(key), per_cell, strict=False))
+    if _is_result(sections := adata.uns.get(name := sections_key(key))) and sections["kind"] == SECTIONS_KIND:
         del adata.uns[name]
         adata.varm.pop(name, None)
 
 
+def _read_values(adata: AnnData, key: str, entry: Mapping[str, Any]) -> tuple[pd.Index, Floats]:
+    if "features" in entry:
+        features = plain(entry["features"], keep_arrays=True)
+        return pd.Index(features["names"].tolist()), features["values"]
+    if key not in adata.varm:
+        raise KeyError(f"varm[{key!r}] is gone, as after raw.to_adata() or a merge. Run the test again.")
+    values = np.asarray(in_memory(adata.varm[key]))
+    return adata.var_names, upgrade_values(values) if values.ndim == 3 else values
+
+
+def _renaming(adata: AnnData, key: str, entry: Mapping[str, Any]) -> Renaming:
+    if entry["kind"] == SECTIONS_KIND:
+        key = key.removesuffix(_SECTIONS_SUFFIX)
+        entry = adata.uns.get(key, {})
+    return find_renaming(adata, key, entry)
+
+
 def _is_result(entry: Any) -> bool:
     return isinstance(entry, Mapping) and "format_version" in entry and "kind" in entry
-
-
-def _portable_frame(frame: pd.DataFrame) -> pd.DataFrame:
-    """Make text columns categorical, the one form in which missing labels can be saved."""
-    frame = frame.reset_index(drop=True)
-    for name, column in frame.items():
-        if column.dtype.kind == "O":
-            codes, labels = pd.factorize(column.to_numpy(dtype=object))
-            frame[name] = pd.Categorical.from_codes(codes, pd.Index(labels, dtype=str))
-    return frame
-
-
-def _plain(value: Any, *, keep_arrays: bool) -> Any:
-    """Give settings one form, before saving (no tuples) and after loading (no numpy scalars, nothing lazy)."""
-    value = in_memory(value)
-    if isinstance(value, Mapping):
-        return {name: _plain(item, keep_arrays=keep_arrays) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item, keep_arrays=keep_arrays) for item in value]
-    if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and not keep_arrays):
-        return value.tolist()
-    return value

@@ -7,7 +7,7 @@ import pandas as pd
 
 from variode._counts.inference import MODELS, TESTS, aic, likelihood_ratio_pvalues, skewed_pvalues
 from variode._results.adjust import adjust_pvalues
-from variode._results.store import Result
+from variode._results.result import Result
 
 KIND = "zero_inflation_test"
 STATUSES = ("ok", "no counts", "did not converge")

@@ -11,7 +11,8 @@ from variode._counts.inference import MODELS, TESTS
 from variode._input.table import Data, open_table
 from variode._input.values import check_gene_names
 from variode._results import zero_inflation as results
-from variode._results.store import Result, read_result
+from variode._results.result import Result
+from variode._results.store import read_result
 
 _TOLERATED_SHARE = 0.05  # of genes that may reject the recommended model
 

@@ -19,8 +19,9 @@ from variode._normal import two_sided
 from variode._parallel import Workers
 from variode._results import gsea as results
 from variode._results.adjust import adjust_pvalues
+from variode._results.result import Result
 from variode._results.spatial_de import KIND, LABELS
-from variode._results.store import Result, check_writable, read_result
+from variode._results.store import check_writable, read_depth, read_result
 from variode._status import Status
 from variode._wording import listing
 
@@ -118,6 +119,8 @@ def gsea(
         check_writable(table, key_added)
         if key_added == key:
             raise ValueError(f"key_added={key_added!r} would replace the test that is ranked. Choose another.")
+    if allow_correlation:
+        read_depth(table, key, whole=True)
     listed = read_gene_sets(gene_sets, organism=organism)
     sets = match_gene_sets(listed, table, tests.genes, gene_symbols=gene_symbols, ignore_case=ignore_case)
     rankings = [
@@ -142,7 +145,7 @@ def gsea(
         return found
     params = {"key": key, "rank_by": rank_by, "nonspatial": nonspatial, "allow_correlation": allow_correlation}
     params |= {"gene_symbols": gene_symbols, "ignore_case": ignore_case, "min_size": min_size, "max_size": max_size}
-    results.write_gsea(table, key_added, found, params | {"n_permutations": n_permutations, "seed": seed})
+    results.write_gsea(table, key_added, found, params | {"n_permutations": n_permutations, "seed": seed}, tests.params)
     return None
 
 

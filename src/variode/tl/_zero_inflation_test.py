@@ -22,7 +22,8 @@ from variode._input.table import as_keys, open_table
 from variode._parallel import Workers
 from variode._results import zero_inflation as results
 from variode._results.adjust import check_correction
-from variode._results.store import build_result, check_writable, write_mask, write_result
+from variode._results.result import build_result
+from variode._results.store import check_writable, write_mask, write_result
 from variode._wording import listing
 
 logger = logging.getLogger("variode")
@@ -186,9 +187,11 @@ def zero_inflation_test(
         },
         "extra": {},
     }
+    built = build_result(expression.genes, **result)
     if copy:
-        return results.gene_table(build_result(expression.genes, **result))
-    write_result(adata, key_added, kind=results.KIND, gene_index=expression.gene_index, **result)
+        return results.gene_table(built)
+    depth = np.where(used, expression.depth, 0)
+    write_result(adata, key_added, built, kind=results.KIND, gene_index=expression.gene_index, depth=depth)
     write_mask(adata, key_added, mask_obs)
     return None
 

@@ -1,0 +1,174 @@
+"""What users do to an object after a test, and what becomes of the result."""
+
+from dataclasses import replace
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+
+import variode as vd
+from variode._results.store import read_depth, read_params, read_result, write_result
+
+SWAP = {"D1": "D3", "D2": "L2/3", "D3": "D1"}
+
+
+@pytest.fixture(scope="module")
+def tested():
+    adata = vd.datasets.tissue(400, 60, n_domains=3)
+    vd.tl.spatial_de(adata, "domain")
+    vd.tl.spatial_de(adata, "domain", groups=["D1"], reference="D3", key_added="pair")
+    vd.tl.zero_inflation_test(adata, "domain", mask_var=np.arange(60) < 5)
+    vd.tl.gsea(adata, sets_of(adata), allow_correlation=False)
+    return adata
+
+
+@pytest.fixture
+def adata(tested):
+    return tested.copy()
+
+
+def sets_of(adata):
+    return {"first": adata.var_names[:20], "last": adata.var_names[-20:]}
+
+
+def as_text(table, names):
+    labels = table.columns.intersection(["group", "reference", "within", "section"])
+    return table.assign(**{name: table[name].astype(str).replace(names) for name in labels})
+
+
+@pytest.mark.parametrize(
+    ("getter", "key"),
+    [
+        ("spatial_de_df", "spatial_de"),
+        ("spatial_de_df", "pair"),
+        ("zero_inflation_df", "zero_inflation"),
+        ("gsea_df", "gsea"),
+    ],
+)
+def test_tables_follow_swapped_names(adata, getter, key):
+    before = getattr(vd.get, getter)(adata, key=key)
+    adata.obs["domain"] = adata.obs["domain"].cat.rename_categories(SWAP)
+    pd.testing.assert_frame_equal(as_text(getattr(vd.get, getter)(adata, key=key), {}), as_text(before, SWAP))
+
+
+def test_settings_and_enrichment_follow_rename_categories(adata):
+    before = vd.tl.gsea(adata, sets_of(adata), groups="D1", copy=True)
+    adata.rename_categories("domain", list(SWAP.values()))
+    assert read_params(adata, "pair")["reference"] == "D1"
+    after = vd.tl.gsea(adata, sets_of(adata), groups="D3", copy=True)
+    np.testing.assert_allclose(after["pval"], before["pval"])
+
+
+def test_reordered_categories_are_no_renaming(adata):
+    before = vd.get.spatial_de_df(adata)
+    adata.obs["domain"] = adata.obs["domain"].cat.reorder_categories(["D3", "D1", "D2"])
+    pd.testing.assert_frame_equal(vd.get.spatial_de_df(adata), before)
+
+
+def test_strata_and_sections_follow_their_columns():
+    study = vd.datasets.study(60, 6, n_patients=2, n_domains=2)
+    study.obs["half"] = pd.Categorical(np.resize(["a", "b"], study.n_obs))
+    sections = {"library_key": "sample", "replicate_key": "sample"}
+    vd.tl.spatial_de(study, "domain", within="half", **sections)
+    vd.tl.spatial_de(study, "domain", within=["half", "condition"], key_added="joined", **sections)
+    before, names = vd.get.section_effects_df(study), {"a": "b", "b": "a", "S1": "S2", "S2": "S1"}
+    for column in ("half", "sample"):
+        study.obs[column] = study.obs[column].cat.rename_categories(names)
+    after = vd.get.section_effects_df(study)
+    pd.testing.assert_frame_equal(
+        as_text(after, {}).drop(columns="replicate"), as_text(before, names).drop(columns="replicate")
+    )
+    with pytest.raises(ValueError, match="test again"):
+        vd.get.spatial_de_df(study, key="joined")
+
+
+def test_subsets_keep_their_table_but_enrichment_needs_every_cell(adata):
+    before = vd.get.spatial_de_df(adata)
+    for rows in (adata.obs["domain"] != "D2", np.arange(400)[::-3], []):
+        pd.testing.assert_frame_equal(vd.get.spatial_de_df(adata[rows]), before)
+    with pytest.raises(ValueError, match="test again"):
+        vd.tl.gsea(adata[::2].copy(), sets_of(adata))
+
+
+def test_a_name_that_a_dropped_domain_had_is_not_shared(adata):
+    adata = adata[adata.obs["domain"] != "D3"].copy()
+    adata.obs["domain"] = adata.obs["domain"].cat.rename_categories({"D1": "D3"})
+    with pytest.raises(ValueError, match="test again"):
+        vd.get.spatial_de_df(adata)
+
+
+def test_relabelled_cells(adata):
+    before, labels = vd.get.spatial_de_df(adata), adata.obs["domain"].astype(str)
+    a_few_moved = labels.mask(np.arange(400) % 40 == 0, "D1")
+    for harmless in (a_few_moved, labels.replace({"D1": "both", "D2": "both"})):
+        adata.obs["domain"] = harmless
+        pd.testing.assert_frame_equal(vd.get.spatial_de_df(adata), before)
+        with pytest.raises(ValueError, match="test again"):
+            vd.tl.gsea(adata, sets_of(adata))
+    adata.obs["domain"] = a_few_moved.replace(SWAP)
+    with pytest.raises(ValueError, match="test again"):
+        vd.get.spatial_de_df(adata)
+
+
+def test_raw_from_between_two_runs(adata):
+    adata.raw = adata
+    pd.testing.assert_frame_equal(vd.get.spatial_de_df(adata.raw.to_adata()), vd.get.spatial_de_df(adata))
+    adata.obs["domain"] = adata.obs["domain"].array[::-1]
+    vd.tl.spatial_de(adata, "domain")
+    with pytest.raises(ValueError, match="test again"):
+        vd.get.spatial_de_df(adata.raw.to_adata())
+
+
+@pytest.mark.filterwarnings("ignore::pandas.errors.PerformanceWarning")
+def test_exports_and_merges(adata, tmp_path):
+    adata.write_csvs(tmp_path)
+    assert len(adata.varm.to_df()) == adata.n_vars
+    other = vd.datasets.tissue(400, 10, n_domains=3)
+    other.var_names = "other_" + other.var_names
+    options = {"axis": 1, "join": "outer", "merge": "first"}
+    merged = ad.concat([adata, other], uns_merge="first", **options)
+    pd.testing.assert_frame_equal(vd.get.spatial_de_df(merged), vd.get.spatial_de_df(adata))
+    vd.tl.spatial_de(other, "domain")
+    with pytest.raises(ValueError, match="test again"):
+        vd.get.spatial_de_df(ad.concat([adata, other], uns_merge="first", **options))
+    without_uns = ad.concat([adata, other], **options)
+    vd.tl.spatial_de(without_uns, "domain")
+    assert len(vd.get.spatial_de_df(without_uns)) == 3 * 70
+
+
+def test_depth_follows_the_cells_and_goes_with_its_result(adata):
+    result, depth, columns = read_result(adata, "spatial_de", kind="spatial_de"), np.arange(400.0), list(adata.obs)
+    write_result(adata, "spatial_de", result, kind="spatial_de", gene_index=np.arange(60), depth=depth)
+    np.testing.assert_array_equal(read_depth(adata[::-2], "spatial_de"), depth[::-2])
+    np.testing.assert_array_equal(read_depth(adata[1:], "spatial_de", whole=True), depth[1:])  # cell 0 took no part
+    with pytest.raises(ValueError, match="test again"):
+        read_depth(adata[2:], "spatial_de", whole=True)
+    vd.tl.variogram(adata, "gene01", key_added="spatial_de")
+    assert not {"spatial_de_depth", "spatial_de_labels"} & set(adata.obsm)
+    assert list(adata.obs) == columns
+    adata.obsm["mine_depth"] = np.ones((400, 1))
+    with pytest.raises(ValueError, match=r"obsm\['mine_depth'\]"):
+        vd.tl.spatial_de(adata, "domain", key_added="mine")
+
+
+@pytest.mark.parametrize("form", ["h5ad", "zarr", "spatialdata"])
+def test_round_trips_of_genes_and_other_features(adata, form, tmp_path):
+    of_genes = read_result(adata, "spatial_de", kind="spatial_de")
+    scores = replace(
+        of_genes, genes=pd.Index(["TNF/NFkB", "p53"]), columns={"pval": np.eye(2, 3)}, extra={}, of_genes=False
+    )
+    write_result(adata, "scores", scores, kind="spatial_de", depth=np.ones(400))
+    assert "scores" not in adata.varm
+    if form == "spatialdata":
+        spatialdata = pytest.importorskip("spatialdata")
+        spatialdata.SpatialData(tables={"table": spatialdata.models.TableModel.parse(adata)}).write(tmp_path / "saved")
+        loaded = spatialdata.read_zarr(tmp_path / "saved").tables["table"]
+    else:
+        getattr(adata, f"write_{form}")(tmp_path / f"saved.{form}")
+        loaded = getattr(ad, f"read_{form}")(tmp_path / f"saved.{form}")
+    pd.testing.assert_frame_equal(read_result(loaded[:, :3], "scores", kind="spatial_de").table(), scores.table())
+    np.testing.assert_array_equal(read_depth(loaded, "scores", whole=True), 1)
+    loaded.rename_categories("domain", list(SWAP.values()))
+    expected = as_text(of_genes.table(), SWAP)
+    pd.testing.assert_frame_equal(as_text(read_result(loaded, "spatial_de", kind="spatial_de").table(), {}), expected)
