@@ -2,6 +2,7 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse as sp
 
 import variode as vd
 from variode._results.result import build_result
@@ -92,3 +93,12 @@ def test_unwritable_keys(adata, tmp_path):
     adata.write_h5ad(tmp_path / "saved.h5ad")
     with pytest.raises(ValueError, match="copy=True"):
         check_writable(ad.read_h5ad(tmp_path / "saved.h5ad", backed="r")[:5], "result")
+
+
+def test_effects_per_section_have_a_limit():
+    cells = np.arange(8000)
+    obs = pd.DataFrame({"domain": cells % 200, "section": cells // 200}, index=cells.astype(str))
+    counts = sp.csr_array((np.ones(8000), (cells, cells)), shape=(8000, 20_000))
+    adata = ad.AnnData(counts, obs=obs, obsm={"spatial": np.random.default_rng(0).random((8000, 2))})
+    with pytest.raises(ValueError, match="160,000,000 effects per section"):
+        vd.tl.spatial_de(adata, "domain", library_key="section")

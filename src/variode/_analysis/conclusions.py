@@ -13,7 +13,7 @@ from variode._design.question import Answer, Comparison
 from variode._input.study import Study
 from variode._normal import two_sided
 from variode._results.adjust import adjust_pvalues
-from variode._results.store import Result, build_result
+from variode._results.result import Result, build_result
 from variode._spatial.sample import Family
 from variode._spatial.scores import FamilyScores, SampleScores, Scores
 from variode._status import Status

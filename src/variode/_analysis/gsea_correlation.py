@@ -17,7 +17,7 @@ from variode._input.request import Request, read_inputs
 from variode._input.study import Study
 from variode._input.table import Data
 from variode._parallel import Workers
-from variode._results.store import Result
+from variode._results.result import Result
 
 _CELL_DESIGNS = ("one section", "sections", "untested")
 

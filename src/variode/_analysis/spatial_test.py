@@ -10,7 +10,7 @@ from anndata import AnnData
 
 from variode._analysis.conclusions import build_sections, build_tests
 from variode._analysis.spillover import measure_spillover, read_cell_types
-from variode._design.plan import check_size, plan_comparisons
+from variode._design.plan import check_section_effects, check_size, plan_comparisons
 from variode._design.question import Answer, Comparison, Question
 from variode._design.samples import Cells
 from variode._input.request import Inputs, Request, read_inputs
@@ -67,6 +67,8 @@ def run_test(
     inputs = read_inputs(data, adata, settings.request, settings.workers, study=study, labels=question.codes)
 
     question = question.settle(study, inputs.used)
+    if question.needs_coordinates:  # others compare whole samples, which have no effect of their own
+        check_section_effects(question.n_comparisons, study, inputs.used, len(inputs.expression.genes))
     cells = cells_of(inputs, with_coordinates=question.needs_coordinates or types is not None)
     comparisons = plan_comparisons(question, cells, inputs.used)
     if untested := [
@@ -87,7 +89,8 @@ def run_test(
     if key is None:
         return tidy(tests)
     sections = build_sections(tests.genes, answer.comparisons, fits, study)
-    write_tests(adata, key, inputs.expression.gene_index, replace(tests, extra=answer.extra), sections)
+    depth = np.where(inputs.used, inputs.depth, 0)
+    write_tests(adata, key, inputs.expression.gene_index, replace(tests, extra=answer.extra), sections, depth)
     write_mask(adata, key, settings.request.mask_obs)
     return None
 

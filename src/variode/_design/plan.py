@@ -16,6 +16,7 @@ from variode._status import UntestableError
 
 MAX_COMPARISONS = 5000
 MAX_TESTS = 20_000_000  # about 3.5 GB of results
+MAX_SECTION_EFFECTS = 100_000_000  # three numbers each: 2.4 GB
 
 
 def check_size(n_comparisons: int, study: Study, n_genes: int) -> None:
@@ -27,6 +28,17 @@ def check_size(n_comparisons: int, study: Study, n_genes: int) -> None:
             f"That is {n_comparisons:,} comparisons of {n_genes:,} genes; the limits are {MAX_COMPARISONS:,} "
             f"comparisons and {MAX_TESTS:,} tests. Choose fewer with groups=, coarser strata in within=, or keep "
             "fewer genes."
+        )
+
+
+def check_section_effects(n_comparisons: int, study: Study, used: NDArray[np.bool_], n_genes: int) -> None:
+    """Refuse a test inside samples whose effects per section could not be held."""
+    strata = 0 if study.strata is None else study.strata.codes[used]
+    n_samples = np.count_nonzero(np.bincount(strata * len(study.samples.names) + study.samples.codes[used]))
+    if (n_effects := n_comparisons * int(n_samples) * n_genes) > MAX_SECTION_EFFECTS:
+        raise ValueError(
+            f"That is {n_effects:,} effects per section (genes times comparisons times sections); the limit is "
+            f"{MAX_SECTION_EFFECTS:,}. Choose fewer comparisons with groups=, or fewer genes with mask_var=."
         )
 
 

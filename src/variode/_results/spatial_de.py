@@ -8,7 +8,9 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from variode._results.store import SECTIONS_KIND, Result, sections_key, write_result
+from variode._arrays import Floats
+from variode._results.result import Result
+from variode._results.store import SECTIONS_KIND, sections_key, write_result
 from variode._status import Status
 
 KIND = "spatial_de"
@@ -32,13 +34,14 @@ def tidy(result: Result) -> pd.DataFrame:
     return table[["gene", *labels, *result.columns, *result.runs.columns.drop(labels)]]
 
 
-def write_tests(adata: AnnData, key: str, gene_index: NDArray[np.intp], tests: Result, sections: Result | None) -> None:
-    """Store the result, and its per-section effects if it has any."""
+def write_tests(
+    adata: AnnData, key: str, gene_index: NDArray[np.intp], tests: Result, sections: Result | None, depth: Floats
+) -> None:
+    """Store the result, its per-section effects if it has any, and each cell's depth: 0 if it took no part."""
     tests = replace(tests, extra=tests.extra | _scanpy_layout(tests, adata.var_names))
-    for name, kind, result in ((key, KIND, tests), (sections_key(key), SECTIONS_KIND, sections)):
-        if result is not None:
-            stored = {field: getattr(result, field) for field in ("columns", "categories", "runs", "params", "extra")}
-            write_result(adata, name, kind=kind, gene_index=gene_index, **stored)
+    write_result(adata, key, tests, kind=KIND, gene_index=gene_index, depth=depth)
+    if sections is not None:
+        write_result(adata, sections_key(key), sections, kind=SECTIONS_KIND, gene_index=gene_index)
 
 
 def _scanpy_layout(result: Result, var_names: pd.Index) -> dict[str, Any]:

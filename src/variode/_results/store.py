@@ -57,12 +57,11 @@ def check_writable(adata: AnnData, key: str, *, argument: str = "key_added") -> 
 def write_result(
     adata: AnnData,
     key: str,
-    result: Result | None = None,
+    result: Result,
     *,
     kind: str,
     gene_index: NDArray[np.intp] | None = None,
     depth: Floats | None = None,
-    **fields: Any,
 ) -> None:
     """Store a result, in place of all that `key` held. The entries of its `extra` go at the top of ``uns[key]``.
 
@@ -70,11 +69,7 @@ def write_result(
     is not needed for other features. `depth` has a value for every cell of `adata`: 0 or NaN if it took no part.
     Effects per section are written after their test, whose record of the cells they share.
     """
-    if result is None:
-        result = build_result(adata.var_names[gene_index], **fields)
-    n_rows, n_runs = adata.n_vars if result.of_genes else len(result.genes), len(result.runs)
-    values = np.empty((len(result.genes), 1 + n_runs * len(result.columns)))
-    np.concatenate([np.zeros((len(values), 1)), *result.columns.values()], axis=1, out=values)
+    values = np.hstack([np.zeros((len(result.genes), 1)), *result.columns.values()])
     entry = {
         **result.extra,
         "columns": list(result.columns),
@@ -84,8 +79,8 @@ def write_result(
     values[:, 0] = stamp = make_stamp((result.runs.to_dict("list"), result.params, entry["columns"]), values)
     if not result.of_genes:
         entry["features"] = {"names": np.asarray(result.genes, dtype=object), "values": values}
-    elif gene_index is not None and not np.array_equal(gene_index, np.arange(n_rows)):
-        requested, values = values, np.full((n_rows, values.shape[1]), np.nan)
+    elif gene_index is not None and not np.array_equal(gene_index, np.arange(adata.n_vars)):
+        requested, values = values, np.full((adata.n_vars, values.shape[1]), np.nan)
         values[gene_index] = requested
     _write_entry(adata, key, kind, entry, result.params, stamp, None if kind == SECTIONS_KIND else result.params, depth)
     if result.of_genes:
