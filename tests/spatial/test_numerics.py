@@ -11,7 +11,6 @@ from scipy.spatial.distance import cdist
 
 from variode._parallel import Workers
 from variode._spatial.combine.effects import Pool, Tables, estimate_effects
-from variode._spatial.combine.replicates import Stratum, compare_units
 from variode._spatial.combine.sections import combine_tests
 from variode._spatial.covariates import Patterns
 from variode._spatial.field.covariance import Blobs, Fields, exponential
@@ -91,22 +90,6 @@ def test_combined_score_is_ordered_and_finite_past_underflow():
     combined = combine_tests(np.stack([z, z, z]), np.array([0.5, 0.25, 0.25]), np.ones(200), z)
     np.testing.assert_allclose(combined, z, rtol=1e-6)
     assert not combine_tests(np.stack([z, z, z]), np.array([0.5, 0.25, 0.25]), -np.ones(200), z).any()
-
-
-def test_one_gene_across_replicates_is_a_t_test():
-    values = np.random.default_rng(3).normal(size=(9, 1))
-    is_case = np.arange(9) < 4
-    verdict = compare_units(values, np.full((9, 1), 1e-3), [Stratum(np.eye(9), np.column_stack([is_case, np.ones(9)]))])
-    peer = stats.ttest_ind(values[is_case], values[~is_case])
-    np.testing.assert_allclose(2 * stats.norm.sf(abs(verdict.z)), peer.pvalue, rtol=1e-3)
-
-
-def test_moderation_recovers_the_prior_degrees_of_freedom():
-    rng = np.random.default_rng(4)
-    values = rng.normal(size=(5, 8000)) / np.sqrt(rng.chisquare(6, 8000) / 6)
-    verdict = compare_units(values, np.full(values.shape, 1e-3), [Stratum(np.eye(5), np.ones((5, 1)))])
-    assert verdict.dof[0] == pytest.approx(4 + 6, abs=0.7)
-    assert stats.kstest(verdict.z, "norm").pvalue > 0.01
 
 
 @pytest.mark.parametrize("seed", range(5))

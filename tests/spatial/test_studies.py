@@ -83,6 +83,23 @@ def test_patients_that_all_lack_a_rare_gene_in_a_tiny_domain_prove_nothing():
     assert not (table["pval_adj"] < 0.05).any()
 
 
+def test_a_pooled_effect_lies_within_what_the_patients_show():
+    adata = vd.datasets.study(400, 600, n_patients=4, conditions=["one"], n_domains=40, mean_count=0.05)
+    vd.tl.spatial_de(adata, "domain", groups=["D1", "D9"], **PATIENTS)
+    pooled = vd.get.spatial_de_df(adata).set_index(["group", "gene"])["log2fc"].dropna()
+    shown = vd.get.section_effects_df(adata).groupby(["group", "gene"], observed=True)["log2fc"]
+    assert len(pooled) > 500
+    assert pooled.between(shown.min()[pooled.index] - 1e-4, shown.max()[pooled.index] + 1e-4).all()
+
+
+def test_a_stray_count_in_two_cases_against_many_controls_is_no_discovery():
+    adata = vd.datasets.study(10, 2000, n_patients=30, n_markers=0, n_condition_genes=0, n_domains=2, mean_count=0.01)
+    adata.obs["arm"] = adata.obs["patient"].cat.codes < 2
+    table = run(adata, "arm", groups=[True], library_size="total_counts", **PATIENTS)
+    assert table["log2fc"].abs().max() < 6
+    assert (table["pval"] < 0.001).mean() < 0.002
+
+
 def test_shallow_samples_are_not_a_condition():
     adata = vd.datasets.study(100, 2000, n_patients=10, n_markers=0, n_condition_genes=0, mean_count=0.05)
     keep = np.where(adata.obs["condition"] == "disease", 0.2, 1.0)

@@ -45,12 +45,14 @@ class WithinSamples[F]:
         scores = Scores(total, whole.z[0], np.broadcast_to(self.dof, total.shape), estimates, summaries, details)
 
         apart, by_sample, by_unit = whole, None, None
+        common = 0.0 if units is None else whole.effects[next(iter(model.reported))].estimate
         if n_samples > 1:
-            apart, has_any = model.pool(fits, Pool(np.arange(n_samples))), model.totals(fits) > 0
+            apart, has_any = model.pool(fits, Pool(np.arange(n_samples), common)), model.totals(fits) > 0
             own = SampleScores(*next(iter(self._estimates(apart).values())), apart.z)
             by_sample = map_arrays(lambda values: np.where(has_any, values, np.nan), own)
         if units is not None:
-            by_unit = (apart if np.array_equal(units, np.arange(n_samples)) else model.pool(fits, Pool(units))).effects
+            are_samples = np.array_equal(units, np.arange(n_samples))
+            by_unit = (apart if are_samples else model.pool(fits, Pool(units, common))).effects
         return FamilyScores(scores, by_sample, by_unit)
 
     def _place(self, *arrays: Floats) -> Floats:

@@ -18,8 +18,8 @@ class Estimate(NamedTuple):
 class Effects(NamedTuple):
     """Effects per unit of the predictor on the model's own scale, such as the natural logarithm; each (U, C, G).
 
-    `linear` is the first-order estimate at no effect, which is unbiased however few the counts, and `null_variance` its
-    variance; that is infinite for a unit with no counts.
+    `linear` is the first-order estimate if all units have one effect, which is unbiased however few the counts, and
+    `null_variance` its variance; that is infinite for a unit with no counts.
     """
 
     estimate: Floats

@@ -36,10 +36,10 @@ class Tables(NamedTuple):
 
 
 class Pool:
-    """Adds arrays over the samples of each unit."""
+    """Adds arrays over the samples of each unit. `common` (1, C, G) is the leading effect over all units, if known."""
 
-    def __init__(self, units: Indices) -> None:
-        self.units, self.matrix = units, summing(units, units.max() + 1)
+    def __init__(self, units: Indices, common: Floats | float = 0.0) -> None:
+        self.units, self.matrix, self.common = units, summing(units, units.max() + 1), common
 
     def __call__(self, values: Floats) -> Floats:
         """Turn (S, ...) into (U, ...)."""
@@ -64,15 +64,20 @@ def estimate_effects(tables: Tables, pool: Pool) -> Effects:
         mean = (tilted * scores).sum(axis=2) / size
         return observed - totals * mean, totals * (tilted * (scores - mean[:, :, None]) ** 2).sum(axis=2) / size
 
-    def sandwich(information: Floats) -> Floats:
+    def sandwich(weights: Floats, information: Floats) -> Floats:
         return pool(weights**2 * information * inflation * (1 + information * tables.excess))
 
-    gradient, information = moments(np.zeros_like(totals))
-    weights = (information > 0) / (inflation * (1 + information * tables.excess))
-    weights *= ratio(pool(information), pool(weights * information))[pool.units]
-    null_information = pool(weights * information)
-    linear = ratio(pool(weights * gradient), null_information)
-    null_variance = ratio(sandwich(information), null_information**2, np.inf)
+    def weigh(information: Floats) -> Floats:
+        weights = (information > 0) / (inflation * (1 + information * tables.excess))
+        return weights * ratio(pool(information), pool(weights * information))[pool.units]
+
+    gradient, information = moments(np.zeros_like(totals) + pool.common)
+    weights = weigh(information)
+    linear = pool.common + ratio(pool(weights * gradient), pool(information))
+    null_variance = ratio(sandwich(weights, information), pool(information) ** 2, np.inf)
+    if np.any(pool.common):
+        gradient, information = moments(np.zeros_like(totals))
+        weights = weigh(information)
 
     estimate = np.zeros_like(linear)
     for _ in range(_MOST_STEPS):
@@ -84,4 +89,4 @@ def estimate_effects(tables: Tables, pool: Pool) -> Effects:
         if np.abs(step).max() < _TOLERANCE:
             break
         gradient, information = moments(estimate[pool.units])
-    return Effects(estimate, (sandwich(information) + prior) / curvature**2, linear, null_variance)
+    return Effects(estimate, (sandwich(weights, information) + prior) / curvature**2, linear, null_variance)

@@ -1,151 +1,137 @@
-"""Tests in which animals or patients are the observations, with variances moderated across genes as in limma."""
+"""Tests in which animals or patients are the observations."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from variode._arrays import Floats, ratio
+from variode._jit import kernel
+from variode._spatial.combine.moderation import moderate, score_of_chi2, score_of_f, score_of_t
+from variode._spatial.combine.unit_regression import Layout, UnitFit, regress
 from variode._spatial.scores import Effects
 
-_GENES_PER_TERM = 50  # of the trend in the variances
-_CHANCE_DEPARTURE = np.log(3)
-
-
-@dataclass(frozen=True)
-class Stratum:
-    """Independent observations: `mix` (observations, units) makes them, and column 0 of `design` is the effect."""
-
-    mix: Floats
-    design: Floats
-
-    @property
-    def dof(self) -> int:
-        """Residual degrees of freedom."""
-        return len(self.design) - self.design.shape[1]
+_BEST_SHARE, _FEWEST_BEST_GENES = 0.1, 200  # enough for a steady median
+_CHANCE_DEPARTURE = 3.0  # the factor by which one section's estimate of a variance is easily wrong
 
 
 class Verdict(NamedTuple):
-    """Per gene; NaN where too few units have counts. `floor` is the variance that counting alone would leave."""
+    """Per gene, and NaN where too few units have counts. The `z` of a joint test has no sign."""
 
     estimate: Floats
-    variance: Floats
-    floor: Floats
+    error: Floats
+    z: Floats
     dof: Floats
 
-    @property
-    def error(self) -> Floats:
-        """The standard error."""
-        return np.sqrt(np.maximum(self.variance, self.floor))
 
-    @property
-    def z(self) -> Floats:
-        """The normal score with the tail area of the t statistic.
+def compare_units(effects: Effects, layouts: Sequence[Layout], *, is_skewed: bool = False) -> Verdict:
+    """Test units' effects (U, G). Several layouts estimate one effect from different units, and are pooled.
 
-        Units that all lack a rare gene agree perfectly and prove nothing, so it is at most what the counts support.
-        """
-        t = self.estimate / np.sqrt(self.variance)
-        tail = special.stdtr(self.dof, -np.abs(t))
-        beyond = np.sqrt((self.dof - 0.5) * np.log1p(t**2 / self.dof))  # Wallace's formula, where the tail underflows
-        size = np.where(tail > 1e-300, -special.ndtri(np.maximum(tail, 1e-300)), beyond)
-        return np.sign(t) * np.minimum(size, np.abs(self.estimate) / np.sqrt(self.floor))
+    With `is_skewed`, the sampling noise is taken to be as skewed as that of Poisson counts.
+    """
+    by_gene = [np.ascontiguousarray(array.T) for array in effects]
+    values, variances = _working_values(*by_gene), _steadied(by_gene[3])
+    fits = [_moderated_fit(layout, values.T, variances.T, by_gene[0].T) for layout in layouts]
+    fit = fits[0] if len(fits) == 1 else _pooled(fits)
+    # Units that all lack a rare gene agree perfectly and prove nothing, so the counts' own noise caps the score.
+    counted = fit.explained / fit.floor * (_skew_allowance(fit) if is_skewed else 1)
+    if layouts[0].n_tested > 1:
+        z = score_of_f(fit.explained / (fit.rank * fit.scale), fit.rank, fit.dof)
+        z = np.minimum(z, score_of_chi2(counted, fit.rank))
+        return Verdict(fit.estimate, np.full(len(z), np.nan), z, fit.dof)
+    z = np.minimum(score_of_t(np.sqrt(fit.explained / fit.scale), fit.dof), np.sqrt(counted))
+    estimate = np.clip(fit.estimate, fit.lowest, fit.highest)
+    error = np.sqrt(fit.variance * np.maximum(fit.scale, fit.floor))
+    return Verdict(estimate, error, np.sign(estimate) * z * (estimate * fit.estimate >= 0), fit.dof)
 
 
-def working_values(effects: Effects) -> Floats:
-    """Blend units' log effects (U, G) with their linear ones, as far as counting noise outweighs real variation.
+@kernel
+def _working_values(estimate: Floats, variance: Floats, linear: Floats, linear_variance: Floats) -> Floats:
+    """Blend units' log effects (G, U) with their linear ones, as far as counting noise outweighs real variation.
 
     The logarithm of a small count is biased, and more so in a shallow unit, which would pass for an effect. The blend's
     bias is the same at any depth, to second order, and deep units stay on the log scale.
     """
-    precision = 1 / effects.null_variance
-    real = ratio((precision * effects.estimate**2 - (precision > 0)).sum(axis=0), precision.sum(axis=0)).clip(0)
-    trust = ratio(real, real + np.minimum(effects.variance, effects.null_variance), 1.0)
-    return trust * effects.estimate + (1 - trust) * effects.linear
-
-
-def compare_units(values: Floats, variances: Floats, strata: list[Stratum]) -> Verdict:
-    """Test units' values (U, G), which have these sampling variances. Strata are pooled by their precision."""
-    variances = _steadied(variances)
-    verdicts = [_moderated_regression(values, variances, stratum) for stratum in strata]
-    if len(verdicts) == 1:
-        return verdicts[0]
-    estimate, variance, floor, dof = (np.stack(field) for field in zip(*verdicts, strict=True))
-    precision = np.nan_to_num(1 / variance)
-    shares = ratio(precision, precision.sum(axis=0), np.nan)
-    # Meier's allowance for weights that are themselves estimates, and Satterthwaite's degrees of freedom.
-    allowance = 1 + 4 * np.nansum(shares * (1 - shares) / dof, axis=0)
-    return Verdict(
-        (shares * np.nan_to_num(estimate)).sum(axis=0),
-        ratio(allowance, precision.sum(axis=0), np.nan),
-        (shares**2 * np.nan_to_num(floor)).sum(axis=0),
-        ratio(np.ones(1), np.nansum(shares**2 / dof, axis=0), np.nan),
-    )
+    values = np.zeros(estimate.shape)
+    for gene in range(len(values)):
+        seen = total = centre = squares = 0.0
+        for unit in range(values.shape[1]):
+            precision = 1 / linear_variance[gene, unit]
+            seen, total, centre = seen + (precision > 0), total + precision, centre + precision * linear[gene, unit]
+        if not total > 0:
+            continue
+        for unit in range(values.shape[1]):
+            squares += (estimate[gene, unit] - centre / total) ** 2 / linear_variance[gene, unit]
+        real = max(squares - seen, 0.0) / total
+        for unit in range(values.shape[1]):
+            trust = real / (real + min(variance[gene, unit], linear_variance[gene, unit]) + 1e-300)
+            values[gene, unit] = trust * estimate[gene, unit] + (1 - trust) * linear[gene, unit]
+    return values
 
 
 def _steadied(variances: Floats) -> Floats:
-    """Replace variances by a gene's level times a unit's, keeping only departures too large to be estimation error.
+    """Replace variances (G, U) by a gene's level times a unit's, keeping only departures too large to be chance.
 
     A field's variance in one section is a rough estimate, and weights that vary by chance make a test too bold.
     """
-    known = np.isfinite(variances) & (variances > 0)
-    logs = np.log(np.where(known, variances, 1))
-    by_gene = ratio(logs.sum(axis=0), known.sum(axis=0))
-    by_unit = ratio((known * (logs - by_gene)).sum(axis=1), known.sum(axis=1))[:, None]
-    by_gene = ratio((known * (logs - by_unit)).sum(axis=0), known.sum(axis=0))
-    return variances * np.exp(-(logs - by_gene - by_unit).clip(-_CHANCE_DEPARTURE, _CHANCE_DEPARTURE))
+    is_known = np.isfinite(variances) & (variances > 0)
+    known, logs = is_known * 1.0, np.log(np.where(is_known, variances, 1))
+    ones = np.ones(variances.shape[1])
+    n_known, sums = np.maximum(known @ ones, 1), logs @ ones
+    by_unit = ratio(logs.sum(axis=0) - (sums / n_known) @ known, known.sum(axis=0))
+    usual = np.outer(np.exp((sums - known @ by_unit) / n_known), np.exp(by_unit))
+    steadied: Floats = usual.clip(variances / _CHANCE_DEPARTURE, variances * _CHANCE_DEPARTURE, out=usual)
+    return steadied
 
 
-def _moderated_regression(values: Floats, variances: Floats, stratum: Stratum) -> Verdict:
-    design, known = stratum.design, np.isfinite(variances)
-    observed = np.abs(stratum.mix) @ ~known == 0
-    values, noise = stratum.mix @ values, stratum.mix**2 @ np.where(known, variances, 0)
-    dof = observed.sum(axis=0) - design.shape[1]
-    typical_noise = ratio((observed * noise).sum(axis=0), observed.sum(axis=0))
-
-    # Weights allow for the variation between units that is usual among the better measured genes.
-    _, variance, squares = _least_squares(values, observed * 1.0, design)
-    testable, verdict = (dof > 0) & (variance < 1e6), Verdict(*np.full((4, len(dof)), np.nan))
+def _moderated_fit(layout: Layout, values: Floats, variances: Floats, shown: Floats) -> UnitFit:
+    plain = regress(layout, values, variances, shown, None)
+    testable = np.isfinite(plain.scale)
     if not testable.any():
-        return verdict
-    values, noise, observed = (array[:, testable] for array in (values, noise, observed))
-    dof, typical_noise, squares = (array[testable] for array in (dof, typical_noise, squares))
-    precise = typical_noise <= np.median(typical_noise)
-    between = max(float(np.median((squares / dof - typical_noise)[precise])), 1e-12)
-    weights = observed / (noise + between)
-    estimate, variance, squares = _least_squares(values, weights, design)
-
-    prior, prior_dof = _variance_prior(squares / dof, dof, typical_noise + between, precise)
-    verdict.estimate[testable], verdict.dof[testable] = estimate, dof + prior_dof
-    verdict.variance[testable] = variance * (squares + prior_dof * prior) / (dof + prior_dof)
-    verdict.floor[testable] = variance * (weights**2 * noise).sum(axis=0) / weights.sum(axis=0)
-    return verdict
+        return plain
+    # Weights allow for the variation between units that is usual in the best measured genes, where it matters most.
+    best_share = np.clip(_FEWEST_BEST_GENES / testable.sum(), _BEST_SHARE, 0.5)
+    best, precise = (plain.noise <= limit for limit in np.quantile(plain.noise[testable], [best_share, 0.5]))
+    between = max(float(np.median((plain.plain_scale - plain.noise)[best])), 1e-12 * plain.noise[best].mean())
+    fit = regress(layout, values, variances, shown, between)
+    testable = np.isfinite(fit.scale)
+    tested = UnitFit(*(field[testable] for field in fit))
+    fit.scale[testable], fit.dof[testable] = moderate(tested, tested.noise + between, precise[testable])
+    return fit
 
 
-def _least_squares(values: Floats, weights: Floats, design: Floats) -> tuple[Floats, Floats, Floats]:
-    """Return each gene's first coefficient, its variance at unit scale (vast if unidentified) and residual squares."""
-    n_terms = design.shape[1]
-    normal = (weights.T @ (design[:, :, None] * design[:, None]).reshape(len(design), -1)).reshape(-1, n_terms, n_terms)
-    inverse = np.linalg.inv(normal + 1e-12 * np.maximum(weights.max(axis=0), 1e-12)[:, None, None] * np.eye(n_terms))
-    coefficients = np.einsum("gab,bg->ag", inverse, design.T @ (weights * values))
-    return coefficients[0], inverse[:, 0, 0], (weights * (values - design @ coefficients) ** 2).sum(axis=0)
+def _pooled(fits: Sequence[UnitFit]) -> UnitFit:
+    """Weight independent estimates of one effect by their precision."""
+    each = UnitFit(*np.stack(fits, axis=1))
+    precision = np.nan_to_num(1 / (each.variance * each.scale))
+    shares = ratio(precision, precision.sum(axis=0), np.nan)
+
+    def mean(values: Floats, power: int = 1) -> Floats:
+        total: Floats = (shares**power * np.nan_to_num(values)).sum(axis=0)
+        return total
+
+    # Meier's allowance for weights that are themselves estimates, and Satterthwaite's degrees of freedom.
+    variance = ratio(1 + 4 * mean((1 - shares) / each.dof), precision.sum(axis=0), np.nan)
+    estimate, floors, ones = mean(each.estimate), each.variance * each.floor, np.ones(len(variance))
+    return UnitFit(
+        estimate=estimate,
+        variance=variance,
+        explained=estimate**2 / variance,
+        rank=ones,
+        scale=ones,
+        dof=1 / mean(1 / each.dof, 2),
+        plain_scale=ones,
+        plain_dof=mean(each.plain_dof, 0),
+        floor=mean(floors, 2) / variance,
+        skew=mean(each.skew * floors**1.5, 3) / mean(floors, 2) ** 1.5,
+        noise=mean(each.noise),
+        lowest=mean(each.lowest),
+        highest=mean(each.highest),
+    )
 
 
-def _variance_prior(variances: Floats, dof: Floats, expected: Floats, precise: np.ndarray) -> tuple[Floats, float]:
-    """Fit Smyth's (2004) scaled inverse chi-squared prior by the moments of the log variances, with a trend.
-
-    Its degrees of freedom come from the `precise` genes: the variances of a few counts scatter for other reasons.
-    """
-    logs = np.log(np.maximum(variances, 1e-4)) - special.digamma(dof / 2) + np.log(dof / 2)
-    if precise.sum() < 3:
-        return np.exp(logs), 1e-3
-    position = np.log(expected)
-    position = np.clip(position, *np.quantile(position, [0.01, 0.99])) - position.mean()
-    terms = np.vander(position / (position.std() + 1e-9), min(len(logs) // _GENES_PER_TERM, 3) + 1)
-    trend = terms @ np.linalg.lstsq(terms, logs, rcond=1e-8)[0]
-    scatter = np.square(logs - trend) * len(logs) / (len(logs) - terms.shape[1]) - special.polygamma(1, dof / 2)
-    spread = scatter[precise].mean()
-    # The trigamma function is inverted by table. Other genes cannot lend more than they have.
-    halves = np.geomspace(max((dof.sum() - dof.max()) / 2, 0.1), 0.05, 400)
-    half = float(np.interp(spread, special.polygamma(1, halves), halves))
-    return np.exp(trend + special.digamma(half) - np.log(half)), 2 * half
+def _skew_allowance(fit: UnitFit) -> Floats:
+    """Return the Poisson deviance over its normal approximation, for a count with the estimate's skewness."""
+    rise = np.maximum(fit.skew * np.sqrt(fit.explained / fit.floor), 1e-6)
+    allowance: Floats = 2 * ((1 + rise) * np.log1p(rise) - rise) / rise**2
+    return allowance
