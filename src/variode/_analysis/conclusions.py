@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from variode._arrays import Floats, Indices
-from variode._design.question import Answer, Comparison
+from variode._design.question import Answer, Comparison, CurveAt
 from variode._input.study import Study
 from variode._normal import two_sided
 from variode._results.adjust import adjust_pvalues
@@ -49,7 +49,7 @@ def build_tests(genes: pd.Index, answer: Answer, params: dict[str, Any]) -> Resu
     return build_result(
         genes,
         columns=first | {"status": status} | columns,
-        categories={"status": list(Status)},
+        categories={"status": list(Status)} | answer.categories,
         runs=pd.DataFrame([each.labels | _describe(each) for each in answer.comparisons]),
         params=params,
         extra={},
@@ -77,6 +77,16 @@ def build_sections(
     table = pd.DataFrame([labels for labels, _ in rows.values()])
     columns = {effect: value, f"{effect}_se": error, "z": z}
     return build_result(genes, columns=columns, categories={}, runs=table, params={}, extra={})
+
+
+def build_curves(genes: pd.Index, curves: list[CurveAt]) -> Result | None:
+    """Return the curves, if there are any, with a run for each point."""
+    if not curves:
+        return None
+    height, error = map_arrays(lambda *arrays: np.vstack(arrays).T, *(each.curve for each in curves))
+    points = pd.DataFrame([each.labels | {"along": point} for each in curves for point in each.along])
+    columns = {curves[0].effect: height, f"{curves[0].effect}_se": error}
+    return build_result(genes, columns=columns, categories={}, runs=points, params={}, extra={})
 
 
 def _side_by_side[T](scores: list[T | None]) -> T:

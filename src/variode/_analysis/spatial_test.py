@@ -1,14 +1,14 @@
 """The steps of every spatial test: read, plan, score, conclude, write."""
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from variode._analysis.conclusions import build_sections, build_tests
+from variode._analysis.conclusions import build_curves, build_sections, build_tests
 from variode._analysis.spillover import measure_spillover, read_cell_types
 from variode._design.plan import check_section_effects, check_size, plan_comparisons
 from variode._design.question import Answer, Comparison, Question
@@ -18,7 +18,7 @@ from variode._input.table import Data
 from variode._parallel import Workers
 from variode._results.adjust import check_correction
 from variode._results.spatial_de import tidy, write_tests
-from variode._results.store import check_writable, sections_key, write_mask
+from variode._results.store import COMPANIONS, CURVES_KIND, SECTIONS_KIND, check_writable, companion_key, write_mask
 from variode._spatial.analysis import fit_families
 from variode._spatial.combine.units import across_replicates
 from variode._spatial.field.covariance import CORRELATIONS
@@ -59,8 +59,8 @@ def run_test(
 ) -> pd.DataFrame | None:
     """Answer the question, and store the result and the `notes` under `key` or, without one, return its table."""
     if key is not None:
-        check_writable(adata, key)
-        check_writable(adata, sections_key(key))
+        for name in (key, *(companion_key(key, kind) for kind in COMPANIONS)):
+            check_writable(adata, name)
     study = settings.request.read_study(adata)
     check_size(question.n_comparisons, study, adata.n_vars)
     types = read_cell_types(adata, settings.cell_type_key)
@@ -74,7 +74,7 @@ def run_test(
     if untested := [
         ", ".join(each.labels.values()) + f": {each.problem.status}" for each in comparisons if each.problem
     ]:
-        warnings.warn(f"Not tested, and left as NaN: {listing(untested, 10)}.", stacklevel=3)
+        warnings.warn(f"Not tested, and left as NaN: {listing(dict.fromkeys(untested), 10)}.", stacklevel=3)
 
     scores, fits = score_comparisons(comparisons, inputs, settings.model(inputs))
     if types is not None:
@@ -88,9 +88,10 @@ def run_test(
     tests = build_tests(inputs.expression.genes, answer, question.params | inputs.params() | settings.params() | notes)
     if key is None:
         return tidy(tests)
-    sections = build_sections(tests.genes, answer.comparisons, fits, study)
-    depth = np.where(inputs.used, inputs.depth, 0)
-    write_tests(adata, key, inputs.expression.gene_index, replace(tests, extra=answer.extra), sections, depth)
+    sections = build_sections(tests.genes, answer.comparisons, fits, study) if answer.has_sections else None
+    found = {SECTIONS_KIND: sections, CURVES_KIND: build_curves(tests.genes, answer.curves)}
+    companions = {kind: result for kind, result in found.items() if result is not None}
+    write_tests(adata, key, inputs.expression.gene_index, tests, companions, np.where(inputs.used, inputs.depth, 0))
     write_mask(adata, key, settings.request.mask_obs)
     return None
 

@@ -71,21 +71,27 @@ class GroupsDiffer(Question):
             )
             yield from within_samples(build, [self._names(*pair)], cells)
 
-    def _names(self, group: int, reference: int) -> dict[str, str]:
+    def _names(self, group: int, reference: tuple[int, ...]) -> dict[str, str]:
         names = self.groups.labels.names
-        return {"group": names[group], "reference": "rest" if reference == REST else names[reference]}
+        return {
+            "group": names[group],
+            "reference": "rest" if reference == REST else " + ".join(names[code] for code in reference),
+        }
 
-    def _pair_rows(self, rows: Indices, group: int, reference: int) -> tuple[Indices, NDArray[np.bool_]]:
+    def _pair_rows(self, rows: Indices, group: int, reference: tuple[int, ...]) -> tuple[Indices, NDArray[np.bool_]]:
         """Return the rows that one comparison uses, and which of them are in the group."""
         codes = self.codes[rows]
-        is_used = np.ones(len(rows), dtype=bool) if reference == REST else (codes == group) | (codes == reference)
+        is_used = np.ones(len(rows), dtype=bool) if reference == REST else np.isin(codes, [group, *reference])
         return rows[is_used], codes[is_used] == group
 
 
 class ConditionsDiffer(GroupsDiffer):
     """Groups of whole samples. Replicates are the observations."""
 
-    needs_coordinates = False
+    @property
+    def needs_coordinates(self) -> bool:
+        """No field is fitted: it is part of how replicates differ."""
+        return False
 
     def plan(self, cells: Cells, rows: Indices) -> Iterator[Comparison]:
         """Make a family of each pair."""

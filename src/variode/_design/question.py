@@ -3,15 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from variode._arrays import Indices
+from variode._arrays import Floats, Indices
 from variode._design.replicates import Plan
 from variode._design.samples import Cells
 from variode._input.study import Study
+from variode._spatial.combine.curves import Curve
 from variode._spatial.sample import Family, Sample
 from variode._spatial.scores import Scores
 from variode._status import UntestableError
@@ -39,24 +40,44 @@ class Comparison:
         return [sample for sample in self.family.samples if self.index in sample.tested]
 
 
+class CurveAt(NamedTuple):
+    """The `curve` of one comparison at the points `along`, in the unit of the named `effect`."""
+
+    labels: dict[str, str]
+    effect: str
+    along: Floats
+    curve: Curve
+
+
 @dataclass(frozen=True)
 class Answer:
     """The comparisons to report, with the `scores` of each that could be tested.
 
-    `is_signed` says whether `z` has a direction. `extra` holds arrays that are not per gene, to store as they are.
+    Attributes
+    ----------
+    is_signed
+        Whether `z` has a direction.
+    has_sections
+        Whether each section's own effect is an estimate of the reported one.
+    categories
+        For the details that hold codes, the name of each code.
     """
 
     comparisons: list[Comparison]
     scores: list[Scores | None]
     is_signed: bool = True
-    extra: dict[str, Any] = field(default_factory=dict)
+    has_sections: bool = True
+    categories: dict[str, list[str]] = field(default_factory=dict)
+    curves: list[CurveAt] = field(default_factory=list)
 
 
 class Question(ABC):
     """What is asked of every gene, in each stratum."""
 
-    #: Whether the comparisons fit a field.
-    needs_coordinates = True
+    @property
+    def needs_coordinates(self) -> bool:
+        """Whether the comparisons fit a field."""
+        return True
 
     @property
     @abstractmethod

@@ -19,17 +19,17 @@ logger = logging.getLogger("variode")
 
 MAX_GROUPS = 500
 MAX_PAIRS = 1000
-REST = -1
+REST: tuple[int, ...] = ()
 _SQUIDPY_DISTANCES = "design_matrix"
 
 
 @dataclass(frozen=True)
 class Groups:
-    """Comparisons of the labels in obs column `key`, as pairs of codes: a group, and its reference or `REST`."""
+    """Comparisons of the labels in obs column `key`, as pairs: a group's code, and its reference's or `REST`."""
 
     key: str
     labels: Labels
-    pairs: list[tuple[int, int]]
+    pairs: list[tuple[int, tuple[int, ...]]]
 
 
 @dataclass(frozen=True)
@@ -70,10 +70,12 @@ def read_groups(adata: AnnData, groupby: str, *, groups: object, reference: obje
             stacklevel=3,
         )
     if pairwise:
-        pairs = list(combinations(chosen, 2))
+        pairs: list[tuple[int, tuple[int, ...]]] = [(group, (other,)) for group, other in combinations(chosen, 2)]
     else:
-        other = REST if against_rest else labels.code(reference, argument="reference")
-        pairs = [(code, other) for code in chosen if code != other]
+        others = REST if against_rest else tuple(labels.codes_of(reference, argument="reference"))
+        if not others and not against_rest:
+            raise ValueError("reference= is empty. Name one label or several, or leave it out for all other cells.")
+        pairs = [(code, others) for code in chosen if code not in others]
     if not pairs:
         raise ValueError(f"groups={groups!r} leaves nothing to compare. Name a group besides the reference.")
     if len(pairs) > MAX_PAIRS:

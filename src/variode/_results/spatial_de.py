@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from variode._arrays import Floats
 from variode._results.result import Result
-from variode._results.store import SECTIONS_KIND, sections_key, write_result
+from variode._results.store import companion_key, write_result
 from variode._status import Status
 
 KIND = "spatial_de"
@@ -23,7 +23,7 @@ def best_first(result: Result) -> NDArray[np.intp]:
     """Order each run's genes by falling z, with those that are not candidates last. Ties go by name."""
     is_candidate = result.columns["status"] == result.categories["status"].index(Status.OK)
     by_name = result.genes.argsort()
-    keys = np.where(is_candidate, -result.columns["z"], np.inf)[by_name]
+    keys = np.where(is_candidate, -result.columns["z" if "z" in result.columns else "score"], np.inf)[by_name]
     return by_name[np.argsort(np.ascontiguousarray(keys.T), axis=1, kind="stable")].T
 
 
@@ -35,20 +35,21 @@ def tidy(result: Result) -> pd.DataFrame:
 
 
 def write_tests(
-    adata: AnnData, key: str, gene_index: NDArray[np.intp], tests: Result, sections: Result | None, depth: Floats
+    adata: AnnData, key: str, gene_index: NDArray[np.intp], tests: Result, companions: dict[str, Result], depth: Floats
 ) -> None:
-    """Store the result, its per-section effects if it has any, and each cell's depth: 0 if it took no part."""
-    tests = replace(tests, extra=tests.extra | _scanpy_layout(tests, adata.var_names))
+    """Store the result, its companions by kind, and each cell's depth: 0 if it took no part."""
+    tests = replace(tests, extra=_scanpy_layout(tests, adata.var_names))
     write_result(adata, key, tests, kind=KIND, gene_index=gene_index, depth=depth)
-    if sections is not None:
-        write_result(adata, sections_key(key), sections, kind=SECTIONS_KIND, gene_index=gene_index)
+    for kind, companion in companions.items():
+        write_result(adata, companion_key(key, kind), companion, kind=kind, gene_index=gene_index)
 
 
 def _scanpy_layout(result: Result, var_names: pd.Index) -> dict[str, Any]:
     """Return the record arrays of `rank_genes_groups`, if each group has one comparison."""
     groups = result.runs["group"]
     can_be_saved = len(groups) <= _MOST_SCANPY_GROUPS and len("".join(groups).encode()) <= _MOST_LABEL_BYTES
-    if groups.duplicated().any() or not can_be_saved or result.params["groupby"] is None:
+    has_markers = result.params["groupby"] is not None and {"z", "log2fc"} <= set(result.columns)
+    if groups.duplicated().any() or not can_be_saved or not has_markers:
         return {}
     # scanpy's plots need a row for every gene, so those outside mask_var come last.
     names = np.asarray(result.genes.append(var_names.difference(result.genes, sort=False)), dtype=object)

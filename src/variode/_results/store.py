@@ -18,15 +18,21 @@ from variode._results.stamp import is_stamped, make_stamp
 from variode._wording import listing
 
 FORMAT_VERSION = 2
-SECTIONS_KIND = "section_effects"
-_SECTIONS_SUFFIX = "_sections"
+SECTIONS_KIND, CURVES_KIND = "section_effects", "trend_curves"
+#: Results that belong to a test, by kind, and the suffix that they add to its key.
+COMPANIONS = {SECTIONS_KIND: "_sections", CURVES_KIND: "_curves"}
 _OWN_ENTRIES = ("format_version", "kind", "stamp", "columns", "categories", "runs", "params", "cells", "features")
 _PORTABLE_KEY = re.compile(r"(?!__|\.+$)[\w.-]+")  # what h5ad, zarr and SpatialData all accept
 
 
+def companion_key(key: str, kind: str) -> str:
+    """Name the entry of this kind that belongs to the test under `key`."""
+    return key + COMPANIONS[kind]
+
+
 def sections_key(key: str) -> str:
     """Name the entry that holds the per-section effects of the result under `key`."""
-    return key + _SECTIONS_SUFFIX
+    return companion_key(key, SECTIONS_KIND)
 
 
 def check_writable(adata: AnnData, key: str, *, argument: str = "key_added") -> None:
@@ -67,7 +73,7 @@ def write_result(
 
     `kind` names the family of tools that can read it. `gene_index` gives the rows of `var` that the result covers, and
     is not needed for other features. `depth` has a value for every cell of `adata`: 0 or NaN if it took no part.
-    Effects per section are written after their test, whose record of the cells they share.
+    Companions are written after their test, whose record of the cells they share.
     """
     values = np.hstack([np.zeros((len(result.genes), 1)), *result.columns.values()])
     entry = {
@@ -82,7 +88,7 @@ def write_result(
     elif gene_index is not None and not np.array_equal(gene_index, np.arange(adata.n_vars)):
         requested, values = values, np.full((adata.n_vars, values.shape[1]), np.nan)
         values[gene_index] = requested
-    _write_entry(adata, key, kind, entry, result.params, stamp, None if kind == SECTIONS_KIND else result.params, depth)
+    _write_entry(adata, key, kind, entry, result.params, stamp, None if kind in COMPANIONS else result.params, depth)
     if result.of_genes:
         adata.varm[key] = values
 
@@ -193,9 +199,10 @@ def _write_entry(
     for name in cell_keys(key):
         adata.obsm.pop(name, None)
     adata.obsm.update(zip(cell_keys(key), per_cell, strict=False))
-    if _is_result(sections := adata.uns.get(name := sections_key(key))) and sections["kind"] == SECTIONS_KIND:
-        del adata.uns[name]
-        adata.varm.pop(name, None)
+    for companion in COMPANIONS:
+        if _is_result(old := adata.uns.get(name := companion_key(key, companion))) and old["kind"] == companion:
+            del adata.uns[name]
+            adata.varm.pop(name, None)
 
 
 def _read_values(adata: AnnData, key: str, entry: Mapping[str, Any]) -> tuple[pd.Index, Floats]:
@@ -209,8 +216,8 @@ def _read_values(adata: AnnData, key: str, entry: Mapping[str, Any]) -> tuple[pd
 
 
 def _renaming(adata: AnnData, key: str, entry: Mapping[str, Any]) -> Renaming:
-    if entry["kind"] == SECTIONS_KIND:
-        key = key.removesuffix(_SECTIONS_SUFFIX)
+    if entry["kind"] in COMPANIONS:
+        key = key.removesuffix(COMPANIONS[entry["kind"]])
         entry = adata.uns.get(key, {})
     return find_renaming(adata, key, entry)
 

@@ -1,3 +1,4 @@
+from ._curves import trend_curves_df as trend_curves_df
 from ._diagnostics import null_check_df as null_check_df
 from ._diagnostics import variogram_df as variogram_df
 from ._gsea import gsea_df as gsea_df

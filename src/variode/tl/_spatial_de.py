@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike
 
 from variode._analysis.spatial_test import Settings, run_test
 from variode._design.groups import GroupsDiffer
+from variode._design.joint import Joint
+from variode._design.question import Question
 from variode._input.question import are_own_clusters, read_groups
 from variode._input.request import Request
 from variode._input.table import Data, open_table
@@ -19,8 +21,9 @@ def spatial_de(
     groupby: str,
     *,
     groups: str | int | Sequence[str | int] | None = None,
-    reference: str | int = "rest",
+    reference: str | int | Sequence[str | int] = "rest",
     pairwise: bool = False,
+    joint: bool = False,
     within: str | Sequence[str] | None = None,
     method: Literal["rate", "lmm"] = "rate",
     covariance: Literal["exponential", "matern32", "gaussian"] = "exponential",
@@ -54,9 +57,12 @@ def spatial_de(
     groups
         The labels to test; by default all. The others still belong to the rest.
     reference
-        `"rest"`, or the label to compare each group with.
+        `"rest"`, or the label or labels to compare each group with; several are taken together.
     pairwise
         Compare every pair of `groups`, each on its own cells.
+    joint
+        Make one test of each gene: does any of these comparisons show a difference? With `condition_key`, does any
+        group's effect differ between any conditions? The table then has no sign, and names the `strongest` comparison.
     within
         Obs columns; the test is repeated inside each combination of their labels.
     method
@@ -142,6 +148,9 @@ def spatial_de(
         cell_type_key=cell_type_key,
     )
     table = open_table(adata, table_key)
-    question = GroupsDiffer(read_groups(table, groupby, groups=groups, reference=reference, pairwise=pairwise))
+    question: Question = GroupsDiffer(
+        read_groups(table, groupby, groups=groups, reference=reference, pairwise=pairwise)
+    )
+    question = Joint(question, groupby) if joint else question
     notes = {"descriptive": are_own_clusters(table, groupby, layer)}
     return run_test(adata, table, question, settings, None if copy else key_added, notes)

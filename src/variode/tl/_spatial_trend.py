@@ -4,20 +4,31 @@ from collections.abc import Sequence
 from typing import Literal
 
 import pandas as pd
+from anndata import AnnData
 from numpy.typing import ArrayLike
 
 from variode._analysis.spatial_test import Settings, run_test
+from variode._design.composition import TableTrends
+from variode._design.curve import SmoothTrend
+from variode._design.joint import Joint
+from variode._design.question import Question
 from variode._design.trend import LinearTrend
 from variode._input.question import read_trend
 from variode._input.request import Request
 from variode._input.table import Data, open_table
+from variode._input.trend_table import names_table, read_trend_table
 from variode._parallel import Workers
+from variode._wording import check_choice
+
+_SHAPES = {"linear": LinearTrend, "smooth": SmoothTrend}
 
 
 def spatial_trend(
     adata: Data,
     along: str | tuple[str, str],
     *,
+    shape: Literal["linear", "smooth"] = "linear",
+    joint: bool = False,
     within: str | Sequence[str] | None = None,
     method: Literal["rate", "lmm"] = "rate",
     covariance: Literal["exponential", "matern32", "gaussian"] = "exponential",
@@ -39,7 +50,7 @@ def spatial_trend(
     n_jobs: int | None = None,
     show_progress_bar: bool = True,
 ) -> pd.DataFrame | None:
-    """Test every gene for a log-linear trend along a number, such as the distance to a vessel.
+    """Test every gene for a trend along a number, such as the distance to a vessel.
 
     All other parameters are those of :func:`variode.tl.spatial_de`.
 
@@ -49,13 +60,21 @@ def spatial_trend(
         An AnnData, or a SpatialData with `table_key`.
     along
         A numeric obs column; a column of `obsm["design_matrix"]`, where `sq.tl.var_by_distance` puts its distances; or
-        a pair of an obsm key and a column. Cells where it is NaN take no part.
+        a pair of an obsm key and a column. Cells where it is NaN take no part. The key of a whole obsm table, such as
+        the composition of each cell's neighbourhood, tests each of its columns, adjusted for the others.
+    shape
+        `"linear"` is a slope on the log scale. `"smooth"` also finds peaks and plateaus.
+    joint
+        For a table, make one test of each gene: does it follow any column?
 
     Returns
     -------
     What :func:`variode.tl.spatial_de` returns or writes, without scanpy's layout; read it with
     ``vd.get.spatial_de_df(adata, key="spatial_trend")``. `log2fc` is per unit of `along`, `group` is its name, and
     `pct_group` and `pct_reference` describe the cells above and below its mean.
+
+    A smooth trend has no sign. Its table has the curve's `amplitude` in log2, and where its `peak` and `trough` lie;
+    :func:`variode.get.trend_curves_df` returns the curves.
 
     Examples
     --------
@@ -86,5 +105,20 @@ def spatial_trend(
         cell_type_key=cell_type_key,
     )
     table = open_table(adata, table_key)
-    question = LinearTrend(read_trend(table, along), along)
+    question = _question(table, along, shape, joint=joint)
     return run_test(adata, table, question, settings, None if copy else key_added, {"descriptive": False})
+
+
+def _question(adata: AnnData, along: str | tuple[str, str], shape: str, *, joint: bool) -> Question:
+    check_choice("shape", shape, _SHAPES)
+    if isinstance(along, str) and names_table(adata, along):
+        if shape != "linear":
+            raise ValueError(
+                f"shape={shape!r} draws a curve along one number, and along={along!r} is a table. "
+                f"Name one column, as along=({along!r}, column), or leave out shape=."
+            )
+        trends = TableTrends(read_trend_table(adata, along))
+        return Joint(trends, along) if joint else trends
+    if joint:
+        raise ValueError(f"joint=True merges the columns of a table, and along={along!r} is one number. Leave it out.")
+    return _SHAPES[shape](read_trend(adata, along), along)

@@ -1,0 +1,115 @@
+"""The question of any difference at all: one test of each gene over all comparisons of another question."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from variode._arrays import Floats, Indices
+from variode._design.question import Answer, Comparison, Question
+from variode._design.samples import Cells
+from variode._input.study import Study
+from variode._spatial.combine.joint import simes
+from variode._spatial.scores import Scores
+from variode._trees import map_arrays, stack
+
+_MERGED = ("group", "reference", "condition", "reference_condition")
+
+
+class Merged(NamedTuple):
+    """Comparisons that make one test: what to report them as, those that were tested, and their scores (C, G)."""
+
+    comparison: Comparison
+    members: list[Comparison]
+    scores: Scores | None
+
+
+@dataclass(frozen=True)
+class Joint(Question):
+    """All the comparisons of `parts` in a stratum, reported under the group `name`."""
+
+    parts: Question
+    name: str
+
+    @property
+    def needs_coordinates(self) -> bool:
+        """As for the parts."""
+        return self.parts.needs_coordinates
+
+    @property
+    def codes(self) -> Indices:
+        """As for the parts."""
+        return self.parts.codes
+
+    @property
+    def n_comparisons(self) -> int:
+        """As for the parts."""
+        return self.parts.n_comparisons
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """Those of the parts."""
+        return self.parts.params | {"joint": True}
+
+    def settle(self, study: Study, used: NDArray[np.bool_]) -> Question:
+        """Settle the parts."""
+        return replace(self, parts=self.parts.settle(study, used))
+
+    def plan(self, cells: Cells, rows: Indices) -> Iterable[Comparison]:
+        """Plan the parts."""
+        return self.parts.plan(cells, rows)
+
+    def conclude(self, answer: Answer) -> Answer:
+        """Merge the p-values, and name the comparison that has the smallest, with its effect."""
+        names = {name: code for code, name in enumerate(dict.fromkeys(map(_name, answer.comparisons)))}
+        comparisons: list[Comparison] = []
+        joint: list[Scores | None] = []
+        for comparison, members, scores in merge(answer, _MERGED):
+            comparisons.append(
+                replace(comparison, labels={"group": self.name, "reference": "joint"} | comparison.labels)
+            )
+            if scores is not None:
+                scores, strongest = any_effect(scores)
+                lead = {f"strongest_{name}": effect.value for name, effect in list(scores.estimates.items())[:1]}
+                codes = np.array([names[_name(member)] for member in members], dtype=np.float64)
+                scores = described(scores, {"strongest": codes[strongest]} | lead)
+            joint.append(scores)
+        return Answer(comparisons, joint, is_signed=False, has_sections=False, categories={"strongest": list(names)})
+
+
+def merge(answer: Answer, dropped: Collection[str] = ()) -> Iterator[Merged]:
+    """Gather the comparisons whose labels agree, but for the `dropped` ones."""
+    gathered: dict[tuple[tuple[str, str], ...], list[tuple[Comparison, Scores | None]]] = {}
+    for comparison, scores in zip(answer.comparisons, answer.scores, strict=True):
+        labels = tuple(pair for pair in comparison.labels.items() if pair[0] not in dropped)
+        gathered.setdefault(labels, []).append((comparison, scores))
+    for labels, pairs in gathered.items():
+        tested = [(comparison, scores) for comparison, scores in pairs if scores is not None]
+        widest = max((comparison for comparison, _ in tested or pairs), key=lambda each: sum(each.sizes))
+        yield Merged(
+            replace(widest, labels=dict(labels), sizes=(sum(widest.sizes), 0)),
+            [comparison for comparison, _ in tested],
+            stack([scores for _, scores in tested]) if tested else None,
+        )
+
+
+def any_effect(scores: Scores) -> tuple[Scores, Indices]:
+    """Return each gene's strongest comparison of (C, G), with the joint score in place of its own, and which it is."""
+    z, strongest = simes(np.where(scores.total > 0, scores.z, np.nan))
+    genes = np.arange(len(z))
+    chosen = map_arrays(lambda values: values[strongest, genes], scores)
+    return chosen._replace(z=z, total=scores.total.max(axis=0)), strongest
+
+
+def described(scores: Scores, details: dict[str, Floats]) -> Scores:
+    """Replace what told of the strongest comparison alone. Its spillover stays, since that can overturn the test."""
+    screen = {name: values for name, values in scores.details.items() if name == "spillover"}
+    return scores._replace(estimates={}, summaries={}, details=details | screen)
+
+
+def _name(comparison: Comparison) -> str:
+    labels = comparison.labels
+    against = "" if labels["reference"] in ("rest", "trend") else f" vs {labels['reference']}"
+    return labels["group"] + against + (f" in {labels['condition']}" if "condition" in labels else "")

@@ -1,0 +1,52 @@
+"""A whole obsm table as the predictors of a trend."""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+from anndata import AnnData
+from numpy.typing import NDArray
+
+from variode._arrays import Floats
+from variode._input.numbers import read_obsm_table
+
+logger = logging.getLogger("variode")
+
+MAX_COLUMNS = 50  # each column is a test, adjusted for all the others
+_SAME_SUM = 0.01  # shares that were saved with two or three decimals still add up to within this
+
+
+@dataclass(frozen=True)
+class TrendTable:
+    """The columns of ``obsm[key]``, with NaN in the rows that take no part. Shares are scaled to add up to 1."""
+
+    key: str
+    names: tuple[str, ...]
+    values: Floats
+    are_shares: bool
+
+    @property
+    def known(self) -> NDArray[np.bool_]:
+        """The cells that can take part."""
+        return np.isfinite(self.values).all(axis=1)
+
+
+def names_table(adata: AnnData, along: str) -> bool:
+    """Whether `along` is a key of obsm. A column of obs with that name comes first."""
+    return along in adata.obsm and along not in adata.obs.columns
+
+
+def read_trend_table(adata: AnnData, key: str) -> TrendTable:
+    """Read the table. Rows with one sum are shares, whether they add up to 1, to 100 or to a number of neighbours."""
+    names, values = read_obsm_table(adata, key, argument="along", limit=MAX_COLUMNS)
+    sums = values.sum(axis=1)
+    has_any = np.nan_to_num(sums) > 0
+    are_shares = len(names) > 1 and not (values < 0).any() and has_any.any()
+    if are_shares := bool(are_shares and np.ptp(sums[has_any]) <= 2 * _SAME_SUM * sums[has_any].max()):
+        values /= np.where(has_any, sums, np.nan)[:, None]  # a cell with no neighbours has no shares
+    table = TrendTable(key, names, values, are_shares)
+    if not np.ptp(values[table.known], axis=0).any():
+        raise ValueError(f"along={key!r} does not vary, so it has no trend to test.")
+    if n_missing := (~table.known).sum():
+        logger.info("%d cells have no complete row in obsm[%r] and take no part.", n_missing, key)
+    return table

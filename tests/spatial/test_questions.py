@@ -1,0 +1,151 @@
+"""Joint tests, curves, tables of predictors and references of several labels."""
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from scipy import stats
+
+import variode as vd
+from variode._spatial.combine.curves import log_curve
+from variode._spatial.scores import Estimate
+
+PATIENTS = {"library_key": "sample", "replicate_key": "patient"}
+
+
+def thinned(adata, keep):
+    adata.X = np.random.default_rng(0).binomial(adata.X.toarray().astype(int), keep)
+    return adata
+
+
+def by_gene(table, adata):
+    return table.set_index("gene").loc[adata.var_names]
+
+
+def test_several_references_are_one_merged_label():
+    adata = vd.datasets.tissue(400, 20)
+    adata.obs["merged"] = adata.obs["domain"].astype(str).replace({"D2": "D2 + D3", "D3": "D2 + D3"})
+    listed = vd.tl.spatial_de(adata, "domain", reference=["D2", "D3"], copy=True)
+    pd.testing.assert_frame_equal(listed, vd.tl.spatial_de(adata, "merged", reference="D2 + D3", copy=True))
+    with pytest.raises(ValueError, match="reference= is empty"):
+        vd.tl.spatial_de(adata, "domain", reference=[])
+
+
+def test_the_joint_p_value_is_simes_of_the_single_ones():
+    adata = vd.datasets.tissue(500, 40)
+    single = vd.tl.spatial_de(adata, "domain", copy=True).pivot(index="gene", columns="group", values="pval")
+    vd.tl.spatial_de(adata, "domain", joint=True)
+    joint = vd.get.spatial_de_df(adata)
+    assert joint["pval"].is_monotonic_increasing
+    assert not {"z", "log2fc"} & set(joint.columns)
+    joint = joint.set_index("gene").loc[single.index]
+    np.testing.assert_allclose(joint["pval"], stats.false_discovery_control(single, axis=1).min(axis=1), rtol=1e-6)
+    assert joint["strongest"].tolist() == single.idxmin(axis="columns").tolist()
+
+
+@pytest.mark.parametrize(
+    ("groupby", "options", "role"),
+    [("condition", {}, "condition"), ("domain", {"condition_key": "condition"}, "interaction")],
+)
+def test_joint_tests_across_patients(groupby, options, role):
+    genes = {"n_markers": 0, "n_condition_genes": 0, f"n_{role}_genes": 15}
+    adata = vd.datasets.study(120, 400, n_patients=4, n_domains=3, conditions=["a", "b", "c"], **genes)
+    pval = by_gene(vd.tl.spatial_de(adata, groupby, joint=True, copy=True, **options, **PATIENTS), adata)["pval"]
+    assert (pval[adata.var["role"] == role] < 0.01).mean() > 0.7
+    assert (pval[adata.var["role"] == "none"] < 0.05).mean() < 0.09
+
+
+def test_the_curve_from_single_slopes_is_the_joint_poisson_fit():
+    rank, shares = (np.arange(32) + 0.5) / 32, np.full(32, 1 / 32)
+    columns = np.cos(np.pi * rank[:, None] * np.arange(1, 5)) / 2**0.5
+    counts = np.random.default_rng(0).poisson(300 * np.exp(columns @ [2.0, -1.0, 0.5, 0.0]))
+
+    def poisson(design):
+        return sm.GLM(counts, sm.add_constant(design), family=sm.families.Poisson()).fit()
+
+    single, joint = [poisson(column) for column in columns.T], poisson(columns)
+    slopes = Estimate(*np.array([[[fit.params[1]] for fit in single], [[fit.bse[1]] for fit in single]]))
+    height, error = log_curve(slopes, columns, shares)
+    np.testing.assert_allclose(height[:, 0], columns @ joint.params[1:], atol=0.02)
+    exact = np.sqrt(np.diag(columns @ joint.cov_params()[1:, 1:] @ columns.T))
+    np.testing.assert_allclose(error[:, 0], exact, rtol=0.3)
+
+
+@pytest.mark.parametrize("options", [{"library_key": "sample"}, PATIENTS, {"library_key": "sample", "method": "lmm"}])
+def test_a_bump_is_found_and_placed(options, tmp_path):
+    adata = vd.datasets.study(
+        250, 150, n_patients=2, n_markers=0, n_condition_genes=0, mean_count=4, domain_effect_sd=0
+    )
+    distance, has_bump = adata.obs[["distance"]].to_numpy(), np.arange(adata.n_vars) < 15
+    centre, spread = np.median(distance), distance.std()
+    adata = thinned(adata, np.where(has_bump, 0.3 + 0.7 * np.exp(-(((distance - centre) / (0.7 * spread)) ** 2)), 1))
+    vd.tl.spatial_trend(adata, "distance", shape="smooth", **options)
+    adata.write_h5ad(tmp_path / "curves.h5ad")
+    adata = ad.read_h5ad(tmp_path / "curves.h5ad")
+    table = by_gene(vd.get.spatial_de_df(adata, key="spatial_trend"), adata)
+    assert (table["pval"][has_bump] < 0.01).mean() > 0.7
+    assert (table["pval"][~has_bump] < 0.05).mean() < 0.11
+    assert table["peak"][has_bump].median() == pytest.approx(centre, abs=0.2 * spread)
+    assert table["amplitude"][has_bump].median() == pytest.approx(np.log2(1 / 0.3), abs=0.4)
+    curve = vd.get.trend_curves_df(adata, adata.var_names[0]).set_index("along")["log2fc"]
+    assert curve.idxmax() == table["peak"].iloc[0]
+
+    vd.tl.spatial_trend(adata, "distance", library_key="sample")
+    assert "spatial_trend_curves" not in adata.uns
+
+
+def test_a_curve_along_two_values_is_their_difference():
+    adata = vd.datasets.tissue(400, 20, n_domains=2)
+    adata.obs["is_first"] = (adata.obs["domain"] == "D1") * 1.0
+    curved, straight = (
+        by_gene(vd.tl.spatial_trend(adata, "is_first", shape=shape, copy=True), adata) for shape in ("smooth", "linear")
+    )
+    np.testing.assert_allclose(curved["amplitude"], straight["log2fc"].abs(), atol=0.02)
+    np.testing.assert_allclose(curved["score"], straight["z"].abs(), atol=0.02)
+
+
+@pytest.mark.parametrize("are_shares", [False, True])
+def test_each_column_of_a_table_is_adjusted_for_the_others(are_shares):
+    adata, rng = vd.datasets.tissue(1200, 200, n_markers=0, mean_count=5), np.random.default_rng(1)
+    table = rng.gamma(2, size=(adata.n_obs, 5))
+    table[:, 1] = 0.7 * table[:, 0] + 0.4 * table[:, 1]
+    table = table / table.sum(axis=1, keepdims=True) if are_shares else table / table.max()
+    adata.obsm["niche"] = pd.DataFrame(table, adata.obs_names, ["driver", "L2/3", "c", "d", "e"])
+    follows = np.arange(adata.n_vars) < 60
+    adata = thinned(adata, np.where(follows, 2.0 ** (-4 * table[:, :1]), 1))
+    found = vd.tl.spatial_trend(adata, "niche", copy=True)
+    driver, bystander = (by_gene(found[found["group"] == name], adata) for name in ("driver", "L2/3"))
+    assert driver["log2fc"][follows].median() == pytest.approx(-4, abs=0.4)
+    assert (driver["pval"][follows] < 0.01).mean() > 0.7
+    assert (bystander["pval"] < 0.05).mean() < 0.1
+    alone = by_gene(vd.tl.spatial_trend(adata, ("niche", "L2/3"), copy=True), adata)
+    assert (alone["pval"][follows] < 0.05).mean() > 0.5
+    joint = by_gene(vd.tl.spatial_trend(adata, "niche", joint=True, copy=True), adata)
+    assert (joint["strongest"][follows] == "driver").mean() > 0.7
+    assert (joint["pval"][~follows] < 0.05).mean() < 0.1
+
+
+def test_the_slope_of_a_column_matches_a_poisson_regression():
+    adata, rng = vd.datasets.tissue(500, 4, n_markers=0, mean_count=20), np.random.default_rng(2)
+    adata.obsm["table"] = table = rng.normal(size=(500, 3)) + rng.normal(size=(500, 1))
+    found = vd.tl.spatial_trend(adata, "table", copy=True).pivot(index="gene", columns="group", values="log2fc")
+    for gene, counts in zip(adata.var_names, adata.X.toarray().T, strict=True):
+        fit = sm.GLM(counts, sm.add_constant(table), sm.families.Poisson(), exposure=adata.obs["total_counts"]).fit()
+        np.testing.assert_allclose(found.loc[gene], fit.params[1:] / np.log(2), atol=0.015)
+
+
+@pytest.mark.parametrize(
+    ("along", "options", "message"),
+    [
+        ("distance", {"shape": "wavy"}, "'linear', 'smooth'"),
+        ("distance", {"joint": True}, "is one number"),
+        ("spatial", {"shape": "smooth"}, "is a table"),
+        ("wide", {}, "may have 50"),
+    ],
+)
+def test_combinations_without_a_meaning_are_refused(along, options, message):
+    adata = vd.datasets.tissue(100, 5)
+    adata.obsm["wide"] = np.ones((100, 51))
+    with pytest.raises(ValueError, match=message):
+        vd.tl.spatial_trend(adata, along, **options)
