@@ -54,7 +54,7 @@ class GroupsDiffer(Question):
                 f"groupby={self.groups.key!r} is constant within samples, so it has no effect inside them for "
                 "condition_key= to compare. Put the domains in groupby=, or leave out condition_key=."
             )
-        return ConditionsDiffer(self.groups)
+        return ConditionsDiffer(_name_the_rest(self.groups, np.flatnonzero(np.bincount(self.codes[used])).tolist()))
 
     def plan(self, cells: Cells, rows: Indices) -> Iterator[Comparison]:
         """Make one family of all comparisons with the rest, or else one of each pair, on its own cells."""
@@ -105,3 +105,11 @@ class ConditionsDiffer(GroupsDiffer):
                 yield replace(comparison, family=family, plan=plan_difference(units, cases, ~cases))
             except UntestableError as problem:
                 yield replace(comparison, problem=problem)
+
+
+def _name_the_rest(groups: Groups, present: list[int]) -> Groups:
+    """Of two conditions, each is the other's rest. They are compared once: the later with the earlier, unless asked."""
+    asked = [group for group, reference in groups.pairs if reference == REST and group in present]
+    if len(present) != 2 or not asked:
+        return groups
+    return replace(groups, pairs=[(max(asked), (sum(present) - max(asked),))])

@@ -1,30 +1,52 @@
 """Tables of the spatial tests."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import pandas as pd
+from anndata import AnnData
 
-from variode._input.table import Data, open_table
+from variode._input.table import Data, in_memory, open_table
+from variode._input.values import check_gene_names
 from variode._normal import two_sided
+from variode._results.selection import Where, effect_column, lowered_first, select
 from variode._results.spatial_de import KIND, tidy
 from variode._results.store import SECTIONS_KIND, read_entry, read_result, sections_key
+from variode._wording import suggestion
 
 
 def spatial_de_df(
     adata: Data,
     group: str | int | Sequence[str | int] | None = None,
     *,
+    where: Where = None,
+    direction: Literal["up", "down"] | None = None,
+    pval_cutoff: float | None = None,
+    log2fc_min: float | None = None,
+    log2fc_max: float | None = None,
+    gene_symbols: str | None = None,
     key: str = "spatial_de",
     table_key: str | None = None,
 ) -> pd.DataFrame:
-    """Return a spatial test as one row per comparison and gene, each comparison's best markers (highest `z`) first.
+    """Return a spatial test as one row per comparison and gene, each comparison's best markers first.
 
     Parameters
     ----------
     adata
         An AnnData, or a SpatialData with `table_key`.
     group
-        The group or groups to return; by default all.
+        The group or groups to return; by default all. If all were compared with one label, that label gives the same
+        comparisons from its side.
+    where
+        The labels to keep, one or several, by their column: ``{"within": "T cell"}`` or ``{"reference": "L2"}``.
+    direction
+        Keep only the raised genes (`"up"`) or only the lowered ones (`"down"`), the most telling first.
+    pval_cutoff
+        Keep the rows whose `pval_adj` is below this.
+    log2fc_min, log2fc_max
+        Keep the rows whose `log2fc` is above, or below, this.
+    gene_symbols
+        A column of `var` to add beside `gene`.
     key
         The `key_added` of :func:`variode.tl.spatial_de` or :func:`variode.tl.spatial_trend`.
     table_key
@@ -57,14 +79,47 @@ def spatial_de_df(
         With `cell_type_key`, the share of the effect that neighbours' transcripts explain.
     `dof`, `design`, `n_replicates`, `n_group`, `n_reference`
         Degrees of freedom, what the observations were, and how many replicates and cells took part.
+
+    Examples
+    --------
+    >>> import variode as vd
+    >>> adata = vd.datasets.tissue(1000, 40)
+    >>> vd.tl.spatial_de(adata, "domain")
+    >>> lowered = vd.get.spatial_de_df(adata, "D1", direction="down", pval_cutoff=0.05)
+    >>> bool((lowered["log2fc"] < 0).all())
+    True
     """
-    return tidy(read_result(open_table(adata, table_key), key, kind=KIND).of_groups(group))
+    if direction not in (None, "up", "down"):
+        raise ValueError(f"direction={direction!r} must be 'up', 'down' or None.")
+    source = open_table(adata, table_key)
+    result = select(read_result(source, key, kind=KIND), group, where)
+    effect = effect_column(result.columns)
+    if direction is not None and effect is None:
+        raise ValueError(f"The test under key={key!r} has no sign, so no gene is up or down. Leave out direction=.")
+    if (log2fc_min, log2fc_max) != (None, None) and effect != "log2fc":
+        raise ValueError(f"The test under key={key!r} has no fold change. Leave out log2fc_min= and log2fc_max=.")
+
+    table = lowered_first(result) if direction == "down" else tidy(result)
+    if direction is not None:
+        table = table[table["z"] > 0 if direction == "up" else table["z"] < 0]
+    if pval_cutoff is not None:
+        table = table[table["pval_adj"] < pval_cutoff]
+    if log2fc_min is not None:
+        table = table[table["log2fc"] > log2fc_min]
+    if log2fc_max is not None:
+        table = table[table["log2fc"] < log2fc_max]
+    if gene_symbols is not None:
+        if gene_symbols in table.columns:
+            raise ValueError(f"gene_symbols={gene_symbols!r} is also a column of the result. Rename it in var.")
+        table.insert(1, gene_symbols, table["gene"].map(_symbols(source, gene_symbols)))
+    return table.reset_index(drop=True)
 
 
 def section_effects_df(
     adata: Data,
     group: str | int | Sequence[str | int] | None = None,
     *,
+    where: Where = None,
     key: str = "spatial_de",
     table_key: str | None = None,
 ) -> pd.DataFrame:
@@ -81,5 +136,12 @@ def section_effects_df(
         raise KeyError(
             f"key={key!r} has no effects per section. They need library_key= and groups that share their sections."
         )
-    effects = read_result(table, sections_key(key), kind=SECTIONS_KIND).of_groups(group).table()
+    effects = select(read_result(table, sections_key(key), kind=SECTIONS_KIND), group, where).table()
     return effects.assign(pval=two_sided(effects["z"].to_numpy()))
+
+
+def _symbols(adata: AnnData, column: str) -> pd.Series:
+    if column not in adata.var.columns:
+        raise KeyError(f"gene_symbols={column!r} is not a column of var. {suggestion(column, adata.var.columns)}")
+    check_gene_names(adata)
+    return pd.Series(in_memory(adata.var[[column]])[column].to_numpy(), adata.var_names)

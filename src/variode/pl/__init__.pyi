@@ -8,6 +8,7 @@ from ._diagnostics import variogram as variogram
 from ._dotplot import dotplot as dotplot
 from ._forest import forest as forest
 from ._gsea import gsea as gsea
+from ._heatmap import heatmap as heatmap
 from ._markers import markers as markers
 from ._model_comparison import model_preference as model_preference
 from ._model_comparison import pvalue_comparison as pvalue_comparison

@@ -1,61 +1,120 @@
 """Reads the cells behind a stored result again, with the settings of the call that made it."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 from anndata import AnnData
+from numpy.typing import NDArray
 
-from variode._arrays import Floats
+from variode._arrays import Floats, Indices, renumber
 from variode._input.depth import ROW_SUMS
-from variode._input.labels import Labels
-from variode._input.request import Request, read_inputs
-from variode._input.study import Study
+from variode._input.group_sums import sum_by_group
+from variode._input.labels import Labels, read_labels
+from variode._input.question import read_trend
+from variode._input.request import Inputs, Request, read_inputs
+from variode._input.table import Data
+from variode._input.trend_table import read_trend_table
 from variode._parallel import Workers
+from variode._results.spatial_de import KIND
+from variode._results.store import read_depth, read_params
 from variode._wording import listing
+from variode.pl._tests import Tests
 
 
-@dataclass(frozen=True)
-class Counts:
-    """A few genes' `values` (genes, cells), each cell's depth, and which cells have any."""
-
-    values: Floats
-    depth: Floats
-    used: np.ndarray
-
-
-def read_counts(adata: AnnData, params: dict[str, Any], genes: Any) -> Counts:
-    """Read the named genes from the layer that was tested. Values that are not counts have depth 1, as in the test."""
+def read_genes(data: Data, adata: AnnData, key: str, kind: str, genes: Collection[str]) -> Inputs:
+    """Open the named genes in the layer that was tested, with the depth that the test used."""
+    params, depth = read_params(adata, key, kind), read_depth(adata, key, kind)
     request = replace(Request.from_params(params), covariates=(), mask_var=adata.var_names.isin(genes))
-    inputs = read_inputs(adata, adata, request, Workers(show_progress_bar=False))
+    inputs = read_inputs(data, adata, request, Workers(show_progress_bar=False))
+    if depth is not None:
+        return replace(inputs, depth=np.nan_to_num(depth), used=depth > 0)
     expression = inputs.expression
     if expression.is_counts and expression.depth_source == ROW_SUMS and adata.n_vars < params["n_vars"] / 2:
         raise ValueError(
             f"Depth was the sum over {params['n_vars']} genes, and only {adata.n_vars} are left. Plot the whole "
             "object, or store the depths as obs['total_counts'] before dropping genes."
         )
-    values = expression.map_genes(_dense, description="Reading genes")["values"][expression.genes.get_indexer(genes)]
-    return Counts(values, inputs.depth, expression.used)
+    return inputs
 
 
-def read_stratum(adata: AnnData, params: dict[str, Any], rows: pd.DataFrame) -> tuple[Study, np.ndarray]:
-    """Return the study, and which cells are in the stratum of the comparison in `rows`."""
-    study = Request.from_params(params).read_study(adata)
-    if study.strata is None:
-        return study, study.known
-    return study, study.known & cells_labelled(study.strata, rows["within"].iloc[0], params["within"])
+def dense_values(inputs: Inputs) -> Floats:
+    """Return the values of the few genes that were opened, as (genes, cells)."""
+    return inputs.expression.map_genes(_dense, description="Reading genes")["values"]
 
 
-def cells_labelled(labels: Labels, name: str, column: object) -> np.ndarray:
+class Cells:
+    """Some genes in the cells of a spatial test. The `used` cells are those in the strata that are shown."""
+
+    def __init__(self, tests: Tests, genes: pd.Series) -> None:
+        tests.need_own_values()
+        self.tests, self.inputs = tests, read_genes(tests.data, tests.adata, tests.key, KIND, genes)
+        self.study, self.depth, self.is_signed = (
+            self.inputs.study,
+            self.inputs.depth,
+            tests.params.get("values") is not None,
+        )
+        self._order = self.inputs.expression.genes.get_indexer(pd.Index(genes))
+        known = np.isfinite(self.predictor()) if tests.is_trend else self.labels().codes >= 0
+        self.used = self.inputs.used & known
+        if (strata := self.study.strata) is not None:
+            codes = [
+                _code(strata.names, name, f"obs[{tests.params['within']!r}]") for name in tests.table["within"].unique()
+            ]
+            self.used &= np.isin(strata.codes, codes)
+
+    @property
+    def unit(self) -> str:
+        """What a value is, once it has been scaled to the median depth."""
+        return "counts at median depth" if self.inputs.expression.is_counts else "value"
+
+    def labels(self) -> Labels:
+        """Return the labels that were compared."""
+        return read_labels(self.tests.adata, self.tests.predictor, argument="groupby")
+
+    def predictor(self) -> Floats:
+        """Return the number that a trend follows."""
+        tests = self.tests
+        if not tests.params.get("along_table"):
+            return read_trend(tests.adata, tests.params["along"]).values
+        if tests.effect is None:
+            raise ValueError("A joint test of a table has no one predictor to follow. Test it without joint=True.")
+        table = read_trend_table(tests.adata, tests.params["along"])
+        return table.values[:, _code(table.names, tests.predictor, f"obsm[{table.key!r}]")]
+
+    def values(self) -> Floats:
+        """Return every cell's values, as (genes, cells)."""
+        return dense_values(self.inputs)[self._order]
+
+    def totals(self, *labels: Indices) -> tuple[Floats, Floats, list[Indices]]:
+        """Sum the used cells over each combination of `labels`: (genes, combinations), their depth and their labels."""
+        used = self.used & (np.min(labels, axis=0) >= 0)
+        sizes, part_of = [int(codes.max()) + 1 for codes in labels], np.full(len(used), -1)
+        keys, part_of[used] = renumber(np.ravel_multi_index([codes[used] for codes in labels], sizes))
+        depth = np.bincount(part_of[used], self.depth[used]).astype(float)
+        return sum_by_group(self.inputs.expression, part_of)[self._order], depth, list(np.unravel_index(keys, sizes))
+
+    def stretches(self, n: int) -> tuple[Indices, Floats]:
+        """Cut a trend's predictor into up to `n` bins of about as many cells: each cell's bin, and the bins' means."""
+        x, depth, bins = self.predictor()[self.used], self.depth[self.used], np.full(len(self.used), -1)
+        bins[self.used] = renumber(np.quantile(x, np.arange(1, n) / n).searchsorted(x))[1]
+        return bins, np.bincount(bins[self.used], x * depth) / np.bincount(bins[self.used], depth)
+
+
+def cells_labelled(labels: Labels, name: str, column: object) -> NDArray[np.bool_]:
     """Return which cells have a label that a result knows by `name`."""
-    if name not in labels.names:
+    return np.equal(labels.codes, _code(labels.names, name, f"obs[{column!r}]"))
+
+
+def _code(names: tuple[str, ...], name: str, source: str) -> int:
+    if name not in names:
         raise ValueError(
-            f"{name!r} was tested, but obs[{column!r}] now has only {listing(labels.names)}. "
+            f"{name!r} was tested, but {source} now has only {listing(names)}. "
             "It was dropped or renamed; run the test again."
         )
-    return labels.codes == labels.names.index(name)
+    return names.index(name)
 
 
 def _dense(block: sp.csr_array, genes: slice) -> dict[str, Floats]:

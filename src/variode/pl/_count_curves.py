@@ -6,8 +6,9 @@ from matplotlib.axes import Axes
 from variode import get
 from variode._counts.curves import variance_curve, zero_curve
 from variode._input.table import Data, open_table
+from variode._results.selection import Label
 from variode.pl import _style as style
-from variode.pl._comparisons import Label, candidates
+from variode.pl._comparisons import candidates
 from variode.pl._count_groups import group_fits
 
 

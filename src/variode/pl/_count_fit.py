@@ -11,12 +11,14 @@ from variode._arrays import Floats, ratio
 from variode._input.covariates import read_covariates
 from variode._input.labels import read_labels
 from variode._input.table import Data, open_table
+from variode._results.selection import Label
 from variode._results.store import read_params
 from variode._results.zero_inflation import KIND
 from variode.pl import _style as style
-from variode.pl._cells import cells_labelled, read_counts
-from variode.pl._comparisons import Label, candidates, find_genes
+from variode.pl._cells import cells_labelled, dense_values, read_genes
+from variode.pl._comparisons import candidates
 from variode.pl._count_groups import group_fits
+from variode.pl._genes import find_genes
 
 _BARS = 24
 _EXPOSURES = 500  # stand for all the cells
@@ -55,7 +57,7 @@ def count_fit(
         raise ValueError("With covariates, only the whole tissue's fits can be drawn. Leave out group=.")
     fits, name = group_fits(table, key, group, baseline=bool(params["covariates"]))
     fit = candidates(fits.iloc[find_genes(fits["gene"], gene)]).iloc[0]
-    counts, exposure = _read_cells(table, params, fit, name)
+    counts, exposure = _read_cells(table, key, fit, name)
     # Zeros have a bar of their own, and the last one takes the tail.
     step = max(int(np.ceil(np.quantile(counts, 0.99) / _BARS)), 1)
     tops = step * np.arange(max(np.ceil(np.quantile(counts, 0.99) / step), min(counts.max(), 3)) + 1)
@@ -78,9 +80,9 @@ def count_fit(
     return style.finish(ax, show)
 
 
-def _read_cells(adata: AnnData, params: dict[str, Any], fit: pd.Series, group: str | None) -> tuple[Floats, Floats]:
+def _read_cells(adata: AnnData, key: str, fit: pd.Series, group: str | None) -> tuple[Floats, Floats]:
     """Return the counts that were fitted, and the exposures of a few hundred cells that stand for them all."""
-    read = read_counts(adata, params, [fit["gene"]])
+    params, read = read_params(adata, key, KIND), read_genes(adata, adata, key, KIND, [fit["gene"]])
     used, sections = read.used.copy(), np.zeros(adata.n_obs, dtype=np.intp)
     if params["groupby"] is not None:
         labels = read_labels(adata, params["groupby"], argument="groupby")
@@ -89,7 +91,7 @@ def _read_cells(adata: AnnData, params: dict[str, Any], fit: pd.Series, group: s
         sections = read_labels(adata, params["library_key"], argument="library_key").codes
         used &= sections >= 0
     used &= read_covariates(adata, params["covariates"], used=used).complete
-    counts, sections = read.values[0, used], sections[used]
+    counts, sections = dense_values(read)[0, used], sections[used]
     depth = read.depth[used] if params["offset"] else np.ones(len(counts))
     if not np.allclose([counts.mean(), fit["rate_poisson"] * depth.mean()], fit["mean"], rtol=1e-4):
         raise ValueError(

@@ -4,7 +4,7 @@ import pandas as pd
 from anndata import AnnData
 
 from variode import get
-from variode.pl._comparisons import Label
+from variode._results.selection import Label
 
 
 def group_fits(

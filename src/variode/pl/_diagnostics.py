@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from variode import get
 from variode._input.table import Data
 from variode.pl import _style as style
-from variode.pl._comparisons import Genes, find_genes
+from variode.pl._genes import Genes, find_genes
 
 _LINES = ((style.BLUE, "-"), (style.RED, "--"), (style.GREEN, ":"), (style.PINK, "-."))
 
@@ -75,7 +75,7 @@ def variogram(
         entries["observed"] = style.scatter(panel, rows["distance"], rows["semivariance"], style.INK, zorder=3)
         for name, (colour, dashes) in zip(errors.index, _LINES, strict=False):
             (entries[name],) = panel.plot(rows["distance"], rows[name], color=colour, linestyle=dashes)
-        panel.set(xlabel="distance", ylabel="semivariance", xlim=(0, None))
+        panel.set(xlabel="distance (unit of the coordinates)", ylabel="semivariance", xlim=(0, None))
         closest = f"\nclosest: {errors.idxmin()}" if errors.notna().any() else ""
         panel.set_title(style.plain(gene) + closest, fontsize="medium")
     style.legend(axes[-1], entries, beside=True)

@@ -7,11 +7,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from variode import get
-from variode._input.table import Data, open_table
-from variode._input.values import check_gene_names
-from variode._results.store import read_params
+from variode._input.table import Data
+from variode._results.selection import Label, Where
 from variode.pl import _style as style
-from variode.pl._comparisons import Genes, Label, Where, effect_label, gene_title, one_comparison, pick_genes, title
+from variode.pl._comparisons import gene_title, title
+from variode.pl._genes import Genes
+from variode.pl._tests import Direction, Tests
 
 
 def forest(
@@ -20,7 +21,9 @@ def forest(
     *,
     genes: Genes = None,
     n_genes: int = 3,
+    direction: Direction = None,
     where: Where = None,
+    gene_symbols: str | None = None,
     key: str = "spatial_de",
     table_key: str | None = None,
     ax: style.Panels = None,
@@ -34,7 +37,7 @@ def forest(
     Parameters
     ----------
     genes
-        The genes to show; by default the `n_genes` with the highest `z`.
+        The genes to show; by default the first `n_genes` of :func:`variode.get.spatial_de_df`.
 
     Returns
     -------
@@ -42,12 +45,11 @@ def forest(
     """
     from scipy.special import ndtri, stdtrit
 
-    table = open_table(adata, table_key)
-    check_gene_names(table)
-    rows = one_comparison(get.spatial_de_df(table, group, key=key), where)
-    shown, labels = pick_genes(rows, genes, n_genes), rows.iloc[0]
-    effects = get.section_effects_df(table, labels["group"], key=key)
-    for name in effects.columns.intersection(["reference", "within"]):
+    tests = Tests(adata, group, where=where, gene_symbols=gene_symbols, key=key, table_key=table_key)
+    effect, shown = tests.need_effect("vd.pl.heatmap"), tests.pick(genes, n_genes, direction)
+    labels = shown.iloc[0]
+    effects = get.section_effects_df(tests.adata, labels["group"], key=key)
+    for name in effects.columns.intersection(["reference", "within", "cell_type"]):
         effects = effects[effects[name] == labels[name]]
     conditions = [labels[name] for name in ("reference_condition", "condition") if name in labels]
     if conditions:
@@ -58,7 +60,7 @@ def forest(
     sections = effects[effects["gene"] == shown["gene"].iloc[0]]
     names = [_name(section) for section in sections.itertuples()]
     names.append(" − ".join(conditions[::-1]) if conditions else "pooled")
-    palette = style.category_colours(table, read_params(table, key)["condition_key"], conditions)
+    palette = style.category_colours(tests.adata, tests.params["condition_key"], conditions)
     colour_of = dict(zip(conditions, palette, strict=True))
     colours = [colour_of[name] for name in sections["condition"]] if conditions else style.BLUE
 
@@ -67,16 +69,22 @@ def forest(
     axes, last = style.panels(ax, len(shown), (2.4, height), n_cols=6, margin=margin), len(sections)
     for panel, row in zip(axes, shown.itertuples(), strict=True):
         own = effects[effects["gene"] == row.gene]
-        reach = ndtri(0.975) * own["log2fc_se"]
+        reach = ndtri(0.975) * own[f"{effect}_se"]
         panel.axvline(0, color=style.GREY, linewidth=0.8, zorder=0)
-        panel.hlines(range(last), own["log2fc"] - reach, own["log2fc"] + reach, colors=colours)
-        panel.scatter(own["log2fc"], np.arange(last), color=colours, marker="s", s=20)
-        panel.errorbar(row.log2fc, last, xerr=stdtrit(row.dof, 0.975) * row.log2fc_se, color=style.INK, marker="D")
+        panel.hlines(range(last), own[effect] - reach, own[effect] + reach, colors=colours)
+        panel.scatter(own[effect], np.arange(last), color=colours, marker="s", s=20)
+        panel.errorbar(
+            getattr(row, effect),
+            last,
+            xerr=stdtrit(row.dof, 0.975) * getattr(row, f"{effect}_se"),
+            color=style.INK,
+            marker="D",
+        )
         style.label_rows(panel, names)
         panel.tick_params(labelleft=ax is not None or panel.get_subplotspec().is_first_col())  # type: ignore[union-attr]
-        panel.set_xlabel(effect_label(rows))
+        panel.set_xlabel(tests.effect_label(of_sections=True))
         panel.set_title(gene_title(row), fontsize="medium")
-    axes[0].set_ylabel(title(rows.drop(columns="condition", errors="ignore")))
+    axes[0].set_ylabel(title(shown.drop(columns="condition", errors="ignore")))
     if conditions:
         style.legend(axes[-1], {name: style.swatch(colour, "s") for name, colour in colour_of.items()}, beside=True)
     return style.finish(axes, show)

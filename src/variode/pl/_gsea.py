@@ -7,8 +7,9 @@ from matplotlib.axes import Axes
 
 from variode import get
 from variode._input.table import Data
+from variode._results.selection import Label, Where
 from variode.pl import _style as style
-from variode.pl._comparisons import Label, Where, candidates, one_comparison, title
+from variode.pl._comparisons import candidates, one_comparison, title
 
 
 def gsea(

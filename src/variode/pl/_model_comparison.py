@@ -8,9 +8,10 @@ from matplotlib.ticker import PercentFormatter
 
 from variode import get
 from variode._input.table import Data, as_keys, open_table
+from variode._results.selection import Where
 from variode._results.store import read_params
 from variode.pl import _style as style
-from variode.pl._comparisons import Where, candidates, evidence, narrow
+from variode.pl._comparisons import candidates, evidence
 
 _MOST_TRENDS = 48
 _TREND_BINS = 12
@@ -108,9 +109,12 @@ def pvalue_comparison(
 
 def _tests(adata: AnnData, key: str, where: Where, needed: list[str]) -> tuple[pd.DataFrame, str]:
     """Return the tests that have both models, and the column to split them by."""
-    tests = candidates(narrow(get.spatial_de_df(adata, key=key), where)).dropna(subset=needed)
+    tests = candidates(get.spatial_de_df(adata, where=where, key=key))
+    tests = tests[tests.reindex(columns=needed).notna().all(axis=1)]
     if tests.empty:
-        raise ValueError(f"key={key!r} has no {needed[1]}, as when conditions are compared. Plot a test of domains.")
+        raise ValueError(
+            f"key={key!r} has no {needed[1]}, as with conditions or a test without a sign. Plot a test of domains."
+        )
     return tests, "within" if "within" in tests else "group"
 
 

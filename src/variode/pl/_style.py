@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from textwrap import fill
 from typing import Any
 
 import matplotlib as mpl
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
 from matplotlib.lines import Line2D
 from matplotlib.transforms import ScaledTranslation
 
@@ -32,8 +34,9 @@ COUNT_TEST_NAMES = {
     "nb_zinb": "ZINB over NB",
     "spatial": "zeros cluster",
 }
-MOST_PANELS = 36
+MOST_PANELS = 64
 MOST_ROWS = 120
+COLUMN_INCHES = 0.21
 _LONGEST_LABEL = 44
 _LEGEND_ROWS = 16
 _LETTER_INCHES = 0.075
@@ -41,8 +44,7 @@ _LETTER_INCHES = 0.075
 
 def panels(ax: Panels, n: int, size: tuple[float, float], *, n_cols: int = 4, margin: float = 0) -> list[Axes]:
     """Return the user's `n` axes, or those of a new figure with panels of `size` and `margin` more inches of width."""
-    if n > MOST_PANELS:
-        raise ValueError(f"That would be {n} panels; the limit is {MOST_PANELS}. Ask for fewer genes.")
+    check_panels(n, "Ask for fewer genes.")
     if ax is not None:
         axes = list(np.ravel(np.array(ax, dtype=object)))
         if len(axes) != n:
@@ -56,6 +58,12 @@ def panels(ax: Panels, n: int, size: tuple[float, float], *, n_cols: int = 4, ma
         panel.spines[["top", "right"]].set_visible(False)
         panel.grid(False)
     return axes
+
+
+def check_panels(n: int, cure: str) -> None:
+    """Refuse more panels than a page can show."""
+    if n > MOST_PANELS:
+        raise ValueError(f"That would be {n} panels; the limit is {MOST_PANELS}. {cure}")
 
 
 def finish[T](axes: T, show: bool | None) -> T | None:
@@ -157,3 +165,41 @@ def legend_below(ax: Axes, entries: Mapping[str, Any], *, ncols: int) -> None:
     """Draw a legend under the label of the x axis."""
     below = ax.transAxes + ScaledTranslation(0, -3.4 * mpl.rcParams["font.size"] / 72, ax.figure.dpi_scale_trans)
     legend(ax, entries, loc="upper center", bbox_to_anchor=(0.5, 0), bbox_transform=below, ncols=ncols, columnspacing=1)
+
+
+def label_genes(ax: Axes, genes: pd.DataFrame) -> None:
+    """Name the columns 0, 1 and so on by `name`, with a bracket over each run of one `heading`."""
+    ax.set_xticks(range(len(genes)), [plain(name) for name in genes["name"]], rotation=90, fontsize="small")
+    runs = [(str(heading), rows.index) for heading, rows in genes.groupby("heading", sort=False)]
+    fits = all(text_width([heading]) < COLUMN_INCHES * len(places) for heading, places in runs)
+    above = ax.get_xaxis_transform() + ScaledTranslation(0, 4 / 72, ax.figure.dpi_scale_trans)
+    for heading, places in runs:
+        ends = [places[0] - 0.35, places[-1] + 0.35]
+        ax.plot(ends, [1, 1], color=INK, linewidth=1, transform=above, clip_on=False, scalex=False, scaley=False)
+        look: dict[str, Any] = {"ha": "center", "va": "bottom", "fontsize": "small", "rotation": 0 if fits else 90}
+        ax.annotate(plain(heading), (sum(ends) / 2, 1), (0, 3), xycoords=above, textcoords="offset points", **look)
+
+
+def genes_size(genes: pd.DataFrame, n_rows: int, cure: str) -> tuple[float, float]:
+    """Return the size of a panel that has genes as its columns."""
+    height = (
+        max(rows_height(n_rows, cure) - 0.8, 2.3) + text_width(genes["name"]) + text_width(genes["heading"].dropna())
+    )
+    return max(COLUMN_INCHES * len(genes), 1.5), height
+
+
+def colour_key(ax: Axes, painted: ScalarMappable, name: str) -> None:
+    """Draw a small colour bar beside the foot of a panel."""
+    inches_from_corner = ax.figure.dpi_scale_trans + ScaledTranslation(1, 0, ax.transAxes)
+    place = ax.inset_axes((0.25, 0.05, 1.3, 0.1), transform=inches_from_corner)
+    ax.figure.colorbar(painted, cax=place, orientation="horizontal", extend="both").ax.tick_params(labelsize="small")
+    place.set_title(fill(name, 20), fontsize="small")
+
+
+def nothing_found(ax: Panels, alpha: float) -> Axes:
+    """Return a panel that says that there are no discoveries to draw."""
+    (panel,) = panels(ax, 1, (4, 1))
+    message = f"No gene has adjusted p < {alpha:g}.\nName some with genes=."
+    panel.text(0.5, 0.5, message, ha="center", va="center", transform=panel.transAxes)
+    panel.set_axis_off()
+    return panel

@@ -1,22 +1,17 @@
 """Effect against evidence."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 
-from variode import get
 from variode._input.table import Data
+from variode._results.selection import Label, Where
+from variode._status import Status
 from variode.pl import _style as style
-from variode.pl._comparisons import (
-    Genes,
-    Label,
-    Where,
-    candidates,
-    effect_label,
-    evidence,
-    one_comparison,
-    pick_genes,
-    title,
-)
+from variode.pl._comparisons import candidates, evidence, title
+from variode.pl._genes import Genes
+from variode.pl._tests import ALPHA, Direction, Tests
 
 
 def volcano(
@@ -25,14 +20,18 @@ def volcano(
     *,
     genes: Genes = None,
     n_genes: int = 12,
-    alpha: float = 0.05,
+    direction: Direction = "both",
+    alpha: float = ALPHA,
     where: Where = None,
+    gene_symbols: str | None = None,
     key: str = "spatial_de",
     table_key: str | None = None,
     ax: Axes | None = None,
     show: bool | None = None,
 ) -> Axes | None:
-    """Plot each gene's fold change against its p-value, and name the strongest discoveries.
+    """Plot each gene's effect against its p-value, and name the first discoveries.
+
+    Genes that neighbours' transcripts explain are pale crosses, at the edge if they lie beyond the others.
 
     Parameters
     ----------
@@ -41,14 +40,19 @@ def volcano(
     group
         The group whose comparison to show; not needed if there is only one.
     genes
-        The genes to name; by default the `n_genes` strongest discoveries.
+        The genes to name; by default the first discoveries in the order of :func:`variode.get.spatial_de_df`.
     n_genes
         How many to name.
+    direction
+        Choose raised genes (`"up"`), lowered ones (`"down"`) or `"both"` in turn. Where it is `None`, domains get their
+        raised genes, and trends and conditions both.
     alpha
         The adjusted p-value below which a gene is coloured.
     where
         If a group has several comparisons, the labels that pick one, by their column in
         :func:`variode.get.spatial_de_df`: ``{"within": "T cell"}`` or ``{"reference": "L2"}``.
+    gene_symbols
+        The column of `var` by which genes are shown, and named in `genes`.
     key
         The `key_added` of :func:`variode.tl.spatial_de` or :func:`variode.tl.spatial_trend`.
     table_key
@@ -62,33 +66,37 @@ def volcano(
     -------
     The axes, unless the figure is shown.
     """
-    rows = one_comparison(get.spatial_de_df(adata, group, key=key, table_key=table_key), where)
-    candidates(rows)
-    rows = rows.assign(height=evidence(rows["z"]))
-    named = pick_genes(rows, genes, max(n_genes, 1), either_sign=True).dropna(subset="z")
+    tests = Tests(adata, group, where=where, gene_symbols=gene_symbols, key=key, table_key=table_key)
+    effect, rows = tests.need_effect("vd.pl.heatmap"), tests.one()
+    named = tests.pick(genes, max(n_genes, 1), direction).dropna(subset="z")
     named = named[named["pval_adj"] < alpha].head(n_genes) if genes is None else named
-    is_found = rows["pval_adj"] < alpha
+    # Genes that cannot be discoveries do not set the scale.
+    ok = candidates(rows)
+    ends = np.array([min(ok[effect].min(), 0), max(ok[effect].max(), 0)])
+    top = max(evidence(ok["z"]).max(), 1)
+    rows, named = (t.assign(x=t[effect].clip(*ends), y=np.minimum(evidence(t["z"]), top)) for t in (rows, named))
+    is_found, is_explained = rows["pval_adj"] < alpha, rows["status"] == Status.SPILLOVER
+    cross: dict[str, Any] = {"marker": "x", "markeredgewidth": 0.7}
     kinds = {
-        "not significant": (rows["pval_adj"] >= alpha, style.GREY),
-        "down": (is_found & (rows["log2fc"] < 0), style.BLUE),
-        "up": (is_found & (rows["log2fc"] >= 0), style.RED),
-        "explained by neighbours": (rows["status"] == "explained by neighbours", style.GREEN),
+        "explained by neighbours": (is_explained, style.GREY, cross),
+        "not significant": (rows["z"].notna() & ~is_found & ~is_explained, style.GREY, {}),
+        "down": (is_found & (rows["z"] < 0), style.BLUE, {}),
+        "up": (is_found & (rows["z"] > 0), style.RED, {}),
     }
 
     (ax,) = style.panels(ax, 1, (5.2, max(4.2, 1 + 0.17 * len(named))))
     entries = {}
-    for name, (chosen, colour) in kinds.items():
+    for name, (chosen, colour, look) in kinds.items():
         if chosen.any():
-            style.scatter(ax, rows["log2fc"][chosen], rows["height"][chosen], colour, label=name)
-            entries[f"{name} ({chosen.sum():,})"] = style.swatch(colour)
+            style.scatter(ax, rows["x"][chosen], rows["y"][chosen], colour, label=name, **look)
+            entries[f"{name} ({chosen.sum():,})"] = style.swatch(colour, **look)
     # The names stand in the margins, clear of the points.
-    widths = [style.text_width(named["gene"][(named["log2fc"] >= 0) == is_up]) for is_up in (False, True)]
+    widths = [style.text_width(named["name"][(named["x"] >= 0) == is_up]) for is_up in (False, True)]
     margins = np.minimum(0.05 + np.array(widths) * ax.figure.dpi / ax.bbox.width, 0.3)
-    ends = np.array([min(rows["log2fc"].min(), 0), max(rows["log2fc"].max(), 0)])
     ax.set_xlim(*(ends + margins * [-1, 1] * (np.ptp(ends) or 1) / (1 - margins.sum())))
-    ax.set_ylim(0, 1.05 * max(rows["height"].max(), 1))
-    for is_up, side in named.groupby(named["log2fc"] >= 0):
-        style.label_points(ax, *(side[name].to_numpy() for name in ("log2fc", "height", "gene")), right=bool(is_up))
-    ax.set(xlabel=effect_label(rows), ylabel="−log₁₀ p", title=title(rows))
+    ax.set_ylim(0, 1.05 * top)
+    for is_up, side in named.groupby(named["x"] >= 0):
+        style.label_points(ax, side["x"].tolist(), side["y"].tolist(), side["name"].tolist(), right=bool(is_up))
+    ax.set(xlabel=tests.effect_label(), ylabel="−log₁₀ p", title=title(rows))
     style.legend_below(ax, entries, ncols=3 if len(entries) < 4 else 2)
     return style.finish(ax, show)

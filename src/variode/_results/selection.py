@@ -1,0 +1,87 @@
+"""Choosing comparisons of a stored result, and reading a comparison from its other side."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from variode._input.labels import label_name, rows_labelled
+from variode._results.spatial_de import LABELS, tidy
+from variode._results.store import Result
+from variode._wording import listing
+
+type Label = str | int
+type Where = Mapping[str, Label | Iterable[Label]] | None
+
+#: The columns that change sign when a comparison's sides change places.
+SIGNED = ("log2fc", "border_log2fc", "z", "z_nonspatial", "coef", "difference")
+#: The estimate of a comparison's effect is the first of these that it has.
+_EFFECTS = ("log2fc", "difference")
+
+
+def label_columns(table: pd.DataFrame) -> list[str]:
+    """Return the columns that tell comparisons apart."""
+    return [name for name in LABELS if name in table.columns]
+
+
+def effect_column(columns: Iterable[object]) -> str | None:
+    """Name the column of the effect, unless the test has none with a sign."""
+    return next((name for name in _EFFECTS if name in list(columns)), None)
+
+
+def rows_where(table: pd.DataFrame, where: Where) -> NDArray[np.bool_]:
+    """Mark the rows whose labels are those in `where`."""
+    chosen = np.ones(len(table), dtype=bool)
+    for column, labels in (where or {}).items():
+        if column not in label_columns(table):
+            raise KeyError(f"where= has the key {column!r}, but this result has {listing(label_columns(table))}.")
+        chosen[chosen] = rows_labelled(table[column][chosen], labels, argument=f"where[{column!r}]")
+    return chosen
+
+
+def select(result: Result, groups: object, where: Where = None, *, argument: str = "group") -> Result:
+    """Keep the comparisons of `groups` that match `where`. Asking for the one reference gives its side of them."""
+    references = result.runs["reference"].unique()
+    if (
+        groups is not None
+        and len(references) == 1
+        and references[0] not in ("rest", "trend", "joint", *result.runs["group"])
+    ):
+        asked = groups if isinstance(groups, Iterable) and not isinstance(groups, str) else [groups]
+        if references[0] in map(label_name, asked):
+            result = _joined(result, mirrored(result))
+    result = result.of_groups(groups, argument=argument)
+    if not where:
+        return result
+    chosen = rows_where(result.runs, where)
+    columns = {name: values[:, chosen] for name, values in result.columns.items()}
+    return replace(result, runs=result.runs[chosen].reset_index(drop=True), columns=columns)
+
+
+def mirrored(result: Result) -> Result:
+    """Return each comparison with its group and its reference exchanged."""
+    columns = {name: result.columns[_other_side(name)] for name in result.columns}
+    columns |= {name: -columns[name] for name in SIGNED if name in columns}
+    runs = pd.DataFrame({name: result.runs[_other_side(name)] for name in result.runs.columns})
+    return replace(result, columns=columns, runs=runs)
+
+
+def lowered_first(result: Result) -> pd.DataFrame:
+    """Return the table with each comparison's genes in the order that they have as markers of its reference."""
+    table = tidy(mirrored(result))
+    table = table.rename(columns=_other_side)[list(table.columns)]
+    return table.assign(**{name: -table[name] for name in SIGNED if name in table})
+
+
+def _other_side(name: str) -> str:
+    """Name a column's counterpart, as `pct_reference` is that of `pct_group`."""
+    head, separator, side = name.rpartition("_")
+    return head + separator + {"group": "reference", "reference": "group"}.get(side, side)
+
+
+def _joined(first: Result, second: Result) -> Result:
+    runs = pd.concat([first.runs, second.runs], ignore_index=True)
+    columns = {name: np.hstack([values, second.columns[name]]) for name, values in first.columns.items()}
+    return replace(first, runs=runs, columns=columns)

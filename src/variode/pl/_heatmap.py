@@ -1,0 +1,125 @@
+"""Expression of the top genes, label by label."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from variode._arrays import Floats, Indices
+from variode._diagnostics.profiles import profile
+from variode._input.labels import Labels
+from variode._input.table import Data
+from variode._results.selection import Label, Where
+from variode.pl import _style as style
+from variode.pl._cells import Cells
+from variode.pl._genes import Genes
+from variode.pl._tests import ALPHA, Direction, Tests
+
+_TREND_BINS = 12
+_FEWEST_CELLS = 5
+
+
+def heatmap(
+    adata: Data,
+    groups: Label | Sequence[Label] | None = None,
+    *,
+    genes: Genes = None,
+    n_genes: int | None = None,
+    direction: Direction = None,
+    alpha: float = ALPHA,
+    cmap: str = "RdBu_r",
+    where: Where = None,
+    gene_symbols: str | None = None,
+    key: str = "spatial_de",
+    table_key: str | None = None,
+    ax: Axes | None = None,
+    show: bool | None = None,
+) -> Axes | None:
+    """Plot the expression of each comparison's top discoveries under every label, in a block for each stratum.
+
+    Colours are counts per depth, against the gene's average over the rows of the block, with differences between
+    sections taken out. A dot marks a discovery. The rows of a trend are stretches of its predictor, and those of
+    conditions in one stratum are the replicates. The parameters are those of :func:`dotplot`.
+
+    Returns
+    -------
+    The axes, unless the figure is shown.
+    """
+    tests = Tests(adata, groups, where=where, gene_symbols=gene_symbols, key=key, table_key=table_key)
+    tests.need_own_values()
+    shown = tests.pick_for_all(genes, n_genes, direction, alpha)
+    if shown.empty:
+        return style.finish(style.nothing_found(ax, alpha), show)
+    cells = Cells(tests, shown["gene"])
+    rows, row_of = _rows(tests, cells)
+    style.rows_height(len(rows), cure := "Choose fewer strata with where=.")
+    levels = _levels(cells, rows, row_of, by_sample=not tests.between_samples)
+    if genes is None and (tests.effect is None or tests.is_trend):
+        order = np.argsort(levels.argmax(axis=0), kind="stable")  # by the row in which they peak
+        shown, levels = shown.iloc[order].reset_index(drop=True), levels[:, order]
+
+    size = style.genes_size(shown, len(rows), cure)
+    (ax,) = style.panels(ax, 1, size, margin=style.text_width(rows["text"]) + 2.4)
+    limit = np.quantile(np.abs(levels), 0.98) or 1
+    painted = ax.imshow(levels, cmap=cmap, vmin=-limit, vmax=limit, aspect="auto", origin="upper", interpolation="none")
+    for row in np.flatnonzero(np.diff(rows["band"])):
+        ax.axhline(row + 0.5, color="white", linewidth=3)
+    marks = _discoveries(tests, rows, shown, alpha)
+    if len(marks):
+        (dots,) = ax.plot(marks["x"], marks["y"], "o", c="white", markeredgecolor=style.INK, markersize=3.5, mew=0.6)
+        style.legend(ax, {f"adjusted p < {alpha:g}": dots}, beside=True)
+    style.label_rows(ax, rows["text"])
+    style.label_genes(ax, shown)
+    ax.set(ylim=(len(rows) - 0.5, -0.5), ylabel=style.plain(tests.predictor))
+    ax.spines[:].set_visible(False)
+    style.colour_key(ax, painted, "value less its average" if cells.is_signed else "log₂ expression over its average")
+    return style.finish(ax, show)
+
+
+def _rows(tests: Tests, cells: Cells) -> tuple[pd.DataFrame, Indices]:
+    """Return the rows, and each cell's row or -1. Rows of a `block` share an average, and a `band` is ruled off."""
+    study, used = cells.study, cells.used
+    parts = {"within": study.strata, "condition": study.conditions}
+    parts["group"] = _stretches(cells) if tests.is_trend else cells.labels()
+    if tests.between_samples and ("within" not in tests.table or tests.table["within"].nunique() == 1):
+        parts["replicate"] = study.replicates
+    present = {name: labels for name, labels in parts.items() if labels is not None}
+    codes = pd.DataFrame({name: labels.codes[used] for name, labels in present.items()}).groupby(list(present))
+    sizes, row_of = codes.size(), np.full(len(used), -1)
+    # A row of a cell or two would have the strongest colours, by chance. Regions of a slide are few but deep.
+    is_kept = (sizes >= min(_FEWEST_CELLS, sizes.median())).to_numpy()
+    keys = sizes.index[is_kept].to_frame(index=False)
+    row_of[used] = np.where(is_kept, is_kept.cumsum() - 1, -1)[codes.ngroup()]
+
+    rows = pd.DataFrame({name: np.array(labels.names)[keys[name]] for name, labels in present.items()})
+    rows["block"] = keys.get("within", 0)
+    bands = keys.columns.drop("replicate" if "replicate" in keys else "group")
+    rows["band"] = keys.groupby(list(bands)).ngroup() if len(bands) else 0
+    rows["text"] = rows["group"]
+    for name, (before, after) in {"replicate": (": ", ""), "within": (" in ", ""), "condition": (" (", ")")}.items():
+        if name in rows:
+            rows["text"] += before + rows[name] + after
+    return rows, row_of
+
+
+def _stretches(cells: Cells) -> Labels:
+    bins, centres = cells.stretches(_TREND_BINS)
+    return Labels(bins, tuple(f"{centre:,.0f}" if abs(centre) >= 100 else f"{centre:.3g}" for centre in centres))
+
+
+def _levels(cells: Cells, rows: pd.DataFrame, row_of: Indices, *, by_sample: bool) -> Floats:
+    """Return the colours' values, (rows, genes)."""
+    totals, depth, (sample, row) = cells.totals(cells.study.samples.codes, row_of)
+    baseline = rows["block"].to_numpy()[row] * (sample.max() + 1) + sample * by_sample
+    levels = pd.DataFrame(profile(totals, depth, baseline, row, is_signed=cells.is_signed).T)
+    return (levels - levels.groupby(rows["block"]).transform("mean")).to_numpy()
+
+
+def _discoveries(tests: Tests, rows: pd.DataFrame, shown: pd.DataFrame, alpha: float) -> pd.DataFrame:
+    """Return the places `x` and `y` of the discoveries, where a row is the group of just one comparison."""
+    labels = [name for name in ("group", "within", "condition") if name in rows]
+    table = tests.table.merge(shown[["gene"]].reset_index(names="x"))
+    if tests.is_trend or tests.effect is None or "replicate" in rows or table.duplicated(["x", *labels]).any():
+        return table.iloc[:0]
+    return table[table["pval_adj"] < alpha].merge(rows[labels].reset_index(names="y"))

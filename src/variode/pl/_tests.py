@@ -1,0 +1,167 @@
+"""A stored spatial test as the plots see it: its table, its settings and its best genes."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from variode import get
+from variode._input.table import Data, open_table
+from variode._input.values import check_gene_names
+from variode._results.selection import Label, Where, effect_column, label_columns
+from variode._results.store import read_params
+from variode._status import Status
+from variode._wording import listing
+from variode.pl._comparisons import candidates, comparisons, describe, one_comparison
+from variode.pl._genes import Genes, find_genes, headed
+from variode.pl._style import plain
+
+type Direction = Literal["up", "down", "both"] | None
+
+ALPHA = 0.05
+_GENES_IN_ALL, _MOST_GENES = 40, 200  # of a plot of many comparisons: what fits a page, and what can be read at all
+
+
+class Tests:
+    """The comparisons of `groups` that match `where`. Their `table` has a column `name`, by which genes are shown."""
+
+    def __init__(
+        self,
+        data: Data,
+        groups: Label | Sequence[Label] | None,
+        *,
+        where: Where,
+        gene_symbols: str | None,
+        key: str,
+        table_key: str | None,
+    ) -> None:
+        self.data, self.adata, self.key = data, open_table(data, table_key), key
+        check_gene_names(self.adata)
+        self._symbols = gene_symbols
+        self._get = partial(get.spatial_de_df, self.adata, groups, where=where, gene_symbols=gene_symbols, key=key)
+        self.table = self._read(None)
+        if self.table.empty:
+            raise ValueError("None of the tested genes is left in this object. Plot before dropping them.")
+        self.params = read_params(self.adata, key)
+        self.effect = effect_column(self.table.columns)
+
+    @property
+    def is_trend(self) -> bool:
+        """Whether the predictor is a number rather than labels."""
+        return self.params["groupby"] is None
+
+    @property
+    def predictor(self) -> str:
+        """The name of the column of labels, or of the trend's one predictor."""
+        if self.is_trend and len(names := self.table["group"].unique()) > 1:
+            raise ValueError(f"This plot follows one predictor. Choose one group of {listing(names)}.")
+        return str(self.params["groupby"] or self.table["group"].iloc[0])
+
+    @property
+    def between_samples(self) -> bool:
+        """Whether the labels are conditions, which whole samples have."""
+        return "condition" not in self.table and bool(self.table["design"].str.contains("paired").any())
+
+    def one(self) -> pd.DataFrame:
+        """Return the table, which must hold one comparison."""
+        return one_comparison(self.table)
+
+    def need_effect(self, instead: str) -> str:
+        """Return the column of the effect, or refuse a test that has none."""
+        if self.effect is None:
+            raise ValueError(
+                f"The test under key={self.key!r} asks whether genes differ at all, so it has no effect with a sign "
+                f"for this plot to show. Use {instead}."
+            )
+        return self.effect
+
+    def need_own_values(self) -> None:
+        """Refuse effects within the cell types of mixed spots, which the spots' own counts do not show."""
+        if "cell_type" in self.table:
+            raise ValueError(
+                f"key={self.key!r} holds effects within cell types, and this plot shows the counts of whole spots, "
+                "which mix them. Use vd.pl.dotplot or vd.pl.volcano."
+            )
+
+    def effect_label(self, *, of_sections: bool = False) -> str:
+        """Name the axis of the effect."""
+        name = "log₂ fold change" if self.effect == "log2fc" else "difference"
+        if "condition" in self.table and not of_sections:
+            name = f"change in {name}"
+        if not self.is_trend:
+            return name
+        predictors = self.table["group"].unique()
+        return f"{name} per unit" + f" of {plain(predictors[0])}" * (len(predictors) == 1)
+
+    def ranked(self, direction: Direction, alpha: float = ALPHA) -> pd.DataFrame:
+        """Return the candidates in the order of :func:`variode.get.spatial_de_df`, from one end or from both in turn.
+
+        By default labels have their raised genes, and trends and conditions both kinds.
+        """
+        if direction not in (None, "up", "down", "both"):
+            raise ValueError(f"direction={direction!r} must be 'up', 'down' or 'both'.")
+        tested = candidates(self.table)
+        if self.effect is None and direction in (None, "both"):
+            return tested
+        if direction is None:
+            direction = "both" if self.is_trend or self.between_samples or "condition" in self.table else "up"
+        ends = [] if direction == "down" else [tested[tested["z"] > 0] if self.effect else self._read("up")]
+        ends += [] if direction == "up" else [self._read("down")]
+        ends = [end[end["status"] == Status.OK] for end in ends]
+        places = np.concatenate([end.groupby(label_columns(end), observed=True).cumcount() for end in ends])
+        rows = pd.concat(ends, ignore_index=True)
+        return rows.iloc[np.lexsort((-rows["z"].abs(), places, rows["pval_adj"] >= alpha))]
+
+    def pick(self, genes: Genes, n_genes: int, direction: Direction) -> pd.DataFrame:
+        """Return the one comparison's rows for the named `genes`, or else for its first `n_genes`."""
+        rows = self.one()
+        if genes is not None:
+            return rows.iloc[find_genes(rows["name"], genes)]
+        _check_count(n_genes)
+        # A small panel may have too few genes that go the way asked for.
+        first = pd.concat([self.ranked(direction).head(n_genes), candidates(rows).head(n_genes)])
+        return first.drop_duplicates("gene").head(n_genes)
+
+    def pick_for_all(self, genes: Genes, n_genes: int | None, direction: Direction, alpha: float) -> pd.DataFrame:
+        """Return the `gene`, `name` and `heading` of the named `genes`, or else of each comparison's discoveries."""
+        if genes is None:
+            parts = self._discoveries(n_genes, direction, alpha)
+        else:
+            known = self.table.drop_duplicates("gene")
+            parts = [known.iloc[find_genes(known["name"], names)].assign(heading=key) for key, names in headed(genes)]
+        columns = ["gene", "name", "heading"]
+        shown = pd.concat([part[columns] for part in parts] or [pd.DataFrame(columns=columns)], ignore_index=True)
+        shown = shown.drop_duplicates("gene", ignore_index=True) if genes is None else shown
+        if len(shown) > _MOST_GENES:
+            raise ValueError(f"That would be {len(shown)} genes; the limit is {_MOST_GENES}. Ask for fewer.")
+        return shown
+
+    def _discoveries(self, n_genes: int | None, direction: Direction, alpha: float) -> list[pd.DataFrame]:
+        runs = self.table[label_columns(self.table)].drop_duplicates()
+        n_genes = (
+            int(np.clip(_GENES_IN_ALL // len(runs), 1, 20 if len(runs) == 1 else 5)) if n_genes is None else n_genes
+        )
+        _check_count(n_genes)
+        found = self.ranked(direction, alpha).query("pval_adj < @alpha")
+        found = runs.merge(found.groupby(list(runs.columns), observed=True).head(n_genes))
+        parts = comparisons(found)
+        if self.effect is not None:  # the raised ones together, and then the lowered
+            parts = [rows.sort_values("z", key=lambda z: z < 0, kind="stable") for rows in parts]
+        return [rows.assign(heading=None) for rows in parts]
+
+    def run_names(self) -> list[str]:
+        """Name each comparison, by what tells it from the others."""
+        runs = self.table[label_columns(self.table)].drop_duplicates()
+        return [" ".join(describe(labels, brief=True)) for _, labels in runs.iterrows()]
+
+    def _read(self, direction: Literal["up", "down"] | None) -> pd.DataFrame:
+        table = self._get(direction=direction)
+        genes = table["gene"]
+        return table.assign(name=genes if self._symbols is None else table[self._symbols].astype(object).fillna(genes))
+
+
+def _check_count(n_genes: int) -> None:
+    if n_genes < 1:
+        raise ValueError(f"n_genes must be at least 1; got {n_genes}.")
