@@ -20,6 +20,7 @@ from variode._parallel import Workers
 from variode._results import gsea as results
 from variode._results.adjust import adjust_pvalues
 from variode._results.result import Result
+from variode._results.selection import select
 from variode._results.spatial_de import KIND, LABELS
 from variode._results.store import check_writable, read_depth, read_result
 from variode._status import Status
@@ -114,7 +115,7 @@ def gsea(
     """
     table, workers = open_table(adata, table_key), Workers(n_jobs, show_progress_bar)
     _check_settings(rank_by, min_size, max_size, n_permutations)
-    tests = read_result(table, key, kind=KIND).of_groups(groups, argument="groups")
+    tests = select(read_result(table, key, kind=KIND), groups, argument="groups")
     if not copy:
         check_writable(table, key_added)
         if key_added == key:
