@@ -57,7 +57,7 @@ def test_joint_tests_across_patients(groupby, options, role):
 
 
 def test_the_curve_from_single_slopes_is_the_joint_poisson_fit():
-    rank, shares = (np.arange(32) + 0.5) / 32, np.full(32, 1 / 32)
+    rank, shares = (np.arange(32) + 0.5) / 32, np.full((1, 32), 1 / 32)
     columns = np.cos(np.pi * rank[:, None] * np.arange(1, 5)) / 2**0.5
     counts = np.random.default_rng(0).poisson(300 * np.exp(columns @ [2.0, -1.0, 0.5, 0.0]))
 
@@ -79,7 +79,11 @@ def test_a_bump_is_found_and_placed(options, tmp_path):
     )
     distance, has_bump = adata.obs[["distance"]].to_numpy(), np.arange(adata.n_vars) < 15
     centre, spread = np.median(distance), distance.std()
-    adata = thinned(adata, np.where(has_bump, 0.3 + 0.7 * np.exp(-(((distance - centre) / (0.7 * spread)) ** 2)), 1))
+
+    def bump(distance):
+        return 0.3 + 0.7 * np.exp(-(((distance - centre) / (0.7 * spread)) ** 2))
+
+    adata = thinned(adata, np.where(has_bump, bump(distance), 1))
     vd.tl.spatial_trend(adata, "distance", shape="smooth", **options)
     adata.write_h5ad(tmp_path / "curves.h5ad")
     adata = ad.read_h5ad(tmp_path / "curves.h5ad")
@@ -87,9 +91,11 @@ def test_a_bump_is_found_and_placed(options, tmp_path):
     assert (table["pval"][has_bump] < 0.01).mean() > 0.7
     assert (table["pval"][~has_bump] < 0.05).mean() < 0.11
     assert table["peak"][has_bump].median() == pytest.approx(centre, abs=0.2 * spread)
-    assert table["amplitude"][has_bump].median() == pytest.approx(np.log2(1 / 0.3), abs=0.4)
+    typical = vd.get.trend_curves_df(adata, adata.var_names[has_bump]).groupby("along")["log2fc"].median()
+    truth = np.log2(bump(typical.index.to_numpy()))
+    np.testing.assert_allclose(typical, truth - truth.mean(), atol=0.35)  # four cosines overshoot at flat ends
     curve = vd.get.trend_curves_df(adata, adata.var_names[0]).set_index("along")["log2fc"]
-    assert curve.idxmax() == table["peak"].iloc[0]
+    assert (curve.idxmax(), np.ptp(curve)) == tuple(table[["peak", "amplitude"]].iloc[0])
 
     vd.tl.spatial_trend(adata, "distance", library_key="sample")
     assert "spatial_trend_curves" not in adata.uns

@@ -61,11 +61,12 @@ class SmoothTrend(LinearTrend):
         to_bins, mass = summing(of_cell, len(bins), depth), np.bincount(of_cell, depth)
         columns = to_bins @ np.vstack([sample.columns[:, waves] for sample in family.samples]) / mass[:, None]
         along = to_bins @ values / mass
+        sample = np.repeat(np.arange(len(family.samples)), [len(sample.cells) for sample in family.samples])
+        shares = np.bincount(sample * len(bins) + of_cell, depth / depth.sum(), len(family.samples) * len(bins))
+        shares = shares.reshape(-1, len(bins))
         if effect != "log2fc":
-            return along, linear_curve(slopes, columns)
-        height, error = log_curve(
-            Estimate(slopes.value * np.log(2), slopes.error * np.log(2)), columns, mass / mass.sum()
-        )
+            return along, linear_curve(slopes, columns, shares)
+        height, error = log_curve(Estimate(slopes.value * np.log(2), slopes.error * np.log(2)), columns, shares)
         return along, Curve(height / np.log(2), error / np.log(2))
 
 

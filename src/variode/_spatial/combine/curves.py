@@ -1,6 +1,6 @@
 """A curve along a number, from its slopes on a few columns that were fitted one at a time.
 
-Shapes: K points, k columns, G genes. The columns are uncorrelated under the points' `shares` of the depth.
+Shapes: S samples, K points, k columns, G genes. `shares` (S, K) says how the depth is spread, and adds up to 1.
 """
 
 from typing import NamedTuple
@@ -24,9 +24,12 @@ class Curve(NamedTuple):
     error: Floats
 
 
-def linear_curve(slopes: Estimate, columns: Floats) -> Curve:
-    """Add up the slopes (k, G) of a linear model, which do not depend on each other."""
-    return Curve(columns @ slopes.value, np.sqrt(np.square(columns) @ np.square(slopes.error)))
+def linear_curve(slopes: Estimate, columns: Floats, shares: Floats) -> Curve:
+    """Fit all columns together, from the slopes (k, G) of a linear model. Inside samples, the columns correlate."""
+    spread = _moments(columns, shares, np.zeros((columns.shape[1], 1)))[1] + _RIDGE * np.eye(columns.shape[1])
+    own = np.diagonal(spread[0])
+    fitted = np.linalg.solve(spread[0], own[:, None] * slopes.value)
+    return Curve(columns @ fitted, _errors(columns, spread, own * slopes.error.T))
 
 
 def log_curve(slopes: Estimate, columns: Floats, shares: Floats) -> Curve:
@@ -53,21 +56,26 @@ def log_curve(slopes: Estimate, columns: Floats, shares: Floats) -> Curve:
         if not len(moving := moving[length > _TOLERANCE]):
             break
 
-    # The means have their own errors, the field's included, and correlate as the columns do over the counts.
-    spread = _moments(columns, shares, fitted.T)[1] + ridge
-    root = np.linalg.cholesky(spread) * (target_error / np.sqrt(np.diagonal(spread, axis1=1, axis2=2)))[:, :, None]
-    fitted[moving] = np.nan
     height, error = np.full((2, len(columns), len(known)), np.nan)
+    error[:, known] = _errors(columns, _moments(columns, shares, fitted.T)[1] + ridge, target_error)
+    fitted[moving] = np.nan
     height[:, known] = columns @ fitted.T
-    error[:, known] = np.linalg.norm(columns @ np.linalg.solve(spread, root), axis=2).T
     return Curve(height, error)
 
 
+def _errors(columns: Floats, spread: Floats, mean_errors: Floats) -> Floats:
+    """Return the heights' errors (K, G). The means have their own (G, k), and correlate as the columns do."""
+    root = np.linalg.cholesky(spread) * (mean_errors / np.sqrt(np.diagonal(spread, axis1=1, axis2=2)))[:, :, None]
+    errors: Floats = np.linalg.norm(columns @ np.linalg.solve(spread, root), axis=2).T
+    return errors
+
+
 def _moments(columns: Floats, shares: Floats, slopes: Floats) -> tuple[Floats, Floats]:
-    """Return the columns' means (G, k) and covariance (G, k, k) over counts that follow `slopes` (k, G)."""
-    heights = (columns @ slopes).T
-    weights = shares * np.exp(heights - heights.max(axis=1, keepdims=True))
-    weights /= weights.sum(axis=1, keepdims=True)
-    mean, n_columns = weights @ columns, columns.shape[1]
+    """Return the columns' means (G, k) and covariance inside samples (G, k, k), over counts with these slopes (k, G)."""
+    heights, n_columns = (columns @ slopes).T, columns.shape[1]
+    rates = np.exp(np.maximum(heights - heights.max(axis=1, keepdims=True), -300))
+    sizes, totals = shares.sum(axis=1), rates @ shares.T
+    weights = rates * ((sizes / totals) @ shares)
     products = weights @ (columns[:, :, None] * columns[:, None]).reshape(len(columns), -1)
-    return mean, products.reshape(-1, n_columns, n_columns) - mean[:, :, None] * mean[:, None]
+    means = np.tensordot(rates, shares.T[:, :, None] * columns[:, None], axes=1) / totals[:, :, None]
+    return weights @ columns, products.reshape(-1, n_columns, n_columns) - (means.mT * sizes) @ means
