@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import anndata as ad
 import gseapy
 import numpy as np
@@ -9,6 +11,7 @@ import variode as vd
 from variode._diagnostics.blind import SHAPES, draw_domains
 from variode._enrichment.correlation import set_correlation
 from variode._enrichment.ranking import untie
+from variode._results.store import read_result, write_result
 
 
 @pytest.fixture(scope="module")
@@ -80,10 +83,54 @@ def test_untested_sets_and_genes_have_reasons(adata, sets, stored):
     assert table["pval_adj"].notna().equals(table["status"] == "ok")
 
 
-def test_a_constant_ranking_is_an_error(adata, sets, stored):
-    stored(adata, "z")[:] = 0
+@pytest.mark.parametrize("level", [0, 3])
+@pytest.mark.parametrize("rounding", [0, 1e-7])
+def test_a_constant_ranking_is_an_error(adata, sets, stored, level, rounding):
+    stored(adata, "z")[:] = level + np.linspace(0, rounding, adata.n_vars)[:, None]
     with pytest.raises(ValueError, match="constant"):
         vd.tl.gsea(adata, sets)
+
+
+def test_a_shared_symbol_counts_once(adata, sets):
+    symbols = pd.Series(adata.var_names, index=adata.var_names)
+    twins = symbols.index[-30:]
+    adata.var["symbol"] = symbols.mask(symbols.index.isin(twins), "twin")
+    sets = {"twins": ["twin", *adata.var_names[:20]]}
+    table = vd.tl.gsea(adata, sets, gene_symbols="symbol", allow_correlation=False, copy=True)
+    assert (table["n_measured"] == 21).all()
+    tests = vd.get.spatial_de_df(adata).query("gene in @twins")
+    best = (tests["pct_group"] + tests["pct_reference"]).groupby(tests["gene"]).sum().idxmax()
+    without = adata[:, ~adata.var_names.isin(twins.drop(best))]
+    expected = vd.tl.gsea(without, sets, gene_symbols="symbol", allow_correlation=False, copy=True)
+    pd.testing.assert_frame_equal(table, expected)
+
+
+def test_mouse_libraries_match_mouse_symbols(adata, sets, monkeypatch):
+    capitals = {name: [gene.upper() for gene in genes] for name, genes in sets.items()}
+    monkeypatch.setattr(gseapy, "get_library", lambda *_, **__: capitals)
+    options = {"groups": "D1", "allow_correlation": False, "copy": True}
+    table = vd.tl.gsea(adata, "KEGG_2019_Mouse", organism="mouse", **options)
+    pd.testing.assert_frame_equal(table, vd.tl.gsea(adata, sets, **options))
+    for source, organism in (("KEGG_2021_Human", "human"), (capitals, "mouse")):
+        with pytest.raises(ValueError, match="ignore_case=True"):
+            vd.tl.gsea(adata, source, organism=organism, **options)
+
+
+def test_the_correlation_uses_the_depth_of_the_test(adata, sets):
+    expected = vd.tl.gsea(adata, sets, groups="D1", copy=True)
+    adata.obs["total_counts"] = adata.obs["total_counts"] * np.exp(
+        adata.obsm["spatial"][:, 0] / np.ptp(adata.obsm["spatial"])
+    )
+    pd.testing.assert_frame_equal(vd.tl.gsea(adata, sets, groups="D1", copy=True), expected)
+
+
+@pytest.mark.parametrize(("of_genes", "dropped", "reason"), [(False, "", "not genes"), (True, "z", "direction")])
+def test_results_that_cannot_be_ranked(adata, sets, of_genes, dropped, reason):
+    tests = read_result(adata, "spatial_de", kind="spatial_de")
+    columns = {name: values for name, values in tests.columns.items() if name != dropped}
+    write_result(adata, "other", replace(tests, columns=columns, of_genes=of_genes), kind="spatial_de")
+    with pytest.raises(ValueError, match=reason):
+        vd.tl.gsea(adata, sets, key="other")
 
 
 @pytest.mark.parametrize(
@@ -168,6 +215,14 @@ def test_trend():
     vd.tl.spatial_trend(adata, "distance")
     top = vd.tl.gsea(adata, vd.datasets.gene_sets(adata, n_random=3), key="spatial_trend", copy=True).iloc[0]
     assert (top["term"], top["nes"] < 0, top["pval_adj"] < 0.05) == ("near vessels", True, True)
+
+
+def test_trends_along_a_table():
+    adata = vd.datasets.tissue(600, 200, n_trend_genes=15, n_markers=0)
+    adata.obsm["table"] = adata.obs[["distance"]].assign(noise=np.random.default_rng(0).random(600))
+    vd.tl.spatial_trend(adata, "table")
+    top = vd.tl.gsea(adata, vd.datasets.gene_sets(adata, n_random=3), key="spatial_trend", copy=True).iloc[0]
+    assert (top["group"], top["term"], top["pval_adj"] < 0.05) == ("distance", "near vessels", True)
 
 
 def test_hallmarks_of_an_immune_infiltrate(shared_data):

@@ -16,7 +16,8 @@ def read(source):
 
 def match(names, **options):
     adata = AnnData(np.zeros((1, len(names))), var=pd.DataFrame({"symbol": options.pop("symbols", names)}, names))
-    return match_gene_sets(SETS, adata, adata.var_names, **{"gene_symbols": None, "ignore_case": False} | options)
+    seen = np.arange(len(names), dtype=float)
+    return match_gene_sets(SETS, adata, adata.var_names, seen, **{"gene_symbols": None, "ignore_case": False} | options)
 
 
 @pytest.mark.parametrize(
@@ -31,6 +32,7 @@ def match(names, **options):
         GMT.replace("\t", " \t "),
         GMT.replace("A, first", '"A, first"'),
         GMT.replace("TP53", "TP53\tTP53"),
+        GMT.replace("TP53", "TP53,1.0").replace("7157", '"7157,-2e-3"'),
         "# a comment\n" + GMT + GMT,
     ],
 )
@@ -100,4 +102,4 @@ def test_symbols_from_a_column():
     with pytest.raises(ValueError, match=r"'ENSG1'.*gene_symbols="):
         match(names, symbols=symbols)
     members = match(names, symbols=symbols, gene_symbols="symbol").members
-    assert members.toarray().tolist() == [[0, 0, 1, 1], [1, 0, 0, 0]]
+    assert members.toarray().tolist() == [[0, 0, 0, 1], [1, 0, 0, 0]]

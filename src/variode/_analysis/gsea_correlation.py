@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 from anndata import AnnData
 
-from variode._arrays import Indices, split
+from variode._arrays import Floats, Indices, ratio, split
 from variode._enrichment.correlation import Correlation, set_correlation
 from variode._enrichment.regions import Regions, across_replicates, in_tissue
 from variode._input.group_sums import sum_by_group
@@ -16,22 +16,42 @@ from variode._input.question import read_trend
 from variode._input.request import Request, read_inputs
 from variode._input.study import Study
 from variode._input.table import Data
+from variode._input.trend_table import read_trend_table
 from variode._parallel import Workers
 from variode._results.result import Result
+from variode._wording import listing
 
 _CELL_DESIGNS = ("one section", "sections", "untested")
 
 
 def measure_correlation(
-    data: Data, adata: AnnData, tests: Result, members: sp.csr_array, workers: Workers
+    data: Data, adata: AnnData, tests: Result, depth: Floats | None, members: sp.csr_array, workers: Workers
 ) -> dict[str | None, Correlation]:
-    """Return the sets' correlation in each stratum, or under `None` if there are no strata, in one pass."""
+    """Return the sets' correlation in each stratum, or under `None` if there are no strata, in one pass.
+
+    `depth` is the one that the test stored, if it did.
+    """
+    try:
+        correlations = _measure(data, adata, tests, depth, members, workers)
+    except (KeyError, ValueError) as error:
+        error.add_note("The correlation is measured in the cells that were tested. Restore them, or test again.")
+        raise
+    tested = tests.runs[tests.runs["design"] != "untested"]
+    if gone := [name for name in dict.fromkeys(tested.get("within", ())) if name not in correlations]:
+        raise ValueError(f"The strata {listing(gone)} are no longer in obs. Run the test again.")
+    return correlations
+
+
+def _measure(
+    data: Data, adata: AnnData, tests: Result, depth: Floats | None, members: sp.csr_array, workers: Workers
+) -> dict[str | None, Correlation]:
     request = replace(Request.from_params(tests.params), covariates=(), mask_var=adata.var_names.isin(tests.genes))
     labels = _labels(adata, tests.params)
     inputs = read_inputs(data, adata, request, workers, labels=labels)
-    study, used = inputs.study, inputs.used
+    depth = inputs.depth if depth is None else depth
+    study, used = inputs.study, inputs.used & (depth > 0)
     by_replicate = not tests.runs["design"].isin(_CELL_DESIGNS).all()
-    xy = None if by_replicate else inputs.coordinates()
+    xy = None if by_replicate else inputs.coordinates(used)
 
     rows, of_cell = np.flatnonzero(used), np.full(adata.n_obs, -1)
     strata: dict[str | None, tuple[slice, list[Indices]]] = {}
@@ -40,7 +60,7 @@ def measure_correlation(
         regions = _regions(study, labels, xy, part)
         of_cell[part] = regions.of_cell + n_regions
         strata[name] = slice(n_regions, n_regions := n_regions + len(regions.factors[0])), regions.factors
-    counts, exposure = sum_by_group(inputs.expression, of_cell), np.bincount(of_cell[rows], inputs.depth[rows])
+    counts, exposure = sum_by_group(inputs.expression, of_cell), np.bincount(of_cell[rows], depth[rows])
     return {
         name: set_correlation(counts[:, span], exposure[span], factors, members)
         for name, (span, factors) in strata.items()
@@ -48,14 +68,18 @@ def measure_correlation(
 
 
 def _labels(adata: AnnData, params: dict[str, Any]) -> Indices:
-    """Return the labels that were compared; a trend's are its lower, middle and upper third."""
+    """Return the labels that were compared; a trend's are its thirds, and a table's each cell's highest column."""
     if params["groupby"] is not None:
         return read_labels(adata, params["groupby"], argument="groupby").codes
+    if params.get("along_table"):
+        table = read_trend_table(adata, params["along"])
+        known = table.values[table.known]
+        return np.where(table.known, ratio(table.values - known.mean(axis=0), known.std(axis=0)).argmax(axis=1), -1)
     trend = read_trend(adata, params["along"])
     return np.where(trend.known, np.nanquantile(trend.values, [1 / 3, 2 / 3]).searchsorted(trend.values), -1)
 
 
-def _regions(study: Study, labels: Indices, xy: np.ndarray | None, rows: Indices) -> Regions:
+def _regions(study: Study, labels: Indices, xy: Floats | None, rows: Indices) -> Regions:
     labels = labels[rows]
     if xy is not None:
         samples = study.samples.codes[rows]

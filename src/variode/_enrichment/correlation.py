@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.special import stdtr
 
-from variode._arrays import Floats, Indices, ratio
+from variode._arrays import Floats, Indices, independent_columns, ratio
 
 
 class Correlation(NamedTuple):
@@ -20,8 +20,8 @@ def set_correlation(counts: Floats, exposure: Floats, factors: list[Indices], me
     """Correlate the genes of each set over regions, from `counts` (genes, regions), once the `factors` are fitted."""
     weight = np.sqrt(exposure)
     design = np.hstack([levels[:, None] == np.unique(levels) for levels in factors]) * weight[:, None]
-    basis, strength, _ = np.linalg.svd(design, full_matrices=False)
-    basis = basis[:, strength > 1e-9 * strength[0]]
+    design /= np.linalg.norm(design, axis=0)
+    basis = np.linalg.qr(design[:, independent_columns(design.T @ design)])[0]
     residuals = counts / weight
     size = np.linalg.norm(residuals, axis=1)
     residuals -= (residuals @ basis) @ basis.T

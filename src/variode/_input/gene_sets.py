@@ -1,6 +1,7 @@
 """Gene sets from a file, a dict, a table or Enrichr, matched to the measured genes."""
 
 import os
+import re
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -11,7 +12,9 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 from anndata import AnnData
+from numpy.typing import NDArray
 
+from variode._arrays import Floats
 from variode._input.labels import label_name
 from variode._input.table import in_memory
 from variode._wording import listing, suggestion
@@ -20,27 +23,38 @@ type GeneSetSource = str | os.PathLike[str] | Mapping[Any, Iterable[Any]] | pd.D
 
 _LONG_COLUMNS = (("source", "target"), ("geneset", "genesymbol"))
 _POOR_OVERLAP = 0.1  # of the genes on the side that has fewer
+_WEIGHT = re.compile(r"(, *[-+]?[\d.]+(e[-+]?\d+)?)+$", re.IGNORECASE)  # as in Enrichr's "TP53,1.0"
 
 
 @dataclass(frozen=True)
 class GeneSets:
-    """Sets in the order of their names, with their sizes as given, and `members` (sets, measured genes) of 0 and 1."""
+    """Sets in the order of their names, with their sizes as given, and `members` (sets, measured genes) of 0 and 1.
+
+    `is_ranked` is false for the genes whose symbol another gene stands for.
+    """
 
     names: list[str]
     sizes: list[int]
     members: sp.csr_array
-    symbols: np.ndarray
+    symbols: NDArray[np.object_]
+    is_ranked: NDArray[np.bool_]
     overlap: str
 
 
+def is_library(source: GeneSetSource) -> bool:
+    """Whether this is the name of an Enrichr library: text that does not look like a path."""
+    if not isinstance(source, str):
+        return False
+    path = Path(source).expanduser()
+    return not (path.name != source or path.suffix[1:].isalpha() or path.is_file())
+
+
 def read_gene_sets(source: GeneSetSource, *, organism: str) -> dict[str, set[str]]:
-    """Return each set's distinct genes. Text that does not look like a path is the name of an Enrichr library."""
+    """Return each set's distinct genes."""
     if isinstance(source, pd.DataFrame):
         source = _from_table(source)
     elif isinstance(source, str | os.PathLike):
-        path = Path(source).expanduser()
-        is_file = not isinstance(source, str) or path.name != source or path.suffix[1:].isalpha() or path.is_file()
-        source = _from_gmt(path) if is_file else _from_enrichr(str(source), organism)
+        source = _from_enrichr(str(source), organism) if is_library(source) else _from_gmt(Path(source).expanduser())
     if not isinstance(source, Mapping):
         raise TypeError(
             "gene_sets must be the path of a GMT file, a dict of lists, a long table or the name of an Enrichr "
@@ -57,9 +71,15 @@ def read_gene_sets(source: GeneSetSource, *, organism: str) -> dict[str, set[str
 
 
 def match_gene_sets(
-    sets: dict[str, set[str]], adata: AnnData, genes: pd.Index, *, gene_symbols: str | None, ignore_case: bool
+    sets: dict[str, set[str]],
+    adata: AnnData,
+    genes: pd.Index,
+    seen: Floats,
+    *,
+    gene_symbols: str | None,
+    ignore_case: bool,
 ) -> GeneSets:
-    """Find the sets' genes among `genes`. Genes that share a symbol are all members."""
+    """Find the sets' genes among `genes`. Of genes that share a symbol, the one best `seen` stands for it."""
     symbols = _symbols(adata, genes, gene_symbols)
     names = sorted(sets)
     listed = pd.DataFrame(
@@ -69,20 +89,22 @@ def match_gene_sets(
     overlap, is_poor = _describe_overlap(set(listed["key"]), set(symbols) - {""}, ignore_case)
     if ignore_case:
         listed, measured = (table.assign(key=table["key"].str.upper()) for table in (listed, measured))
-    pairs = listed.drop_duplicates().merge(measured, on="key")
+    best_first = measured.assign(seen=-seen, name=genes).sort_values(["seen", "name"])["key"]
+    is_ranked = (~best_first.duplicated() | (best_first == "")).sort_index().to_numpy()
+    pairs = listed.drop_duplicates().merge(measured[is_ranked], on="key")
     if pairs.empty:
         raise ValueError(overlap)
     if is_poor:
         warnings.warn(overlap, stacklevel=3)
     members = sp.csr_array((np.ones(len(pairs)), (pairs["set"], pairs["gene"])), shape=(len(names), len(genes)))
-    return GeneSets(names, [len(sets[name]) for name in names], members, symbols, overlap)
+    return GeneSets(names, [len(sets[name]) for name in names], members, symbols, is_ranked, overlap)
 
 
 def _symbol(gene: object) -> str:
     return gene.strip() if isinstance(gene, str) else "" if pd.isna(gene) else label_name(gene)
 
 
-def _symbols(adata: AnnData, genes: pd.Index, column: str | None) -> np.ndarray:
+def _symbols(adata: AnnData, genes: pd.Index, column: str | None) -> NDArray[np.object_]:
     if column is not None and column not in adata.var.columns:
         raise KeyError(f"gene_symbols={column!r} is not a column of var. {suggestion(column, adata.var.columns)}")
     values = genes if column is None else in_memory(adata.var[[column]])[column].loc[genes]
@@ -120,7 +142,7 @@ def _from_gmt(path: Path) -> dict[str, list[str]]:
                 f"Line {number} of {path} is not a name, a description and genes with tabs between: {line[:60]!r}. "
                 "Remove it, or save the file with tabs."
             )
-        genes = list(filter(None, rest[1:]))
+        genes = [_WEIGHT.sub("", gene) for gene in rest[1:] if gene]
         if set(sets.setdefault(name, genes)) != set(genes):
             raise ValueError(f"Line {number} of {path} gives other genes for the set {name!r}. Rename one of the two.")
     return sets

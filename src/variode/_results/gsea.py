@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from variode._results.adjust import adjust_pvalues
 from variode._results.store import read_table, write_tables
 
 KIND = "gsea"
@@ -31,8 +30,6 @@ def ranking_table(labels: dict[str, str], sets: dict[str, Any], tested: dict[str
     table = pd.DataFrame(labels | sets)
     table = table.join(pd.DataFrame(tested, index=table.index[table["status"] == OK]))
     table = table.reindex(columns=[*labels, "term", *_NUMBERS, "n_genes", "n_measured", "leading_edge", "status"])
-    for suffix in ("", "_independent"):
-        table[f"pval_adj{suffix}"] = adjust_pvalues(table[f"pval{suffix}"], "benjamini-hochberg")
     table["status"] = table["status"].mask(
         (table["status"] == OK) & table["pval"].isna(), np.where(table["dof"] < 1, FEW_REGIONS, ONE_SIDED)
     )

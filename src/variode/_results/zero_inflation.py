@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from variode._adjust import adjust_pvalues
 from variode._counts.inference import MODELS, TESTS, aic, likelihood_ratio_pvalues, skewed_pvalues
-from variode._results.adjust import adjust_pvalues
 from variode._results.result import Result
 
 KIND = "zero_inflation_test"

@@ -1,32 +1,23 @@
 """Gene sets that are enriched at either end of a spatial test's ranking."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import asdict
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 
+from variode._analysis.enrichment import Scoring, check_rankable, detection, enrich
 from variode._analysis.gsea_correlation import measure_correlation
-from variode._arrays import Floats
-from variode._enrichment.correlation import Correlation, inflated_test
-from variode._enrichment.ranking import Preranked, prerank, untie
-from variode._input.gene_sets import GeneSets, GeneSetSource, match_gene_sets, read_gene_sets
+from variode._input.gene_sets import GeneSetSource, is_library, match_gene_sets, read_gene_sets
 from variode._input.table import Data, open_table
-from variode._normal import two_sided
 from variode._parallel import Workers
-from variode._results import gsea as results
-from variode._results.adjust import adjust_pvalues
-from variode._results.result import Result
-from variode._results.selection import select
-from variode._results.spatial_de import KIND, LABELS
+from variode._results.gsea import write_gsea
+from variode._results.spatial_de import KIND
 from variode._results.store import check_writable, read_depth, read_result
-from variode._status import Status
-from variode._wording import listing
 
-_RANKINGS = {"spatial": "z", "nonspatial": "z_nonspatial"}
+_MOUSE = ("mouse", "mm", "mus musculus", "m. musculus")  # gseapy's names for it
 
 
 def gsea(
@@ -75,11 +66,14 @@ def gsea(
         Measure the correlation of each set's genes, in one more pass over the counts. With `False`, `pval` is
         gseapy's, which calls sets in most domains that were drawn blind.
     gene_symbols
-        The column of `var` with the names that the sets use; by default `var_names`.
+        The column of `var` with the names that the sets use; by default `var_names`. Of genes that share a name, the
+        one detected in most cells is ranked.
     ignore_case
         Let `Actb` match `ACTB`.
     organism
-        Whose Enrichr libraries to ask for.
+        Which Enrichr site serves a named library: `"human"`, `"fly"`, `"yeast"`, `"worm"` or `"fish"`. `"mouse"` uses
+        the human site, so the library's name must be a mouse one, such as `"KEGG_2019_Mouse"`; and since Enrichr writes
+        symbols in capitals, it sets `ignore_case`. It has no effect on a file, a dict or a table.
     min_size, max_size
         Sets with fewer or more ranked genes keep their rows, untested.
     n_permutations
@@ -114,118 +108,30 @@ def gsea(
     'D1 programme'
     """
     table, workers = open_table(adata, table_key), Workers(n_jobs, show_progress_bar)
-    _check_settings(rank_by, min_size, max_size, n_permutations)
-    tests = select(read_result(table, key, kind=KIND), groups, argument="groups")
+    scoring = Scoring(
+        rank_by=rank_by,
+        nonspatial=nonspatial,
+        min_size=min_size,
+        max_size=max_size,
+        n_permutations=n_permutations,
+        seed=int(np.random.default_rng(rng).integers(2**31)),
+    )
+    tests = read_result(table, key, kind=KIND)
+    check_rankable(tests, key, nonspatial=nonspatial)
     if not copy:
         check_writable(table, key_added)
         if key_added == key:
             raise ValueError(f"key_added={key_added!r} would replace the test that is ranked. Choose another.")
-    if allow_correlation:
-        read_depth(table, key, whole=True)
+    seen, tests = detection(tests), tests.of_groups(groups, argument="groups")
+    depth = read_depth(table, key, whole=True) if allow_correlation else None
+    ignore_case = ignore_case or (is_library(gene_sets) and organism.lower() in _MOUSE)
     listed = read_gene_sets(gene_sets, organism=organism)
-    sets = match_gene_sets(listed, table, tests.genes, gene_symbols=gene_symbols, ignore_case=ignore_case)
-    rankings = [
-        _Ranking.of(tests, run, name, rank_by)
-        for run in range(len(tests.runs))
-        for name in list(_RANKINGS)[: 1 + bool(nonspatial)]
-    ]
-    statuses = [ranking.statuses(sets, min_size, max_size) for ranking in rankings]
-    _check_testable(np.array(statuses), sets, rank_by, min_size, max_size)
-    correlations = _correlations(adata, table, tests, sets, workers) if allow_correlation else None
+    sets = match_gene_sets(listed, table, tests.genes, seen, gene_symbols=gene_symbols, ignore_case=ignore_case)
 
-    seed = int(np.random.default_rng(rng).integers(2**31))
-    score = partial(prerank, n_permutations=n_permutations, seed=seed, n_threads=workers.n_threads)
-    parts = []
-    with workers.progress(len(rankings), "Scoring gene sets") as bar:
-        for ranking, status in zip(rankings, statuses, strict=True):
-            correlation = None if correlations is None else correlations.get(ranking.labels.get("within"))
-            parts.append(ranking.table(sets, status, score, correlation))
-            bar.update()
-    found = results.tidy(pd.concat(parts))
+    measure = partial(measure_correlation, adata, table, tests, depth, sets.members, workers)
+    found = enrich(tests, sets, scoring, measure if allow_correlation else None, workers)
     if copy:
         return found
-    params = {"key": key, "rank_by": rank_by, "nonspatial": nonspatial, "allow_correlation": allow_correlation}
-    params |= {"gene_symbols": gene_symbols, "ignore_case": ignore_case, "min_size": min_size, "max_size": max_size}
-    results.write_gsea(table, key_added, found, params | {"n_permutations": n_permutations, "seed": seed}, tests.params)
+    params = {"key": key, "allow_correlation": allow_correlation, "gene_symbols": gene_symbols}
+    write_gsea(table, key_added, found, params | {"ignore_case": ignore_case} | asdict(scoring), tests.params)
     return None
-
-
-@dataclass(frozen=True)
-class _Ranking:
-    """The candidate genes of one comparison, as positions among those tested, in the order of falling `scores`."""
-
-    labels: dict[str, str]
-    genes: np.ndarray
-    scores: Floats
-    z: Floats
-    varies: bool
-
-    @classmethod
-    def of(cls, tests: Result, run: int, name: str, rank_by: str) -> "_Ranking":
-        labels = {label: tests.runs.at[run, label] for label in LABELS if label in tests.runs} | {"ranking": name}
-        z = tests.columns[_RANKINGS[name]][:, run]
-        is_ok = tests.columns["status"][:, run] == tests.categories["status"].index(Status.OK)
-        genes = np.flatnonzero(is_ok & np.isfinite(z))
-        scores = z = z[genes]
-        if rank_by == "pval_adj":
-            adjusted = adjust_pvalues(two_sided(z), tests.params["corr_method"])
-            scores = -np.sign(z) * np.log10(np.maximum(adjusted, np.finfo(float).tiny))
-        if len(genes) < 2 or np.ptp(scores) == 0:
-            return cls(labels, genes, scores, z, varies=False)
-        order, scores = untie(scores, z, np.asarray(tests.genes[genes], dtype=object))
-        return cls(labels, genes[order], scores, z[order], varies=True)
-
-    def statuses(self, sets: GeneSets, min_size: int, max_size: int) -> np.ndarray:
-        sizes = sets.members[:, self.genes].sum(axis=1)
-        reasons = [np.full(len(sizes), not self.varies), sizes < min_size, sizes > min(max_size, len(self.genes) - 1)]
-        return np.select(reasons, [results.NO_RANKING, results.FEW_GENES, results.MANY_GENES], results.OK)
-
-    def table(
-        self, sets: GeneSets, status: np.ndarray, score: Callable[..., Preranked], correlation: Correlation | None
-    ) -> pd.DataFrame:
-        members, is_ok = sets.members[:, self.genes], status == results.OK
-        described = {"term": sets.names, "n_genes": sets.sizes, "n_measured": np.diff(members.indptr), "status": status}
-        if not is_ok.any():
-            return results.ranking_table(self.labels, described, {})
-        found, symbols = score(self.scores, members[is_ok]), sets.symbols[self.genes]
-        tested = {"es": found.es, "nes": found.nes, "pval": found.pval, "pval_independent": found.pval}
-        if correlation is not None:
-            correlation = correlation._replace(mean=correlation.mean[is_ok])
-            tested |= inflated_test(self.z, members[is_ok], correlation, np.sign(found.es))
-        edges = [";".join(symbols[edge]) for edge in found.leading_edge]
-        return results.ranking_table(self.labels, described, tested | {"leading_edge": edges})
-
-
-def _check_settings(rank_by: str, min_size: int, max_size: int, n_permutations: int) -> None:
-    if rank_by not in ("z", "pval_adj"):
-        raise ValueError(f"rank_by={rank_by!r} must be 'z' or 'pval_adj'.")
-    if not 1 <= min_size <= max_size:
-        raise ValueError(f"min_size={min_size} must be at least 1, and at most max_size={max_size}.")
-    if not isinstance(n_permutations, int | np.integer) or not 100 <= n_permutations <= 10**6:
-        raise ValueError(f"n_permutations must be an integer from 100 to a million; got {n_permutations!r}.")
-
-
-def _check_testable(statuses: np.ndarray, sets: GeneSets, rank_by: str, min_size: int, max_size: int) -> None:
-    if (statuses == results.NO_RANKING).all():
-        cure = "Pass rank_by='z'." if rank_by == "pval_adj" else "See the test's column 'status'."
-        raise ValueError(f"The ranking by {rank_by} is constant or empty in every comparison. {cure}")
-    if not (statuses == results.OK).any():
-        sizes = np.diff(sets.members.indptr)
-        raise ValueError(
-            f"No set has from min_size={min_size} to max_size={max_size} ranked genes, short of all of them; the sets "
-            f"have {sizes.min()} to {sizes.max()}. Change those limits if the names agree. {sets.overlap}"
-        )
-
-
-def _correlations(
-    data: Any, adata: AnnData, tests: Result, sets: GeneSets, workers: Workers
-) -> dict[str | None, Correlation]:
-    try:
-        correlations = measure_correlation(data, adata, tests, sets.members, workers)
-    except (KeyError, ValueError) as error:
-        error.add_note("The correlation is measured in the cells that were tested. Restore them, or test again.")
-        raise
-    tested = tests.runs[tests.runs["design"] != "untested"]
-    if gone := [name for name in dict.fromkeys(tested.get("within", ())) if name not in correlations]:
-        raise ValueError(f"The strata {listing(gone)} are no longer in obs. Run the spatial test again.")
-    return correlations

@@ -10,6 +10,7 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import ArrayLike
 
+from variode._adjust import check_correction
 from variode._counts.analysis import Analysis, plan
 from variode._counts.groups import cells_needed, shuffle
 from variode._counts.layout import Cells
@@ -21,7 +22,6 @@ from variode._input.labels import Labels, read_labels
 from variode._input.table import as_keys, open_table
 from variode._parallel import Workers
 from variode._results import zero_inflation as results
-from variode._results.adjust import check_correction
 from variode._results.result import build_result
 from variode._results.store import check_writable, write_mask, write_result
 from variode._wording import listing
