@@ -27,7 +27,7 @@ SIZES = {
     },
 }
 ARGUMENTS = {"volcano": ["D1"], "markers": ["D1"], "gsea": ["D1"], "forest": ["D1"]}
-KEYS = {"forest": "pooled", "section_effects_df": "pooled"}
+KEYS = {"forest": "pooled", "section_effects_df": "pooled", "trend_curves_df": "smooth"}
 
 
 def analysed(settings):
@@ -36,6 +36,7 @@ def analysed(settings):
     vd.tl.spatial_de(adata, "domain", **QUIET)
     vd.tl.spatial_de(adata, "domain", groups="D1", library_key="half", key_added="pooled", **QUIET)
     vd.tl.spatial_trend(adata, "distance", **QUIET)
+    vd.tl.spatial_trend(adata, "distance", shape="smooth", key_added="smooth", **QUIET)
     vd.tl.gsea(adata, vd.datasets.gene_sets(adata), groups="D1", nonspatial=True, **QUIET)
     vd.tl.null_check(adata, n_draws=1, **QUIET)
     vd.tl.variogram(adata, adata.var_names[:6], **QUIET)

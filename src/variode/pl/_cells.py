@@ -65,11 +65,6 @@ class Cells:
             ]
             self.used &= np.isin(strata.codes, codes)
 
-    @property
-    def unit(self) -> str:
-        """What a value is, once it has been scaled to the median depth."""
-        return "counts at median depth" if self.inputs.expression.is_counts else "value"
-
     def labels(self) -> Labels:
         """Return the labels that were compared."""
         return read_labels(self.tests.adata, self.tests.predictor, argument="groupby")

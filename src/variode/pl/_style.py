@@ -44,7 +44,7 @@ _LETTER_INCHES = 0.075
 
 def panels(ax: Panels, n: int, size: tuple[float, float], *, n_cols: int = 4, margin: float = 0) -> list[Axes]:
     """Return the user's `n` axes, or those of a new figure with panels of `size` and `margin` more inches of width."""
-    check_panels(n, "Ask for fewer genes.")
+    check_panels(n, "Ask for fewer genes or sections.")
     if ax is not None:
         axes = list(np.ravel(np.array(ax, dtype=object)))
         if len(axes) != n:
