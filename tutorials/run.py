@@ -1,0 +1,51 @@
+"""Run the tutorials and store their outputs. Needs the `doc` extra, and the network unless the data is in the cache.
+
+Usage: python tutorials/run.py --folder FOLDER_WITH_THE_HALLMARKS [NOTEBOOK ...]
+"""
+
+import argparse
+import base64
+import io
+from pathlib import Path
+
+import nbformat
+from nbclient import NotebookClient
+from PIL import Image
+
+# A palette keeps a plot's flat colours, at a quarter of the size.
+COLOURS = 192
+
+
+def compressed(picture):
+    image, file = Image.open(io.BytesIO(base64.b64decode(picture))), io.BytesIO()
+    image.convert("RGB").quantize(COLOURS, Image.Quantize.MAXCOVERAGE).save(file, "png", optimize=True)
+    return base64.b64encode(file.getvalue()).decode()
+
+
+def run(path, folder):
+    notebook = nbformat.read(path, as_version=4)
+    kept = dict(notebook.metadata)
+    NotebookClient(notebook, record_timing=False, resources={"metadata": {"path": folder}}).execute()
+    notebook.metadata = kept  # the kernel adds this machine's versions
+    for cell in notebook.cells:
+        for output in list(cell.get("outputs", [])):
+            if output.get("name") == "stderr":  # progress bars, and warnings that name this machine's folders
+                print(output.text.rpartition("\r")[2], end="")
+                cell.outputs.remove(output)
+            elif "image/png" in output.get("data", {}):
+                output.data["image/png"] = compressed(output.data["image/png"])
+    nbformat.write(notebook, path)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("notebooks", nargs="*", type=Path, default=sorted(Path(__file__).parent.glob("*.ipynb")))
+    parser.add_argument("--folder", default=".", help="where to run them; the first reads its gene sets from there")
+    arguments = parser.parse_args()
+    for path in arguments.notebooks:
+        print(path.name, flush=True)
+        run(path, arguments.folder)
+
+
+if __name__ == "__main__":
+    main()
