@@ -12,7 +12,7 @@ from variode._spatial.scores import Effects
 
 
 def compare(values, plan, noise=1e-3):
-    return compare_units(Effects.of_linear(values, np.full(values.shape, noise)), plan.strata)
+    return compare_units(Effects.of_linear(values, np.full(values.shape, noise)), plan.layouts)
 
 
 def two_sides(n_cases, n_controls):

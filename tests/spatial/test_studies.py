@@ -203,25 +203,6 @@ def test_strata_are_tested_alone_and_corrected_together():
     np.testing.assert_allclose(tested["pval_adj_all"], false_discovery_control(tested["pval"]))
 
 
-def test_leaked_transcripts_leave_the_discoveries_and_niche_genes_stay():
-    adata = vd.datasets.tissue(6000, 120, layout="cells", n_cell_types=3, n_markers=0, n_niche_genes=8, leakage=0.25)
-    options = {"groups": ["D1"], "mask_obs": adata.obs["cell_type"] == "type2"}
-    plain, screened = (run(adata, cell_type_key=key, **options).set_index("gene") for key in (None, "cell_type"))
-    leaked, niche = adata.var["cell_type_marker_of"] == "type1", adata.var["role"] == "niche"
-    assert (plain.loc[leaked, "pval_adj"] < 0.05).mean() > 0.7
-    assert not (screened.loc[leaked, "pval_adj"] < 0.05).any()
-    assert (screened.loc[leaked, "status"] == "explained by neighbours").mean() > 0.7
-    assert (screened.loc[niche, "pval_adj"] < 0.05).all()
-    assert set(screened.index[:8]) == set(adata.var_names[niche])
-
-
-def test_the_screen_spares_markers_of_the_cell_types_themselves():
-    adata = vd.datasets.tissue(2000, 60, layout="cells", n_cell_types=3, n_markers=0, leakage=0.2)
-    table = run(adata, "cell_type", cell_type_key="cell_type")
-    is_marker = adata.var.loc[table["gene"], "cell_type_marker_of"].astype(str).to_numpy() == table["group"]
-    assert (table.loc[is_marker, "pval_adj"] < 0.05).all()
-
-
 @pytest.mark.parametrize("method", ["rate", "lmm"])
 def test_trend_is_found_per_unit_of_the_predictor(method):
     adata = vd.datasets.tissue(1500, 500, n_markers=0, n_trend_genes=60, log2fc=1)

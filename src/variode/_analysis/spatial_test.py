@@ -9,7 +9,7 @@ import pandas as pd
 from anndata import AnnData
 
 from variode._analysis.conclusions import build_curves, build_sections, build_tests
-from variode._analysis.spillover import measure_spillover, read_cell_types
+from variode._analysis.spillover import CellTypeKey, choose_cell_types, read_cell_types, with_spillover
 from variode._design.plan import check_section_effects, check_size, plan_comparisons
 from variode._design.question import Answer, Comparison, Question
 from variode._design.samples import Cells
@@ -38,7 +38,7 @@ class Settings:
     workers: Workers
     covariance: str = "exponential"
     corr_method: str = "benjamini-hochberg"
-    cell_type_key: str | None = None
+    cell_type_key: CellTypeKey = None
 
     def __post_init__(self) -> None:
         check_choice("method", self.request.method, MODELS)
@@ -51,7 +51,7 @@ class Settings:
 
     def params(self) -> dict[str, Any]:
         """Return the settings to store, besides the request's."""
-        return {"covariance": self.covariance, "corr_method": self.corr_method, "cell_type_key": self.cell_type_key}
+        return {"covariance": self.covariance, "corr_method": self.corr_method}
 
 
 def run_test(
@@ -63,13 +63,14 @@ def run_test(
             check_writable(adata, name)
     study = settings.request.read_study(adata)
     check_size(question.n_comparisons, study, adata.n_vars)
-    types = read_cell_types(adata, settings.cell_type_key)
+    given_types = read_cell_types(adata, settings.cell_type_key)
     inputs = read_inputs(data, adata, settings.request, settings.workers, study=study, labels=question.codes)
 
     question = question.settle(study, inputs.used)
     if question.needs_coordinates:  # others compare whole samples, which have no effect of their own
         check_section_effects(question.n_comparisons, study, inputs.used, len(inputs.expression.genes))
-    cells = cells_of(inputs, with_coordinates=question.needs_coordinates or types is not None)
+    cells = cells_of(inputs, with_coordinates=question.needs_coordinates)
+    types = choose_cell_types(settings.cell_type_key, given_types, cells, inputs)
     comparisons = plan_comparisons(question, cells, inputs.used)
     if untested := [
         ", ".join(each.labels.values()) + f": {each.problem.status}" for each in comparisons if each.problem
@@ -78,13 +79,10 @@ def run_test(
 
     scores, fits = score_comparisons(comparisons, inputs, settings.model(inputs))
     if types is not None:
-        shares = measure_spillover(comparisons, cells, types, inputs)
-        scores = [
-            None if own is None else own._replace(details=own.details | {"spillover": share})
-            for own, share in zip(scores, shares, strict=True)
-        ]
+        scores = with_spillover(scores, comparisons, cells, types, inputs)
     answer = question.conclude(Answer(comparisons, scores))
 
+    notes = notes | {"cell_type_key": types.key if types else None}
     tests = build_tests(inputs.expression.genes, answer, question.params | inputs.params() | settings.params() | notes)
     if key is None:
         return tidy(tests)
@@ -119,6 +117,6 @@ def score_comparisons(
         if "condition" in comparison.labels:  # the cells' score tests the effect, not the difference of effects
             scores = scores._replace(details=scores.details | {"z_nonspatial": np.full(len(scores.z), np.nan)})
         by_unit = select(by_unit, np.s_[:, comparison.index])
-        return across_replicates(scores, by_unit, comparison.plan.strata, model, comparison.family.scale)
+        return across_replicates(scores, by_unit, comparison.plan.layouts, model, comparison.family.scale)
 
     return inputs.workers.map(score, comparisons, "Comparing replicates"), fits

@@ -36,7 +36,7 @@ class Plan:
     """The observations of a test across replicates, and the name of its design. A pair is one replicate."""
 
     name: str
-    strata: list[Layout]
+    layouts: list[Layout]
     n_replicates: int
 
 

@@ -3,40 +3,40 @@
 If a share κ of a cell's transcripts is its neighbours', a gene's rate in it moves by κ × Σ (the neighbours' share of
 type k - [the cell is of type k]) × the gene's rate in type k. That sum, the cell's *pull*, is known.
 
-κ is estimated twice, and the larger is used: for each gene, among cells of one type on one side of the comparison; and
-between the sides, as a median over the genes with the clearest pull. The first cannot mistake a niche effect for
-leakage but understates κ, since neighbours above and below the plane go unseen. The second does not, and a few true
-effects do not move it.
+κ is estimated in three ways, none of which a niche effect of the gene in the tested cells can pass for. Each can miss
+leakage, so the largest is used:
+
+- from the gene, among cells of one type on one side of the comparison;
+- from the gene, in the cell types that are not tested;
+- from the other genes with the clearest pull, between the sides.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.spatial import KDTree
+from numpy.typing import NDArray
 
 from variode._arrays import Floats, Indices, ratio, renumber, summing
 from variode._spatial.sample import Family, Sample
 
-_NEIGHBOURS = 8
 _MARKER_GENES = 20
+# Genes leak unequally, by where in the cell they lie: in Xenium nuclei, the leakiest tenth twice as much as the median.
+_LEAKY_QUANTILE, _MOST_OVER_MEDIAN = 0.9, 3
+_USUAL_LEAK = 0.1  # gives a gene that a type lacks the counting noise that leakage would bring
 
 
-def neighbour_shares(xy: Floats, types: Indices, n_types: int, n_threads: int) -> sp.csr_array:
-    """Return each cell's neighbours' share of each type, less its own type: (cells, types). Near neighbours count more.
+class Leakage(NamedTuple):
+    """One family's regressions, (comparisons, genes) but for `own_leak`, the gene's own κ, which has one row.
 
-    Cells of no known type (-1) are neither neighbours nor have any.
+    `effect` and `pull` are slopes on the predictor, and `rate` the size of the counts behind them.
     """
-    typed = np.flatnonzero(types >= 0)
-    if len(typed) < 3:
-        return sp.csr_array((len(types), n_types))
-    distance, neighbour = KDTree(xy[typed]).query(xy[typed], min(_NEIGHBOURS + 2, len(typed)), workers=n_threads)
-    # Weights reach zero at the last neighbour, so that ties there, as on a grid, cannot matter.
-    weights = np.square(1 - ratio(distance, distance[:, -1:], 1.0)) * (neighbour != np.arange(len(typed))[:, None])
-    weights = ratio(weights, weights.sum(axis=1, keepdims=True) - 1e-9)
-    rows, shape = np.repeat(typed, weights.shape[1]), (len(types), n_types)
-    shares = sp.csr_array((weights.ravel(), (rows, types[typed][neighbour].ravel())), shape=shape)
-    return shares - sp.csr_array((weights.sum(axis=1), (typed, types[typed])), shape=shape)
+
+    own_leak: Floats
+    pull: Floats
+    effect: Floats
+    rate: Floats
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,36 @@ class _Linear:
         return (self.weights[:, mine].tocsr() @ block[self.cells[mine] - rows.start]).toarray()
 
 
+class _Uptake:
+    """The design of each cell type's regression on its neighbours' share of each other type, over the whole tissue."""
+
+    def __init__(self, shares: sp.csr_array, types: Indices, depth: Floats) -> None:
+        typed, n_types = np.flatnonzero(types >= 0), shares.shape[1]
+        entries, types, depth = shares[typed].tocoo(), types[typed], depth[typed]
+        pairs = types[entries.row] * n_types + entries.col
+        by_pair = sp.csr_array((entries.data, (pairs, entries.row)), shape=(n_types**2, len(typed)))
+        self.sums = _Linear(typed, sp.vstack([summing(types, n_types), by_pair]).tocsc())
+        self.exposure = np.bincount(types, depth, n_types)[:, None]
+        first, second = ((by_pair.power(power) @ depth).reshape(n_types, n_types) for power in (1, 2))
+        self.mean_shares = ratio(first, self.exposure)
+        self.squares = np.maximum(second - first * self.mean_shares, 0)
+
+    def profiles(self, sums: Floats) -> Floats:
+        """Return each gene's rate in each type, (types, genes)."""
+        return ratio(sums[: len(self.exposure)], self.exposure)
+
+    def leak(self, sums: Floats, is_tested: NDArray[np.bool_]) -> Floats:
+        """Return κ, less its standard error, from how the untested types gain a gene beside its richest type."""
+        n_types, genes, profiles = len(self.exposure), np.arange(sums.shape[1]), self.profiles(sums)
+        source = profiles.argmax(axis=0)
+        gains = sums[n_types:].reshape(n_types, n_types, -1)[:, source, genes]
+        gains -= self.mean_shares[:, source] * sums[:n_types]
+        is_witness = ~is_tested[:, None] & (np.arange(n_types)[:, None] != source) & ~is_tested[source]
+        squares = self.squares[:, source] * is_witness
+        gain = (gains * is_witness).sum(axis=0) - np.sqrt((squares * profiles).sum(axis=0))
+        return ratio(gain, (squares * (profiles[source, genes] - profiles)).sum(axis=0))
+
+
 class _FamilyScreen:
     """The design of the two regressions in one family."""
 
@@ -58,6 +88,7 @@ class _FamilyScreen:
         samples = family.samples
         cells, depth = (np.concatenate([getattr(sample, name) for sample in samples]) for name in ("cells", "depth"))
         types, shares = types[cells] + 1, shares[cells]
+        self.is_tested = np.bincount(types, minlength=shares.shape[1] + 1)[1:] > 0
         side = np.concatenate([i * sample.n_labels + sample.labels for i, sample in enumerate(samples)])
         keys, group = renumber(side * (types.max() + 1) + types)
         order, to_groups = np.argsort(cells), summing(group, len(keys))
@@ -71,15 +102,12 @@ class _FamilyScreen:
         self.slopes = ratio(predictors, (predictors**2 @ exposure)[:, None])
         self.share_slopes = (self.slopes * exposure) @ self.group_shares
 
-    def finish(self, sums: Floats, profiles: Floats) -> dict[str, Floats]:
+    def finish(self, sums: Floats, profiles: Floats, leak_elsewhere: Floats) -> Leakage:
         by_type, by_group = np.split(sums, [len(profiles)])
         covariance = np.einsum("kg,kg->g", profiles, by_type - self.group_shares.T @ by_group)
-        return {
-            "own_leak": ratio(covariance, np.einsum("kg,kg->g", profiles, self.products @ profiles))[:, None],
-            "pull": (self.share_slopes @ profiles).T,
-            "effect": (self.slopes @ by_group).T,
-            "rate": (np.abs(self.slopes) @ by_group).T,
-        }
+        own_leak = ratio(covariance, np.einsum("kg,kg->g", profiles, self.products @ profiles))
+        pull, effect, rate = self.share_slopes @ profiles, self.slopes @ by_group, np.abs(self.slopes) @ by_group
+        return Leakage(np.maximum(own_leak, leak_elsewhere)[None], pull, effect, rate)
 
 
 def _centred_predictors(sample: Sample) -> Floats:
@@ -92,33 +120,30 @@ class Screen:
     """The pass that measures spillover for all families. `types` is -1 for cells that have none or take no part."""
 
     def __init__(self, families: list[Family], shares: sp.csr_array, types: Indices, depth: Floats) -> None:
-        typed = np.flatnonzero(types >= 0)
-        exposure = np.bincount(types[typed], depth[typed], shares.shape[1])
-        self.profiles = _Linear(typed, summing(types[typed], len(exposure), 1 / exposure[types[typed]]).tocsc())
+        self.uptake = _Uptake(shares, types, depth)
         self.families = [_FamilyScreen(family, shares, types) for family in families]
-        self.parts = [self.profiles, *(family.sums for family in self.families)]
+        self.parts = [self.uptake.sums, *(family.sums for family in self.families)]
         self.bytes_per_gene = 8 * sum(part.weights.shape[0] for part in self.parts)
 
     def summarise(self, block: sp.csr_array, rows: slice) -> tuple[Floats, ...]:
         """Return sums that add over chunks of cells."""
         return tuple(part(block, rows) for part in self.parts)
 
-    def finish(self, sums: tuple[Floats, ...], genes: slice) -> dict[str, Floats]:
-        """Return each family's regressions, with genes first."""
-        found = (family.finish(own, sums[0]) for family, own in zip(self.families, sums[1:], strict=True))
-        return {f"{index} {name}": values for index, columns in enumerate(found) for name, values in columns.items()}
-
-    def explained(self, merged: dict[str, Floats]) -> list[Floats]:
-        """Return, for each family, the share of each effect that leakage accounts for: (comparisons, genes)."""
-        names = ("own_leak", "pull", "effect", "rate")
-        return [_explained(*(merged[f"{index} {name}"].T for name in names)) for index in range(len(self.families))]
+    def finish(self, sums: tuple[Floats, ...], genes: slice) -> tuple[Leakage, ...]:
+        """Return each family's regressions."""
+        profiles = self.uptake.profiles(sums[0])
+        return tuple(
+            family.finish(own, profiles, self.uptake.leak(sums[0], family.is_tested))
+            for family, own in zip(self.families, sums[1:], strict=True)
+        )
 
 
-def _explained(own_leak: Floats, pull: Floats, effect: Floats, rate: Floats) -> Floats:
-    # The genes whose pull stands out most from their counting noise, on the side where it raises them.
-    leaders = np.argsort(-ratio(np.abs(pull), np.sqrt(rate)), axis=1)[
-        :, : max(1, min(_MARKER_GENES, pull.shape[1] // 5))
-    ]
-    shared = np.median(np.take_along_axis(ratio(effect * pull, pull**2), leaders, axis=1), axis=1, keepdims=True)
-    leak = np.maximum(own_leak, shared).clip(0, 1)
+def explained(leakage: Leakage) -> Floats:
+    """Return the share of each effect that leakage can account for: (comparisons, genes)."""
+    own_leak, pull, effect, rate = leakage
+    clarity = ratio(np.abs(pull), np.sqrt(rate + _USUAL_LEAK * np.abs(pull)))
+    leaders = np.argsort(-clarity, axis=1)[:, : max(1, min(_MARKER_GENES, pull.shape[1] // 5))]
+    leaks = np.take_along_axis(ratio(effect * pull, pull**2), leaders, axis=1)
+    median, leaky = np.quantile(leaks, [0.5, _LEAKY_QUANTILE], axis=1, keepdims=True)
+    leak = np.maximum(own_leak, np.minimum(leaky, _MOST_OVER_MEDIAN * median)).clip(0, 1)
     return ratio(leak * pull * effect, effect**2).clip(0, 1)

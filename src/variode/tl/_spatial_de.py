@@ -32,7 +32,7 @@ def spatial_de(
     replicate_key: str | None = None,
     condition_key: str | None = None,
     reference_condition: str | int | None = None,
-    cell_type_key: str | None = None,
+    cell_type_key: str | Literal[False] | None = None,
     layer: str | None = None,
     library_size: str | None = None,
     spatial_key: str = "spatial",
@@ -82,7 +82,8 @@ def spatial_de(
         The condition that the others are set against; by default the first.
     cell_type_key
         The obs column of segmented cells' types. Adds `spillover`, the share of each effect that neighbours'
-        transcripts explain, and takes the genes that they explain out of the discoveries.
+        transcripts explain, and takes the genes that they explain out of the discoveries. By default it is a column of
+        `within` whose labels mingle as cell types do, if there is one; `False` turns the screen off.
     layer
         The layer with the counts; `X` by default. Log-normalised counts give the same answer.
     library_size

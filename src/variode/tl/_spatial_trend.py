@@ -37,7 +37,7 @@ def spatial_trend(
     replicate_key: str | None = None,
     condition_key: str | None = None,
     reference_condition: str | int | None = None,
-    cell_type_key: str | None = None,
+    cell_type_key: str | Literal[False] | None = None,
     layer: str | None = None,
     library_size: str | None = None,
     spatial_key: str = "spatial",
