@@ -13,4 +13,5 @@ from ._markers import markers as markers
 from ._model_comparison import model_preference as model_preference
 from ._model_comparison import pvalue_comparison as pvalue_comparison
 from ._trend import trend as trend
+from ._variable_genes import spatially_variable_genes as spatially_variable_genes
 from ._volcano import volcano as volcano

@@ -1,0 +1,101 @@
+"""The steps of the test for spatially variable genes: cut the cells into samples, scan, conclude."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+
+from variode._arrays import Floats, Indices, independent_columns, runs, split
+from variode._input.request import Inputs
+from variode._results.adjust import adjust_pvalues
+from variode._results.result import Result, build_result
+from variode._spatial.sample import Hypothesis, Sample
+from variode._spatial.variable.scan import Pool, Pools, SampleScan, Variation
+from variode._status import Status
+from variode._trees import join_genes, stack
+from variode._wording import listing
+
+FEWEST_CELLS = 10  # besides one for each covariate; the null distribution is too coarse below that
+_SAMPLES_PER_PASS = 256  # each holds up to 2 MB of eigenvectors
+_NO_COMPARISON = Hypothesis.of_groups(np.zeros((0, 1), dtype=bool))
+_CURES = {
+    Status.FEW_CELLS: f"Too few cells: a section needs {FEWEST_CELLS} at different positions, and one more for each "
+    "covariate. Check within=, library_key= and mask_obs=.",
+    Status.FEW_REPLICATES: "replicate_key= leaves one replicate. Pass library_key= instead, to pool its sections.",
+}
+
+
+def find_variable_genes(inputs: Inputs, corr_method: str) -> Result:
+    """Test every gene in each stratum."""
+    study, xy = inputs.study, inputs.coordinates()
+    strata = study.by_stratum(np.flatnonzero(inputs.used))
+    samples = [_samples(inputs, xy, rows) for rows in strata.values()]
+    replicates = [study.replicates.codes[[sample.cells[0] for sample in own]] for own in samples]
+    n_replicates = np.array([len(set(codes)) * study.has_replicates for codes in replicates])
+    problems = [
+        Status.FEW_CELLS if not own else Status.FEW_REPLICATES if count == 1 else None
+        for own, count in zip(samples, n_replicates, strict=True)
+    ]
+    tested = np.flatnonzero([problem is None for problem in problems])
+    if not len(tested):
+        raise ValueError(_CURES[problems[0] or Status.FEW_CELLS])
+    if untested := [f"{name}: {problem}" for name, problem in zip(strata, problems, strict=True) if problem]:
+        warnings.warn(f"Not tested, and left as NaN: {listing(untested, 10)}.", stacklevel=3)
+
+    found = np.full((len(Variation._fields), len(strata), len(inputs.expression.genes)), np.nan)
+    for batch in runs(np.array([len(samples[index]) for index in tested]), _SAMPLES_PER_PASS):
+        found[:, tested[batch]] = _scan(inputs, [(samples[index], replicates[index]) for index in tested[batch]])
+    share, length, pval, mean = found.transpose(0, 2, 1)
+
+    status = np.where(np.isfinite(pval), Status.OK.code, Status.NO_VARIATION.code)
+    status[np.isnan(pval) & (mean == 0) & inputs.expression.is_counts] = Status.NO_COUNTS.code
+    for index, problem in enumerate(problems):
+        if problem is not None:
+            status[:, index] = problem.code
+    columns = {"spatial_share": share, "length_scale": length, "pval": pval}
+    columns["pval_adj"] = adjust_pvalues(pval, corr_method)
+    if study.strata is not None:
+        columns["pval_adj_all"] = adjust_pvalues(pval.ravel(), corr_method).reshape(pval.shape)
+    described = {
+        "n_cells": [sum(len(sample.cells) for sample in own) for own in samples],
+        "n_sections": [len(own) for own in samples],
+        "n_replicates": n_replicates,
+    }
+    return build_result(
+        inputs.expression.genes,
+        columns=columns | {"mean": mean, "status": status},
+        categories={"status": list(Status)},
+        runs=pd.DataFrame(({} if study.strata is None else {"within": list(strata)}) | described),
+        params=inputs.params() | {"corr_method": corr_method},
+        extra={},
+    )
+
+
+def _samples(inputs: Inputs, xy: Floats, rows: Indices) -> list[Sample]:
+    """Return the samples of one stratum that are large enough, each with the covariates that vary in it."""
+    samples = []
+    for part in split(inputs.study.samples.codes[rows]):
+        cells = rows[part]
+        covariates = inputs.covariates.matrix[cells]
+        covariates -= covariates.mean(axis=0)
+        covariates = covariates[:, independent_columns(covariates.T @ covariates / len(cells))]
+        if len(cells) >= FEWEST_CELLS + covariates.shape[1] and np.ptp(own := xy[cells], axis=0).any():
+            no_design = np.zeros_like(cells), np.zeros((len(cells), 0)), _NO_COMPARISON
+            samples.append(Sample(cells, own, inputs.depth[cells], covariates, *no_design))
+    return samples
+
+
+def _scan(inputs: Inputs, strata: list[tuple[list[Sample], Indices]]) -> Variation:
+    """Return arrays of strata by genes, from each stratum's samples and their replicates."""
+    expression = inputs.expression
+    scans = iter(
+        inputs.workers.map(
+            lambda sample: SampleScan(sample, is_counts=expression.is_counts),
+            [sample for samples, _ in strata for sample in samples],
+            "Factorising",
+        )
+    )
+    pools = Pools(
+        [Pool([next(scans) for _ in own], codes if inputs.study.has_replicates else None) for own, codes in strata]
+    )
+    return stack(join_genes(expression.map_panels(pools.fit, panel=pools.panel, description="Testing genes")))

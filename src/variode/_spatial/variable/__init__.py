@@ -1,0 +1,1 @@
+"""Spatially variable genes: score tests of a field against none."""

@@ -1,0 +1,95 @@
+"""Test every gene in sets of samples, and pool each set."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from variode._arrays import Floats, Indices, ratio, split
+from variode._spatial.sample import Sample
+from variode._spatial.variable.extent import Extent
+from variode._spatial.variable.modes import N_KERNELS, Modes
+from variode._spatial.variable.residuals import CountResiduals, ValueResiduals
+from variode._spatial.variable.score import in_most, pvalues, score_cumulants
+
+_PANEL_BYTES = 2**25
+_WIDEST_PANEL = 256  # genes; an array over their tiles then stays in the processor's cache
+
+
+class Variation(NamedTuple):
+    """What is reported of each gene."""
+
+    spatial_share: Floats
+    length_scale: Floats
+    pval: Floats
+    mean: Floats
+
+
+class SampleScan:
+    """Everything that the genes of one sample share."""
+
+    def __init__(self, sample: Sample, *, is_counts: bool) -> None:
+        self.n_cells, self.is_counts = len(sample.cells), is_counts
+        depth = sample.depth / sample.depth.mean() if is_counts else np.ones(self.n_cells)
+        design = np.column_stack([np.ones(self.n_cells), sample.covariates])
+        design = design @ np.linalg.inv(np.linalg.cholesky(design.T @ design)).T
+        self.overfit = self.n_cells / (self.n_cells - design.shape[1])
+        self.modes = Modes(sample.xy, depth, design)
+        tile = self.modes.tile
+        self.residuals = CountResiduals(sample, tile) if is_counts else ValueResiduals(sample, tile, design)
+        self.extent = Extent(self.modes, self.n_cells) if self.modes.vectors.size else None
+
+    def __call__(self, block: sp.csr_array) -> tuple[Floats, Floats]:
+        """Return the score's cumulants, and three rows that add over samples: total, spatial share and log range."""
+        residuals = self.residuals(block)
+        if self.extent is None:  # the covariates explain every difference between positions
+            return np.zeros((4, N_KERNELS, block.shape[1])), np.pad(residuals.total[None], ((0, 2), (0, 0)))
+        energies = np.square(self.modes.vectors.T @ residuals.sums)
+        share, log_range = self.extent(energies, residuals.sums, residuals.squares)
+        cumulants = score_cumulants(self.modes, residuals, energies, self.overfit)
+        # A sample weighs by its cells, or its counts if those are fewer, so that stray counts cannot drown the others.
+        size = np.minimum(residuals.total if self.is_counts else np.inf, self.n_cells)
+        unit = np.sqrt(ratio(size, cumulants[1]))
+        weight = share * self.n_cells
+        return cumulants * np.stack([unit, unit**2, unit**3, unit**4]), np.stack(
+            [residuals.total, weight, weight * log_range]
+        )
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Samples that give one result. With `replicates`, a code per sample, the claim is about most replicates."""
+
+    scans: Sequence[SampleScan]
+    replicates: Indices | None
+
+    def __call__(self, block: sp.csr_array) -> Variation:
+        """Return the results for the genes of a block that has every row of the matrix."""
+        cumulants, sums = (np.stack(parts) for parts in zip(*(scan(block) for scan in self.scans), strict=True))
+        if self.replicates is None:
+            pval = pvalues(cumulants.sum(axis=0))
+        else:
+            pval = in_most(np.stack([pvalues(cumulants[own].sum(axis=0)) for own in split(self.replicates)]))
+        total, weight, log_range = sums.sum(axis=0)
+        n_cells, tested = sum(scan.n_cells for scan in self.scans), np.where(np.isnan(pval), np.nan, 1)
+        length_scale = np.exp(ratio(log_range, weight, np.nan))
+        return Variation(weight / n_cells * tested, length_scale * tested, pval, total / n_cells)
+
+
+@dataclass(frozen=True)
+class Pools:
+    """The pools of one pass over the matrix."""
+
+    pools: Sequence[Pool]
+
+    @property
+    def panel(self) -> int:
+        """The number of genes to take at a time."""
+        size = max(scan.residuals.bytes_per_gene for pool in self.pools for scan in pool.scans)
+        return int(np.clip(_PANEL_BYTES // size, 1, _WIDEST_PANEL))
+
+    def fit(self, block: sp.csr_array, genes: slice) -> tuple[Variation, ...]:
+        """Return each pool's results."""
+        return tuple(pool(block) for pool in self.pools)

@@ -1,0 +1,129 @@
+"""Genes with a pattern in space, without any labels."""
+
+from collections.abc import Sequence
+from numbers import Integral
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from variode._analysis.variable_genes import find_variable_genes
+from variode._design.plan import check_size
+from variode._input.request import Request, read_inputs
+from variode._input.table import Data, open_table
+from variode._parallel import Workers
+from variode._results.adjust import check_correction
+from variode._results.store import check_writable, write_mask, write_result
+from variode._results.variable_genes import KIND, tidy, with_flags
+
+
+def spatially_variable_genes(
+    adata: Data,
+    *,
+    covariates: str | Sequence[str] = (),
+    within: str | Sequence[str] | None = None,
+    library_key: str | None = None,
+    replicate_key: str | None = None,
+    alpha: float = 0.05,
+    n_top_genes: int | None = None,
+    layer: str | None = None,
+    library_size: str | None = None,
+    spatial_key: str = "spatial",
+    table_key: str | None = None,
+    mask_obs: str | ArrayLike | None = None,
+    mask_var: str | ArrayLike | None = None,
+    corr_method: str = "benjamini-hochberg",
+    key_added: str = "spatially_variable",
+    copy: bool = False,
+    n_jobs: int | None = None,
+    show_progress_bar: bool = True,
+) -> pd.DataFrame | None:
+    """Test every gene for a pattern in space that depth does not explain, and measure its strength and its scale.
+
+    Parameters
+    ----------
+    adata
+        An AnnData, or a SpatialData with `table_key`.
+    covariates
+        Obs columns and obsm tables, such as domains or cell-type proportions. Only variation beyond them counts.
+    within
+        Obs columns; the test is repeated inside each combination of their labels, such as each cell type.
+    library_key
+        The obs column of sections. Each has its own coordinates, level and pattern; the evidence is pooled over them.
+    replicate_key
+        The obs column of animals or patients. The claim is then that more than half of them have a pattern.
+    alpha
+        The adjusted p-value below which a gene is flagged as variable.
+    n_top_genes
+        Flag at most so many of those, with the largest `spatial_share`; with `within`, so many in each stratum.
+    layer
+        The layer with the counts; `X` by default. Log-normalised counts give the same answer.
+    library_size
+        The obs column of depth, or of any other exposure. By default, each cell's total over all genes.
+    spatial_key
+        The obsm key of the coordinates, in two or three columns and any unit.
+    table_key
+        The table of a SpatialData.
+    mask_obs, mask_var
+        The cells and the genes to use, as a boolean array or the name of a boolean column.
+    corr_method
+        The correction behind `pval_adj`.
+    key_added
+        Where to store the result.
+    copy
+        Return the table of :func:`variode.get.spatially_variable_genes_df` and write nothing.
+    n_jobs
+        Number of threads; by default every core. Results do not depend on it.
+    show_progress_bar
+        Whether long work shows a progress bar.
+
+    Returns
+    -------
+    With `copy=True`, the table. Otherwise `None`, having written:
+
+    `var[key_added]`
+        Whether the gene is flagged, in any stratum. Pass its name as `mask_var=` to scanpy or to variode.
+    `varm[key_added]`, `uns[key_added]`
+        The numbers and the settings. Read them with :func:`variode.get.spatially_variable_genes_df`.
+
+    Examples
+    --------
+    >>> import variode as vd
+    >>> adata = vd.datasets.tissue(1000, 40)
+    >>> vd.tl.spatially_variable_genes(adata, n_top_genes=5)
+    >>> int(adata.var["spatially_variable"].sum())
+    5
+    """
+    check_correction(corr_method)
+    if not 0 < alpha < 1:
+        raise ValueError(f"alpha must lie between 0 and 1, such as 0.05; got {alpha!r}.")
+    if n_top_genes is not None and (not isinstance(n_top_genes, Integral) or n_top_genes < 1):
+        raise ValueError(f"n_top_genes must be a positive integer, or None for every discovery; got {n_top_genes!r}.")
+    table = open_table(adata, table_key)
+    if not copy:
+        check_writable(table, key_added)
+        if key_added in table.var.columns and not pd.api.types.is_bool_dtype(table.var[key_added].dtype):
+            raise ValueError(f"var[{key_added!r}] holds something other than flags. Choose another key_added=.")
+    request = Request(
+        within=within,
+        covariates=covariates,
+        library_key=library_key,
+        replicate_key=replicate_key,
+        layer=layer,
+        library_size=library_size,
+        spatial_key=spatial_key,
+        mask_obs=mask_obs,
+        mask_var=mask_var,
+    )
+    study = request.read_study(table)
+    check_size(1, study, table.n_vars)
+    inputs = read_inputs(adata, table, request, Workers(n_jobs, show_progress_bar), study=study)
+    result = with_flags(find_variable_genes(inputs, corr_method), alpha, n_top_genes)
+    if copy:
+        return tidy(result)
+    flags = np.zeros(table.n_vars, dtype=bool)
+    flags[inputs.expression.gene_index] = result.columns["variable"].any(axis=1)
+    write_result(table, key_added, result, kind=KIND, gene_index=inputs.expression.gene_index)
+    write_mask(table, key_added, mask_obs)
+    table.var[key_added] = flags
+    return None
