@@ -11,9 +11,9 @@ import numpy as np
 import scanpy as sc
 import scipy.sparse as sp
 import squidpy as sq
-from _common import best_seconds, load, print_table
 
 import variode as vd
+from _common import best_seconds, load, print_table
 
 N_DRAWS = 6
 FAINT_COUNTS = 150
@@ -56,12 +56,13 @@ def accuracy(names):
         for method, test in {"variode": ours, "Moran's I": lambda own: moran_of_logged(log_normalised(own))}.items():
             pvals = {kind: np.concatenate([test(own) for own in drawn]) for kind, drawn in draws.items()}
             rates = {kind: f"{(own < 0.05).mean():.1%}, {(own < 0.001).mean():.2%}" for kind, own in pvals.items()}
+            threshold = np.nanquantile(pvals["faint, shuffled"], 0.01)
             yield {
                 "Section": name.rpartition("/")[2],
                 "Test": method,
                 "Positions shuffled": rates["shuffled"],
                 "Depth alone": rates["depth"],
-                "Faint patterns found": f"{(pvals['faint'] < np.nanquantile(pvals['faint, shuffled'], 0.01)).mean():.0%}",
+                "Faint patterns found": f"{(pvals['faint'] < threshold).mean():.0%}",
             }
 
 
