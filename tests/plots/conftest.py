@@ -21,6 +21,7 @@ def analysed():
     vd.tl.spatial_trend(adata, "distance")
     vd.tl.gsea(adata, vd.datasets.gene_sets(adata, n_random=4, size=15), nonspatial=True)
     vd.tl.null_check(adata, n_draws=2)
+    vd.tl.spatially_variable_genes(adata)
     vd.tl.variogram(adata, ["gene001", "$a_$"])
     vd.tl.zero_inflation_test(adata, "domain")
     return adata

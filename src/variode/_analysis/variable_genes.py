@@ -5,9 +5,9 @@ import warnings
 import numpy as np
 import pandas as pd
 
+from variode._adjust import adjust_pvalues
 from variode._arrays import Floats, Indices, independent_columns, runs, split
 from variode._input.request import Inputs
-from variode._results.adjust import adjust_pvalues
 from variode._results.result import Result, build_result
 from variode._spatial.sample import Hypothesis, Sample
 from variode._spatial.variable.scan import Pool, Pools, SampleScan, Variation

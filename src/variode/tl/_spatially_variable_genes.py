@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from variode._adjust import check_correction
 from variode._analysis.variable_genes import find_variable_genes
 from variode._design.plan import check_size
 from variode._input.request import Request, read_inputs
 from variode._input.table import Data, open_table
 from variode._parallel import Workers
-from variode._results.adjust import check_correction
 from variode._results.store import check_writable, write_mask, write_result
 from variode._results.variable_genes import KIND, tidy, with_flags
 
