@@ -113,3 +113,78 @@ def test_spatialdata_table_takes_its_coordinates_from_shapes(adata):
     np.testing.assert_allclose(coordinates(sdata, "counts"), xy, atol=1e-9)
     with pytest.raises(ValueError, match=r"table_key=.*'counts'"):
         open_table(sdata, None)
+
+
+def test_spatialdata_ids_that_match_no_shape(adata):
+    spatialdata = pytest.importorskip("spatialdata")
+    circles = spatialdata.models.ShapesModel.parse(adata.obsm.pop("spatial"), geometry=0, radius=1)
+    adata.obs["region"], adata.obs["instance"] = pd.Categorical(["spots"] * 300), np.arange(300) + 20
+    table = spatialdata.models.TableModel.parse(adata, region="spots", region_key="region", instance_key="instance")
+    with pytest.raises(ValueError, match="instance ids of 20 rows.*match no shape"):
+        coordinates(spatialdata.SpatialData(shapes={"spots": circles}, tables={"counts": table}), "counts")
+
+
+@pytest.fixture
+def folded():
+    """Two slides of nine fields of view, with positions local to each field, and the slides' own positions."""
+    slide = np.random.default_rng(0).uniform(0, 300, (2000, 2))
+    adata = ad.AnnData(np.ones((2000, 2)), obsm={"spatial": slide % 100})
+    adata.obs["fov"], adata.obs["run"] = (slide // 100) @ [1, 3], np.arange(2000) // 1000
+    return adata, slide
+
+
+@pytest.mark.parametrize("key", ["spatial_fov", "global", "columns"])
+@pytest.mark.parametrize("by_slide", [False, True])
+def test_positions_local_to_fields_of_view(folded, key, by_slide):
+    adata, slide = folded
+    sections = read_labels(adata, "run", argument="library_key") if by_slide else None
+    with pytest.raises(ValueError, match=r"spatial_fov.*global.*library_key='fov'"):
+        coordinates(adata, sections=sections)
+    if key == "columns":
+        adata.obs[["CenterX_global_px", "CenterY_global_px"]] = slide
+    else:
+        adata.obsm[key] = slide
+    np.testing.assert_array_equal(coordinates(adata, sections=sections), slide)
+
+
+def test_local_positions_do_not_replace_the_slides(folded):
+    adata, slide = folded
+    local = coordinates(adata, sections=read_labels(adata, "fov", argument="library_key"))
+    adata.obsm["spatial"], adata.obsm["spatial_fov"] = slide, local
+    np.testing.assert_array_equal(coordinates(adata), slide)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda xy: xy * 0 + 5, "one position"),
+        (lambda xy: xy * 1e200, "as large as"),
+        (lambda xy: np.vstack([[1e10, 1e10], xy[1:]]), "1 cells over"),
+        (lambda xy: np.vstack([np.zeros((4, 2)), xy[4:] + 1e6]), "4 cells over"),
+    ],
+)
+def test_positions_that_cannot_carry_a_field(adata, spoil, message):
+    adata.obsm["spatial"] = spoil(adata.obsm["spatial"])
+    with pytest.raises(ValueError, match=rf"obsm\['spatial'\].*{message}"):
+        coordinates(adata)
+
+
+@pytest.mark.parametrize(("n_far", "widths"), [(1, 10), (120, 1000)])
+def test_far_pieces_are_brought_near_and_keep_their_shape(adata, n_far, widths):
+    xy, width = adata.obsm["spatial"], np.ptp(adata.obsm["spatial"])
+    xy[:n_far, 0] += widths * width
+    found = coordinates(adata)
+    assert np.ptp(found) < 3.5 * width
+    for piece in (slice(0, n_far), slice(n_far, None)):
+        np.testing.assert_allclose(found[piece] - found[piece][0], xy[piece] - xy[piece][0], atol=1e-6)
+
+
+def test_two_sections_on_one_grid(adata):
+    with pytest.raises(ValueError, match="occur 2 times.*library_key="):
+        coordinates(ad.concat([adata, adata[:250]], index_unique="-"))
+    for rows in (
+        np.arange(300).repeat(2),
+        np.random.default_rng(0).integers(300, size=900),
+    ):  # segments; cells in spots
+        xy = adata.obsm["spatial"][rows]
+        np.testing.assert_array_equal(coordinates(ad.AnnData(np.ones((len(xy), 1)), obsm={"spatial": xy})), xy)

@@ -69,7 +69,10 @@ def test_genes_dropped_after_normalising_leave_the_whole_depth(whole, read, reco
     expression = read(log_normalised(whole)[:, :30])
     np.testing.assert_array_equal(counts_of(expression), whole.X[:, :30].toarray())
     np.testing.assert_array_equal(expression.depth, row_sums(whole))
-    assert (expression.depth_source, expression.whole_cell) == ("size factors", False)
+    assert (expression.depth_source, expression.whole_cell) == (
+        "obs['total_counts']" if recorded else "size factors",
+        False,
+    )
 
 
 @pytest.mark.parametrize("normalise", [log_normalised, lambda adata: adata])
@@ -106,21 +109,10 @@ def test_given_depth_is_used_as_it_is(adata, read, caplog):
     assert "2 cells have no depth" in caplog.text
     assert np.flatnonzero(~expression.used).tolist() == [0, 1, 2]
     np.testing.assert_array_equal(expression.gene_totals, adata.X[3:].toarray().sum(axis=0))
-    np.testing.assert_array_equal(expression.balanced_depth()[0], np.r_[0, 0, np.full(298, 0.01)])
+    np.testing.assert_array_equal(expression.depth, np.r_[0, 0, np.full(298, 0.01)])
     adata.obs["area"] = -1.0
     with pytest.raises(ValueError, match="library_size='area' is negative"):
         read(adata, library_size="area")
-
-
-def test_balanced_depth(whole, read):
-    counts = whole.X.toarray()
-    counts[:, 3] += 100
-    counts[0], counts[1] = np.eye(60)[3] * 9, 0
-    depth, left_out = read(ad.AnnData(counts), mask_var=np.arange(60) > 10).balanced_depth()
-    assert "3" in left_out
-    np.testing.assert_array_equal(depth[1:], np.delete(counts, list(map(int, left_out)), axis=1).sum(axis=1)[1:])
-    assert depth[0] > 0
-    assert read(ad.AnnData(np.ones((20, 10)))).balanced_depth()[1] == ()
 
 
 SPOILERS = {
@@ -154,6 +146,7 @@ def test_other_values_are_never_rounded(adata, read, spoil):
     adata.X = spoil(adata.X.toarray())
     with pytest.raises(ValueError, match="layer="):
         read(adata)
+    adata.X, adata.uns["log1p"] = np.minimum(adata.X, 15), {}
     expression = read(adata, need_counts=False)
     assert not expression.is_counts
     np.testing.assert_array_equal(counts_of(expression), adata.X)

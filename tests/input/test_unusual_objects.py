@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import variode as vd
+from variode._input.question import read_trend
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -120,3 +121,32 @@ def test_count_tables_are_read_from_a_spatialdata(tissue):
     vd.tl.zero_inflation_test(data, "domain", table_key="cells")
     for read in (vd.get.zero_inflation_df, vd.get.zero_inflation_summary, vd.get.zero_inflation_ratios):
         pd.testing.assert_frame_equal(read(data, table_key="cells"), read(data.tables["cells"]))
+
+
+def test_strata_whose_labels_join_to_the_same_text(tissue):
+    odd = np.arange(tissue.n_obs) % 2 == 1
+    tissue.obs["first"], tissue.obs["second"] = np.where(odd, "a", "a | b"), np.where(odd, "b | c", "c")
+    table = vd.tl.spatial_de(tissue, "domain", groups="D1", within=["first", "second"], copy=True)
+    for stratum, cells in (("'a' | 'b | c'", odd), ("'a | b' | 'c'", ~odd)):
+        expected = vd.tl.spatial_de(tissue, "domain", groups="D1", mask_obs=cells, copy=True)
+        np.testing.assert_allclose(table["z"][table["within"] == stratum], expected["z"], atol=1e-4)
+
+
+@pytest.mark.parametrize("wild", [1e6, -999, 30])
+def test_one_wild_value_makes_no_trend(tissue, wild):
+    tissue.obs["noise"] = np.r_[wild, np.random.default_rng(0).random(tissue.n_obs - 1)]
+    tissue.X = tissue.X.toarray()
+    tissue.X[0, :4] += 4
+    masks = None, np.arange(tissue.n_obs) > 0
+    found, clean = (vd.tl.spatial_trend(tissue, "noise", mask_obs=m, copy=True).set_index("gene")["z"] for m in masks)
+    assert (found - clean).abs().max() < 1
+
+
+def test_a_predictor_that_is_mostly_zero_or_skewed_is_left_alone():
+    rng = np.random.default_rng(0)
+    for values in (np.r_[np.zeros(990), rng.random(10)], rng.exponential(size=1000), np.arange(1000) < 15):
+        adata = ad.AnnData(np.ones((1000, 1)), obs={"x": values})
+        np.testing.assert_array_equal(read_trend(adata, "x").values, values)
+    adata.obs["x"] = np.arange(1000) < 1
+    with pytest.raises(ValueError, match="only in a few cells"):
+        read_trend(adata, "x")

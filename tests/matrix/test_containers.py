@@ -16,6 +16,7 @@ import scipy.sparse as sp
 
 from variode._input import expression as expression_module
 from variode._input.expression import read_expression
+from variode._input.scans import grouped_sums, weighted_row_sums
 from variode._matrix import grid, in_memory, jobs, tiles
 from variode._parallel import Workers
 
@@ -75,9 +76,11 @@ def check_answers(adata):
     expression, tested = read(adata), COUNTS[:, MASK]
     np.testing.assert_array_equal(expression.depth, COUNTS.sum(axis=1))
     np.testing.assert_array_equal(expression.gene_totals, COUNTS.sum(axis=0))
-    depth, left_out = expression.balanced_depth()
-    assert "9" in left_out
-    np.testing.assert_array_equal(depth, np.delete(COUNTS, list(map(int, left_out)), axis=1).sum(axis=1))
+    kinds, weights = np.arange(len(COUNTS)) % 3 - 1, np.arange(2.0 * COUNTS.shape[1]).reshape(2, -1)
+    found = weighted_row_sums(expression.matrix, None, weights, kinds)
+    np.testing.assert_array_equal(found, (COUNTS * weights[kinds]).sum(axis=1) * (kinds >= 0))
+    (found,) = grouped_sums(expression.matrix, None, np.flatnonzero(MASK), [kinds], np.full(len(kinds), 0.5))
+    np.testing.assert_array_equal(found, [tested[kinds == kind].sum(axis=0) / 2 for kind in (0, 1)])
     sums, fits = sums_of(expression), expression.map_genes(transpose, panel=8, description="Fitting")
     np.testing.assert_allclose(sums["weighted"], tested.T @ WEIGHTS, rtol=1e-12)
     np.testing.assert_array_equal(sums["squares"], np.square(tested).sum(axis=0))

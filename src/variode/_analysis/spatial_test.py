@@ -1,7 +1,7 @@
 """The steps of every spatial test: read, plan, score, conclude, write."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -61,10 +61,13 @@ def run_test(
     if key is not None:
         for name in (key, *(companion_key(key, kind) for kind in COMPANIONS)):
             check_writable(adata, name)
-    study = settings.request.read_study(adata)
+    request, study = settings.request.settle_study(data, adata, question.predictor)
+    settings = replace(settings, request=request)
     check_size(question.n_comparisons, study, adata.n_vars)
     given_types = read_cell_types(adata, settings.cell_type_key)
-    inputs = read_inputs(data, adata, settings.request, settings.workers, study=study, labels=question.codes)
+    inputs = read_inputs(
+        data, adata, request, settings.workers, study=study, labels=question.codes, predictor=question.predictor
+    )
 
     question = question.settle(study, inputs.used)
     if question.needs_coordinates:  # others compare whole samples, which have no effect of their own

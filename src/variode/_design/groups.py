@@ -31,6 +31,11 @@ class GroupsDiffer(Question):
         return self.groups.labels.codes
 
     @property
+    def predictor(self) -> Groups:
+        """The labels."""
+        return self.groups
+
+    @property
     def n_comparisons(self) -> int:
         """One for each pair."""
         return len(self.groups.pairs)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from variode._arrays import Floats, Indices
 from variode._design.question import Answer, Comparison, Question
 from variode._design.samples import Cells
+from variode._input.question import Groups, Trend
 from variode._input.study import Study
 from variode._spatial.combine.joint import simes
 from variode._spatial.scores import Scores
@@ -42,6 +43,11 @@ class Joint(Question):
     def codes(self) -> Indices:
         """As for the parts."""
         return self.parts.codes
+
+    @property
+    def predictor(self) -> Groups | Trend | None:
+        """As for the parts."""
+        return self.parts.predictor
 
     @property
     def n_comparisons(self) -> int:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from variode._arrays import Floats, Indices
 from variode._design.replicates import Plan
 from variode._design.samples import Cells
+from variode._input.question import Groups, Trend
 from variode._input.study import Study
 from variode._spatial.combine.curves import Curve
 from variode._spatial.sample import Family, Sample
@@ -93,6 +94,11 @@ class Question(ABC):
     @abstractmethod
     def params(self) -> dict[str, Any]:
         """The settings to store."""
+
+    @property
+    def predictor(self) -> Groups | Trend | None:
+        """The user's column, by which the replicates are recognised; `None` if the question has none."""
+        return None
 
     def settle(self, study: Study, used: NDArray[np.bool_]) -> "Question":
         """Return the question to ask, now that the cells are known."""

@@ -34,6 +34,11 @@ class LinearTrend(Question):
         return codes
 
     @property
+    def predictor(self) -> Trend:
+        """The number."""
+        return self.trend
+
+    @property
     def n_comparisons(self) -> int:
         """The one slope."""
         return 1

@@ -1,57 +1,86 @@
 """Cell positions, from `obsm` or from the elements that a SpatialData table annotates."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from variode._input.labels import Labels
+from variode._arrays import Floats
+from variode._input.extent import settle_extent
+from variode._input.fields_of_view import refuse_overlapping_fields, slide_positions
+from variode._input.labels import Labels, label_name
 from variode._input.sections import refuse_concatenated_sections
-from variode._input.table import as_numbers, in_memory, obs_column
+from variode._input.table import Data, as_numbers, in_memory, obs_column
 from variode._wording import listing, suggestion
 
+if TYPE_CHECKING:
+    from spatialdata import SpatialData
 
-def has_coordinates(data: Any, adata: AnnData, spatial_key: str) -> bool:
+
+def has_coordinates(data: Data, adata: AnnData, spatial_key: str) -> bool:
     """Whether :func:`read_coordinates` has anywhere to read from. `data` is the user's object, `adata` its table."""
     return spatial_key in adata.obsm or _annotates_elements(data, adata, spatial_key)
 
 
 def read_coordinates(
-    data: Any, adata: AnnData, spatial_key: str, *, used: NDArray[np.bool_], sections: Labels | None
-) -> NDArray[np.float64]:
+    data: Data, adata: AnnData, spatial_key: str, *, used: NDArray[np.bool_], sections: Labels | None
+) -> Floats:
     """Return a new array of shape (n_obs, 2 or 3), finite in the `used` rows (others may be NaN).
 
-    With `sections` unset, cells that evidently come from several sections are an error that names `library_key`.
+    Positions that are local to fields of view give way to the slide's, and wide gaps in a section are narrowed. With
+    `sections` unset, cells that evidently come from several sections are an error that names `library_key`.
     """
+    source, positions = stored_positions(data, adata, spatial_key)
+    if not np.isfinite(positions).all() and (n_bad := (used & ~np.isfinite(positions).all(axis=1)).sum()):
+        if spatial_key not in adata.obsm:
+            raise ValueError(
+                f"The instance ids of {n_bad} rows, in obs[{adata.uns['spatialdata_attrs']['instance_key']!r}], match "
+                "no shape or label of the elements that the table annotates. Correct the ids, or leave those cells "
+                "out with mask_obs=."
+            )
+        raise ValueError(
+            f"{source} has missing (NaN) or infinite coordinates in {n_bad} rows. "
+            "Fill them in, or leave those cells out with mask_obs=."
+        )
+    rows = np.flatnonzero(used)
+    if not len(rows):
+        return positions
+    frames = np.zeros(adata.n_obs, dtype=np.intp) if sections is None else sections.codes + 1
+    settle_extent(positions, rows, sections, source)
+    if spatial_key == "spatial" and (slide := slide_positions(adata, positions, rows, frames)):
+        source, positions = slide
+        settle_extent(positions, rows, sections, source)
+    if sections is None:
+        refuse_concatenated_sections(adata, positions, used)
+    refuse_overlapping_fields(adata, positions, rows, frames, source)
+    return positions
+
+
+def stored_positions(data: Data, adata: AnnData, spatial_key: str) -> tuple[str, Floats]:
+    """Return what messages call the positions, and a copy of them, unchecked but for its shape."""
     if not has_coordinates(data, adata, spatial_key):
         raise KeyError(
             f"spatial_key={spatial_key!r} is not in obsm, so none of the {adata.n_obs} cells has coordinates. "
             f"{suggestion(spatial_key, adata.obsm)} Store them as adata.obsm[{spatial_key!r}], with columns x and y."
         )
-    if spatial_key in adata.obsm:
+    if spatial_key in adata.obsm or isinstance(data, AnnData):
         source = f"obsm[{spatial_key!r}]"
         positions = as_numbers(in_memory(adata.obsm[spatial_key]), what=source)
     else:
         source, positions = "The element that the table annotates", _centroids(data, adata)
     if positions.ndim != 2 or positions.shape[1] not in (2, 3):
         raise ValueError(f"{source} must have two or three columns (x, y and maybe z); its shape is {positions.shape}.")
-    if not np.isfinite(positions).all() and (n_bad := (used & ~np.isfinite(positions).all(axis=1)).sum()):
-        raise ValueError(
-            f"{source} has missing (NaN) or infinite coordinates in {n_bad} rows. "
-            "Fill them in, or leave those cells out with mask_obs=."
-        )
-    if sections is None:
-        refuse_concatenated_sections(adata, positions, used)
-    return positions
+    return source, positions
 
 
-def _annotates_elements(data: Any, adata: AnnData, spatial_key: str) -> bool:
+def _annotates_elements(data: Data, adata: AnnData, spatial_key: str) -> bool:
     # Any other key was typed on purpose, and a slip there must not be papered over.
     return data is not adata and spatial_key == "spatial" and "spatialdata_attrs" in adata.uns
 
 
-def _centroids(sdata: Any, adata: AnnData) -> NDArray[np.float64]:
+def _centroids(sdata: "SpatialData", adata: AnnData) -> Floats:
     """Join the centroids of the annotated elements to the table's rows; NaN for rows with no such instance."""
     from spatialdata import get_centroids
     from spatialdata.transformations import get_transformation
@@ -70,6 +99,9 @@ def _centroids(sdata: Any, adata: AnnData) -> NDArray[np.float64]:
         system = "global" if "global" in choices else min(choices)
         centroids = get_centroids(sdata[name], coordinate_system=system).compute()
         axes = [axis for axis in "xyz" if axis in centroids]
-        positions[rows, : len(axes)] = centroids[axes].reindex(instances[rows]).to_numpy()
+        ids = pd.Index(instances[rows])
+        if ids.dtype != centroids.index.dtype:  # 7 and "7" are one id
+            ids, centroids.index = ids.map(label_name), centroids.index.map(label_name)
+        positions[rows, : len(axes)] = centroids[axes].reindex(ids).to_numpy()
         n_axes = min(n_axes, len(axes))
     return positions[:, :n_axes].copy()

@@ -16,20 +16,18 @@ from anndata import AnnData
 from numpy.typing import ArrayLike, NDArray
 
 from variode._arrays import runs, spans
-from variode._input import depth as depths
+from variode._input.depth import ROW_SUMS, default_depth, fixed_depth, given_depth
+from variode._input.labels import Labels
 from variode._input.recovery import recover_counts
 from variode._input.survey import survey_matrix
 from variode._input.table import read_mask
-from variode._input.values import check_gene_names, not_counts_error, stored_values
+from variode._input.values import check_gene_names, look_logged, not_counts_error, stored_values
 from variode._matrix.blocks import Selection, Unlog
 from variode._matrix.containers import open_matrix
 from variode._matrix.jobs import LARGE_BLOCK, GeneFit, GeneResults, Matrix, Reduction, Summary
 from variode._parallel import Workers
 
 logger = logging.getLogger("variode")
-
-# Dropping rare genes or control probes after the totals were recorded still leaves the whole cell.
-_WHOLE_CELL_SHARE = 0.9
 
 
 @dataclass(frozen=True)
@@ -49,7 +47,9 @@ class Expression:
     gene_totals
         Sums over the used cells, for every gene of `var`.
     whole_cell
-        Whether the depth is the default one and the matrix holds that whole total.
+        Whether the depth is the sum of counts in the matrix.
+    depth_genes
+        The genes of `var` from which `steady_depth` may be made; none if `depth` must be used as it is.
     """
 
     gene_index: NDArray[np.intp]
@@ -59,6 +59,7 @@ class Expression:
     is_counts: bool
     gene_totals: NDArray[np.float64]
     whole_cell: bool
+    depth_genes: NDArray[np.bool_]
     var_names: pd.Index
     matrix: Matrix
     unlog: Unlog | None
@@ -129,17 +130,6 @@ class Expression:
         job = GeneFit(Selection(self.gene_index, self.unlog), fit, panels)
         return self.matrix.map_genes(job, description)
 
-    def balanced_depth(self) -> tuple[NDArray[np.float64], tuple[str, ...]]:
-        """Return the depth without the few genes that dominate it, and their names.
-
-        Unless `whole_cell`, that is `depth` itself. A cell that has only such genes keeps half a count of depth.
-        """
-        dominant = depths.dominant_genes(self.gene_totals)
-        if not (self.whole_cell and dominant.any()):
-            return self.depth, ()
-        remainder = self.depth - depths.sum_genes(self.matrix, dominant, self.unlog)
-        return np.maximum(remainder, np.minimum(self.depth, 0.5)), tuple(self.var_names[dominant])
-
 
 def read_expression(
     adata: AnnData,
@@ -150,55 +140,58 @@ def read_expression(
     mask_var: str | ArrayLike | None,
     need_counts: bool,
     workers: Workers,
+    sections: Labels | None = None,
+    known_depth: NDArray[np.float64] | None = None,
 ) -> Expression:
     """Check `X` or `layer` in one pass and settle each cell's depth.
 
-    Log-normalised counts are recovered, at the cost of two more passes. Other non-negative values are an error if
-    `need_counts`, and otherwise pass as they are.
+    Normalised counts are recovered, at the cost of two more passes. Other values are an error, except for logarithms
+    where `need_counts` is off. Genes that one of the `sections` did not measure stay out of the default depth.
+    A `known_depth`, as stored with a result, replaces both that and `library_size`.
     """
     values = stored_values(adata, layer)
     check_gene_names(adata)
     wanted = read_mask(adata, mask_obs, axis="obs")
     gene_index = np.flatnonzero(read_mask(adata, mask_var, axis="var"))
-    given = None if library_size is None else depths.given_depth(adata, library_size, wanted)
-    counted = wanted if given is None else wanted & (given > 0)
+    depth = None if known_depth is None else fixed_depth(adata, known_depth, "the stored result")
+    if depth is None and library_size is not None:
+        depth = given_depth(adata, library_size, wanted)
+    counted = wanted if depth is None else wanted & (depth.values > 0)
+    section = np.where(counted, 0 if sections is None else sections.codes, -1)
 
     matrix = open_matrix(values, workers)
-    survey, recovery = survey_matrix(matrix, counted), None
+    survey, recovery = survey_matrix(matrix, section), None
     if survey.has_negative or not survey.is_finite:
-        raise not_counts_error(adata, layer, survey)
+        raise not_counts_error(adata, layer, survey, need_counts=need_counts)
     if survey.has_fraction:
-        totals = [*depths.recorded_totals(adata, layer).values(), *([] if given is None else [given])]
-        recovery = recover_counts(matrix, adata.uns.get("log1p", {}).get("base"), totals)
-        if recovery is not None:
-            logger.info("Recovered the counts from log-normalised values.")
-            survey = survey_matrix(matrix, counted, recovery.unlog)
-        elif need_counts:
-            raise not_counts_error(adata, layer, survey)
+        if recovery := recover_counts(adata, layer, matrix):
+            logger.info("Recovered the counts from normalised values.")
+            survey = survey_matrix(matrix, section, recovery.unlog)
+        elif need_counts or not look_logged(adata, layer, matrix):
+            raise not_counts_error(adata, layer, survey, need_counts=need_counts)
+    unlog, divided_by = (recovery.unlog, recovery.depth) if recovery else (None, None)
 
-    if given is not None:
-        depth, source = given, f"obs[{library_size!r}]"
-    elif survey.is_counts:
-        depth, source = depths.default_depth(adata, layer, survey.row_sums, recovery.depth if recovery else None)
-    else:
-        depth, source = survey.row_sums, depths.ROW_SUMS
-    used = wanted & (depth > 0)
+    if depth is None and survey.is_counts:
+        depth = default_depth(adata, layer, matrix, survey, unlog, divided_by)
+    depth = depth or fixed_depth(adata, survey.row_sums, ROW_SUMS)
+    logger.info("Depth comes from %s.", depth.source)
+    used = wanted & (depth.values > 0)
     if not used.any():
-        raise ValueError(f"No cell has any depth in {source}. Check layer=, library_size= and mask_obs=.")
+        raise ValueError(f"No cell has any depth in {depth.source}. Check layer=, library_size= and mask_obs=.")
     if n_empty := (wanted & ~used).sum():
         logger.info("%d cells have no depth and take no part.", n_empty)
-    holds_whole_total = survey.row_sums[used].sum() >= _WHOLE_CELL_SHARE * depth[used].sum()
     return Expression(
         gene_index=gene_index,
-        depth=depth,
-        depth_source=source,
+        depth=depth.values,
+        depth_source=depth.source,
         used=used,
         is_counts=survey.is_counts,
-        gene_totals=survey.gene_totals,
-        whole_cell=bool(given is None and survey.is_counts and holds_whole_total),
+        gene_totals=survey.by_section.sum(axis=0),
+        whole_cell=depth.is_row_sum,
+        depth_genes=depth.genes,
         var_names=adata.var_names,
         matrix=matrix,
-        unlog=recovery.unlog if recovery else None,
+        unlog=unlog,
     )
 
 

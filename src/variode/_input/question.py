@@ -12,6 +12,7 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from variode._input.labels import Labels, read_labels
+from variode._input.outliers import without_wild_values
 from variode._input.table import as_numbers, in_memory, obs_column
 from variode._wording import suggestion
 
@@ -91,8 +92,9 @@ def read_trend(adata: AnnData, along: str | tuple[str, str]) -> Trend:
     values = as_numbers(_trend_column(adata, along), what=f"along={along!r}")
     if n_infinite := np.isinf(values).sum():
         raise ValueError(f"along={along!r} is infinite in {n_infinite} cells. Set those to NaN to leave them out.")
+    values = without_wild_values(values, str(name))
     if np.isnan(values).all() or np.nanmin(values) == np.nanmax(values):
-        raise ValueError(f"along={along!r} does not vary, so it has no trend to test.")
+        raise ValueError(f"along={along!r} does not vary, or only in a few cells, so it has no trend to test.")
     if n_missing := np.isnan(values).sum():
         logger.info("%d cells have no value of %r and take no part.", n_missing, name)
     return Trend(str(name), values)

@@ -1,7 +1,7 @@
 """What a call asks to be read, and the one reader behind the tools, the plots and the enrichment."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,11 +9,14 @@ from anndata import AnnData
 from numpy.typing import ArrayLike, NDArray
 
 from variode._arrays import Floats, Indices
-from variode._input.coordinates import read_coordinates
+from variode._input.coordinates import has_coordinates, read_coordinates, stored_positions
 from variode._input.covariates import Covariates, read_covariates
 from variode._input.expression import Expression, read_expression
+from variode._input.question import Groups, Trend
+from variode._input.replication import find_replicates
+from variode._input.steady import steady_depth, trend_bins
 from variode._input.study import Study, read_study
-from variode._input.table import Data, as_keys
+from variode._input.table import Data, as_keys, read_mask
 from variode._parallel import Workers
 
 
@@ -57,6 +60,26 @@ class Request:
             reference_condition=self.reference_condition,
         )
 
+    def settle_study(self, data: Data, adata: AnnData, predictor: Groups | Trend | None) -> tuple[Self, Study]:
+        """Read the study, and return it with the request that names its replicates, if `obs` shows which they are."""
+        study = self.read_study(adata)
+        if predictor is None:
+            return self, study
+
+        def locate() -> Floats | None:
+            is_stored = has_coordinates(data, adata, self.spatial_key)
+            return stored_positions(data, adata, self.spatial_key)[1] if is_stored else None
+
+        if isinstance(predictor, Groups):
+            values, known = predictor.labels.codes * 1.0, predictor.labels.codes >= 0
+        else:
+            values, known = predictor.values, predictor.known
+        rows = np.flatnonzero(known & study.known & read_mask(adata, self.mask_obs, axis="obs"))
+        if (key := find_replicates(adata, study, predictor.key, values, rows, locate)) is None:
+            return self, study
+        settled = replace(self, replicate_key=key)
+        return settled, settled.read_study(adata)
+
 
 @dataclass(frozen=True)
 class Inputs:
@@ -66,8 +89,8 @@ class Inputs:
     ----------
     data, adata
         The user's object, and its table.
-    depth, left_out_of_depth
-        The exposure that the test uses, and the genes that are not part of it.
+    depth
+        The exposure that the test uses.
     used
         The cells that have depth, every label and every covariate, inside `mask_obs`.
     """
@@ -79,9 +102,13 @@ class Inputs:
     study: Study
     expression: Expression
     depth: Floats
-    left_out_of_depth: tuple[str, ...]
     covariates: Covariates
     used: NDArray[np.bool_]
+
+    @property
+    def is_steady(self) -> bool:
+        """Whether the depth follows the genes that do not change, rather than the total."""
+        return self.expression.is_counts and self.depth is not self.expression.depth
 
     def coordinates(self, needed: NDArray[np.bool_] | None = None) -> Floats:
         """Read the positions, which the `needed` cells, by default the used ones, must have."""
@@ -95,7 +122,7 @@ class Inputs:
 
     def params(self) -> dict[str, Any]:
         """Return the request's settings, and what was chosen on reading."""
-        depth = {"depth_source": self.expression.depth_source, "left_out_of_depth": self.left_out_of_depth}
+        depth = {"depth_source": self.expression.depth_source, "steady_depth": self.is_steady}
         return self.request.params() | depth | {"use_raw": False, "n_vars": self.adata.n_vars}
 
 
@@ -107,11 +134,14 @@ def read_inputs(
     *,
     study: Study | None = None,
     labels: Indices | None = None,
+    predictor: Groups | Trend | None = None,
+    depth: Floats | None = None,
 ) -> Inputs:
     """Read and check the response, the depth and the covariates.
 
-    `labels` are the codes of what is compared, with -1 for the cells that take no part. Pass the `study` if it has been
-    read, as for a check on the size of the call.
+    `labels` are the codes of what is compared, with -1 for the cells that take no part. The default depth is steady
+    across them, or along the `predictor` if that is a trend. Pass the `study` if it has been read, and the stored
+    `depth` of a result to read the cells as its test did.
     """
     study, is_rate = study or request.read_study(adata), request.method == "rate"
     expression = read_expression(
@@ -122,13 +152,18 @@ def read_inputs(
         mask_var=request.mask_var,
         need_counts=is_rate,
         workers=workers,
+        sections=study.sections,
+        known_depth=depth,
     )
-    depth, left_out = expression.balanced_depth() if is_rate else (expression.depth, ())
-    if not expression.is_counts and request.library_size is None:
-        depth = np.ones(adata.n_obs)
     used = expression.used & study.known & (True if labels is None else labels >= 0)
     if not used.any():
         raise ValueError("No cell has depth and every label that the test needs. Check the labels and mask_obs=.")
     covariates = read_covariates(adata, request.covariates, used=used)
     used &= covariates.complete
-    return Inputs(data, adata, request, workers, study, expression, depth, left_out, covariates, used)
+    depth = expression.depth
+    if not expression.is_counts and request.library_size is None:
+        depth = np.ones(adata.n_obs)
+    elif is_rate and labels is not None and used.any() and expression.depth_genes.any():
+        labels = trend_bins(predictor.values, used) if isinstance(predictor, Trend) else labels
+        depth = steady_depth(expression, labels, study, used)
+    return Inputs(data, adata, request, workers, study, expression, depth, covariates, used)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
 
@@ -105,10 +106,15 @@ def read_study(
 
 def _crossed(columns: list[Labels]) -> Labels:
     """Return the combinations that occur, in the order of the columns' own labels."""
-    crossed = columns[0]
+    codes = columns[0].codes
+    combinations: list[tuple[str, ...]] = [(name,) for name in columns[0].names]
     for column in columns[1:]:
-        known, codes = (crossed.codes >= 0) & (column.codes >= 0), np.full(len(column.codes), -1)
-        keys, codes[known] = np.unique((crossed.codes * len(column.names) + column.codes)[known], return_inverse=True)
+        known, joint = (codes >= 0) & (column.codes >= 0), codes * len(column.names) + column.codes
+        codes = np.full(len(codes), -1)
+        codes[known], keys = pd.factorize(joint[known], sort=True)
         pairs = zip(*np.divmod(keys, len(column.names)), strict=True)
-        crossed = Labels(codes, tuple(crossed.names[first] + _JOIN + column.names[second] for first, second in pairs))
-    return crossed
+        combinations = [(*combinations[first], column.names[second]) for first, second in pairs]
+    names = [_JOIN.join(combination) for combination in combinations]
+    if len(set(names)) < len(names):  # labels that hold the separator themselves
+        names = [_JOIN.join(map(repr, combination)) for combination in combinations]
+    return Labels(codes, tuple(names))

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from variode._arrays import Indices, renumber
 from variode._jit import kernel
 from variode._matrix.blocks import Unlog
 from variode._matrix.jobs import Matrix
@@ -15,10 +16,10 @@ from variode._matrix.jobs import Matrix
 
 @dataclass(frozen=True)
 class Survey:
-    """Sums of every row, sums of every column over the counted rows, and what kinds of value there are."""
+    """Sums of every row, sums of every column in each section, and what kinds of value there are."""
 
     row_sums: NDArray[np.float64]
-    gene_totals: NDArray[np.float64]
+    by_section: NDArray[np.float64]
     has_negative: bool
     has_fraction: bool
 
@@ -31,27 +32,29 @@ class Survey:
         return self.is_finite and not (self.has_negative or self.has_fraction)
 
 
-def survey_matrix(matrix: Matrix, counted: NDArray[np.bool_], unlog: Unlog | None = None) -> Survey:
-    """Survey the stored values or, with `unlog`, the counts behind them."""
-    row_sums, gene_totals = np.zeros(matrix.shape[0]), np.zeros(matrix.shape[1])
+def survey_matrix(matrix: Matrix, sections: Indices, unlog: Unlog | None = None) -> Survey:
+    """Survey the stored values or, with `unlog`, the counts behind them. Cells of section -1 are in no column's sum."""
+    row_sums, by_section = np.zeros(matrix.shape[0]), np.zeros((sections.max() + 2, matrix.shape[1]))
     has_negative = has_fraction = False
     with np.errstate(invalid="ignore"):
-        for cells, columns, part in matrix.scan(partial(_survey_part, counted, unlog), "Checking counts"):
+        for cells, columns, found in matrix.scan(partial(_survey_part, sections, unlog), "Checking counts"):
+            present, part = found
             row_sums[cells] += part.row_sums
-            gene_totals[columns] += part.gene_totals
+            by_section[present, columns] += part.by_section
             has_negative |= part.has_negative
             has_fraction |= part.has_fraction
-    return Survey(row_sums, gene_totals, has_negative, has_fraction)
+    return Survey(row_sums, by_section[1:], has_negative, has_fraction)
 
 
 def _survey_part(
-    counted: NDArray[np.bool_], unlog: Unlog | None, values: sp.csr_array, cells: slice, _columns: slice
-) -> Survey:
+    sections: Indices, unlog: Unlog | None, values: sp.csr_array, cells: slice, _columns: slice
+) -> tuple[Indices, Survey]:
     if unlog is not None:
         values = unlog(values, cells)
-    row_sums, gene_totals = np.zeros(values.shape[0]), np.zeros(values.shape[1])
-    flags = _sum_and_check(values.data, values.indices, values.indptr, counted[cells].copy(), row_sums, gene_totals)
-    return Survey(row_sums, gene_totals, *flags)
+    present, local = renumber(sections[cells] + 1)
+    row_sums, by_section = np.zeros(values.shape[0]), np.zeros((len(present), values.shape[1]))
+    flags = _sum_and_check(values.data, values.indices, values.indptr, local, row_sums, by_section)
+    return present, Survey(row_sums, by_section, *flags)
 
 
 @kernel(fastmath={"reassoc"})
@@ -59,21 +62,18 @@ def _sum_and_check(
     data: NDArray[Any],
     indices: NDArray[Any],
     indptr: NDArray[Any],
-    counted: NDArray[np.bool_],
+    sections: Indices,
     row_sums: NDArray[np.float64],
-    gene_totals: NDArray[np.float64],
+    by_section: NDArray[np.float64],
 ) -> tuple[bool, bool]:
     negative = fractional = 0
     for k in range(len(data)):
         negative += data[k] < 0
         fractional += np.floor(data[k]) != data[k]
     for row in range(len(row_sums)):
-        start, stop = np.uint64(indptr[row]), np.uint64(indptr[row + 1])
-        total = 0.0
-        for k in range(start, stop):
+        gene_totals, total = by_section[sections[row]], 0.0
+        for k in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
             total += data[k]
+            gene_totals[np.uint32(indices[k])] += data[k]
         row_sums[row] = total
-        if counted[row]:
-            for k in range(start, stop):
-                gene_totals[np.uint32(indices[k])] += data[k]
     return negative > 0, fractional > 0

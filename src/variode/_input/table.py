@@ -44,6 +44,12 @@ def obs_column(adata: AnnData, key: str, *, argument: str) -> pd.Series:
     return _column(adata, "obs", key, argument)
 
 
+def column_names(adata: AnnData) -> list[str]:
+    """Return the names by which one column of obs can be read."""
+    columns = pd.Index(adata.obs.columns).drop_duplicates(keep=False)
+    return [key for key in columns if isinstance(key, str)]
+
+
 def read_mask(adata: AnnData, mask: str | ArrayLike | None, *, axis: Literal["obs", "var"]) -> NDArray[np.bool_]:
     """Return a new boolean array along `axis` from `None` (all), a column name or a boolean array.
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from variode._arrays import Floats
 from variode._input.numbers import read_obsm_table
+from variode._input.outliers import without_wild_values
 
 logger = logging.getLogger("variode")
 
@@ -44,6 +45,8 @@ def read_trend_table(adata: AnnData, key: str) -> TrendTable:
     are_shares = len(names) > 1 and not (values < 0).any() and has_any.any()
     if are_shares := bool(are_shares and np.ptp(sums[has_any]) <= 2 * _SAME_SUM * sums[has_any].max()):
         values /= np.where(has_any, sums, np.nan)[:, None]  # a cell with no neighbours has no shares
+    else:
+        values = np.column_stack([without_wild_values(*column) for column in zip(values.T, names, strict=True)])
     table = TrendTable(key, names, values, are_shares)
     if not np.ptp(values[table.known], axis=0).any():
         raise ValueError(f"along={key!r} does not vary, so it has no trend to test.")

@@ -6,11 +6,18 @@ import numpy as np
 import scipy.sparse as sp
 from anndata import AnnData
 
+from variode._arrays import Floats
 from variode._input.survey import Survey
 from variode._input.table import in_memory
+from variode._matrix.blocks import unlogged, wrap_csr
+from variode._matrix.jobs import Matrix
 from variode._wording import listing, suggestion
 
 _CORNER = (slice(0, 200), slice(0, 500))
+_STORE_COUNTS = "Put the raw counts in a layer and pass layer= with its name."
+_LARGEST_LOGARITHM = 20  # log2 of a million
+#: With the logarithm undone, normalised cells have similar sums, while values that had none span orders of magnitude.
+_UNEVEN_SUMS = 30
 
 
 def stored_values(adata: AnnData, layer: str | None) -> Any:
@@ -21,7 +28,7 @@ def stored_values(adata: AnnData, layer: str | None) -> Any:
         raise KeyError(f"layer={layer!r} is not in layers. {suggestion(layer, adata.layers)}")
     values = adata.X if layer is None else adata.layers[layer]
     if values is None:
-        raise ValueError(f"adata.X is empty. {_where_counts_are(adata, layer)}")
+        raise ValueError(f"adata.X is empty. {_where_counts_are(adata, layer) or _STORE_COUNTS}")
     if values.dtype.kind not in "biuf":
         raise TypeError(f"{_name(layer)} must hold numbers, not {values.dtype}. Convert it with .astype('float32').")
     return values
@@ -34,22 +41,54 @@ def check_gene_names(adata: AnnData) -> None:
         raise ValueError(f"Gene names are repeated: {listing(repeated, 10)}. Call adata.var_names_make_unique().")
 
 
-def not_counts_error(adata: AnnData, layer: str | None, survey: Survey) -> ValueError:
-    """Say what the matrix holds instead of counts, and where they are."""
+def not_counts_error(adata: AnnData, layer: str | None, survey: Survey, *, need_counts: bool) -> ValueError:
+    """Say what the matrix holds instead of counts, and where they are or how to get them."""
+    name, cure = _name(layer), _where_counts_are(adata, layer)
     if not survey.is_finite:
         found = f"NaN or infinite values in {np.count_nonzero(~np.isfinite(survey.row_sums))} cells"
+        cure = cure or f"{_STORE_COUNTS} If sections measured different genes, concatenate them with join='inner'."
     elif survey.has_negative:
         found = "negative values, as after scaling"
     else:
         found = "fractional values from which counts cannot be recovered beyond doubt"
-    return ValueError(f"{_name(layer)} holds {found}, but counts are needed. {_where_counts_are(adata, layer)}")
+        cure = cure or (
+            f"{_STORE_COUNTS} If these are expected counts, as from Proseg or bin2cell, round them: "
+            f"adata.layers['rounded'] = np.rint({name}), then pass layer='rounded'. If they are log-normalised, "
+            + (
+                "method='lmm' fits them as they are."
+                if need_counts
+                else "put them in X and set adata.uns['log1p'] = {}."
+            )
+        )
+    needed = "counts" if need_counts else "counts or their logarithms"
+    return ValueError(f"{name} holds {found}, but {needed} are needed. {cure or _STORE_COUNTS}")
+
+
+def look_logged(adata: AnnData, layer: str | None, matrix: Matrix) -> bool:
+    """Whether non-negative values that are not counts can be taken for logarithms."""
+    sums, largest = np.zeros(matrix.shape[0]), 0.0
+    for cells, _, part in matrix.scan(_unlog_part, "Checking values"):
+        sums[cells] += part[0]
+        largest = max(largest, part[1])
+    if largest > _LARGEST_LOGARITHM:
+        return False
+    # scanpy's record does not say which matrix it logged, and nearly always it is X.
+    if "log1p" in adata.uns and layer is None:
+        return True
+    typical, large = np.quantile(sums[sums > 0], [0.5, 0.99])
+    return bool(large < _UNEVEN_SUMS * typical)
+
+
+def _unlog_part(values: sp.csr_array, _cells: slice, _columns: slice) -> tuple[Floats, float]:
+    undone = unlogged(np.minimum(values.data, _LARGEST_LOGARITHM), 1.0)
+    return wrap_csr(undone, values.indices, values.indptr, values.shape[1]).sum(axis=1), values.data.max(initial=0)
 
 
 def _name(layer: str | None) -> str:
     return "adata.X" if layer is None else f"adata.layers[{layer!r}]"
 
 
-def _where_counts_are(adata: AnnData, layer: str | None) -> str:
+def _where_counts_are(adata: AnnData, layer: str | None) -> str | None:
     for other in [*(name for name in adata.layers if name is not None), None]:
         values = adata.X if other is None else adata.layers[other]
         if other != layer and values is not None and _looks_like_counts(_corner(values)):
@@ -57,7 +96,7 @@ def _where_counts_are(adata: AnnData, layer: str | None) -> str:
     if adata.raw is not None and (corner := _corner(adata.raw.X)).min(initial=0) >= 0:
         kind = "looks like counts" if _looks_like_counts(corner) else "may hold log-normalised counts, which will do"
         return f"adata.raw {kind}: pass adata.raw.to_adata(), or put the counts in a layer and pass layer=."
-    return "Put the raw counts in a layer and pass layer= with its name."
+    return None
 
 
 def _corner(values: Any) -> Any:

@@ -75,16 +75,21 @@ def borrow(piece: Piece, rows: slice, columns: slice) -> sp.csr_array:
     return wrap_csr(piece.data[stored], piece.indices[stored], indptr - indptr[0], piece.shape[1])
 
 
+def unlogged(values: NDArray[Any], log_base: float | None) -> NDArray[np.float64]:
+    """Return a float64 copy with log1p undone, given the natural logarithm of its base."""
+    copy: NDArray[np.float64] = np.multiply(values, log_base or 1.0, dtype=np.float64)
+    return copy if log_base is None else np.expm1(copy, out=copy)
+
+
 @dataclass(frozen=True)
 class Unlog:
-    """Undoes log-normalisation: count = expm1(value * `log_base`) / the cell's `unit`."""
+    """Undoes normalisation: count = expm1(value * `log_base`) / the cell's `unit`. No base means no logarithm."""
 
-    log_base: float
+    log_base: float | None
     unit: NDArray[np.float64]
 
     def __call__(self, block: sp.csr_array, cells: slice) -> sp.csr_array:
-        counts = np.multiply(block.data, self.log_base, dtype=np.float64)
-        np.expm1(counts, out=counts)
+        counts = unlogged(block.data, self.log_base)
         counts /= np.repeat(self.unit[cells], np.diff(block.indptr))
         return wrap_csr(np.rint(counts, out=counts), block.indices, block.indptr, block.shape[1])
 

@@ -8,10 +8,10 @@ import scipy.sparse as sp
 from anndata import AnnData
 from numpy.typing import ArrayLike, NDArray
 
-from variode._input.depth import layer_total_key, whole_cell_total
 from variode._input.expression import Expression, read_expression
 from variode._input.labels import read_labels
 from variode._input.table import Data, as_numbers, in_memory, open_table
+from variode._input.totals import layer_total_key, trusted_total
 from variode._matrix.jobs import GeneResults
 from variode._parallel import Workers
 from variode._results.store import check_writable
@@ -116,7 +116,7 @@ def split_counts(
     # Counts of genes that the matrix no longer holds are part of the depth, so they are split too.
     train_sums, test_sums = (np.asarray(part.sum(axis=1), dtype=np.float64).ravel() for part in parts)
     row_sums = train_sums + test_sums
-    whole = expression.depth if library_size is None else whole_cell_total(table, layer, row_sums)[0]
+    whole = expression.depth if library_size is None else (trusted_total(table, layer, row_sums) or ("", row_sums))[1]
     unseen = np.rint(np.maximum(whole - row_sums, 0)).astype(np.int64)
     unseen_train = generator.binomial(unseen, fraction)
     totals = train_sums + unseen_train, test_sums + unseen - unseen_train

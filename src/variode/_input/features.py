@@ -1,0 +1,50 @@
+"""Columns of the matrix that must not count towards the genes' depth."""
+
+import re
+
+import numpy as np
+from anndata import AnnData
+from numpy.typing import NDArray
+
+from variode._arrays import Floats
+from variode._input.table import in_memory
+
+_TYPE_COLUMNS = ("feature_types", "feature_type")
+_GENE_TYPE = "Gene Expression"
+#: What 10x Genomics calls the features that are not genes.
+_OTHER_TYPE = re.compile(r"antibody|antigen|protein expression|capture|control|codeword|peaks|custom$", re.IGNORECASE)
+#: The controls of Xenium, MERSCOPE, CosMx and GeoMx, and spike-ins.
+_CONTROL_NAME = re.compile(
+    r"neg(control|prb|probe|ative[\d_ -])|(unassigned|deprecated)codeword|blank[\d_ -]|antisense_|intergenic_region"
+    r"|systemcontrol|falsecode|ercc-\d{5}",
+    re.IGNORECASE,
+)
+#: Counts that a section should have shown; chance alone hides this many once in a thousand times.
+_MISSED_COUNTS = 7
+
+
+def other_features(adata: AnnData) -> NDArray[np.bool_]:
+    """Mark antibodies, guides and controls; nothing, if the matrix holds only such features."""
+    is_other = np.array([_CONTROL_NAME.match(str(name)) is not None for name in adata.var_names.tolist()])
+    for key in _TYPE_COLUMNS:
+        if key in adata.var.columns:
+            types = in_memory(adata.var[[key]])[key].dropna().unique()
+            # Without 10x's name for genes, the column may hold biotypes, which are all genes.
+            others = [t for t in types if t != _GENE_TYPE and (_GENE_TYPE in types or _OTHER_TYPE.search(str(t)))]
+            is_other |= in_memory(adata.var[[key]])[key].isin(others).to_numpy()
+    return is_other & ~is_other.all()
+
+
+def unmeasured_genes(by_section: Floats) -> NDArray[np.bool_]:
+    """Mark the genes that some section cannot have measured, from totals as sections by genes.
+
+    Such a gene has no count there, although even its lowest rate in the other sections would have given several.
+    """
+    by_section = by_section[by_section.any(axis=1)]
+    is_seen = by_section > 0
+    depths = by_section[:, is_seen.all(axis=0)].sum(axis=1, keepdims=True)
+    if len(by_section) < 2 or not depths.all():
+        return np.zeros(by_section.shape[1], dtype=bool)
+    lowest_rate = np.min(by_section / depths, axis=0, where=is_seen, initial=np.inf)
+    deepest_without = np.where(is_seen, 0, depths).max(axis=0)
+    return np.asarray(is_seen.any(axis=0) & (deepest_without > _MISSED_COUNTS / lowest_rate))
