@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from anndata import AnnData
@@ -15,6 +15,7 @@ from variode._wording import listing
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
+    from spatialdata.transformations import BaseTransformation
 
 logger = logging.getLogger("variode")
 
@@ -66,15 +67,14 @@ def _from_uns(adata: AnnData, name: str | None, section: str | None) -> Image | 
 
 def _from_elements(sdata: "SpatialData", adata: AnnData, name: str | None, cells: Indices, xy: Floats) -> Image | None:
     from spatialdata import get_centroids
-    from spatialdata.transformations import get_transformation
 
     link = adata.uns["spatialdata_attrs"]
     regions = obs_column(adata, link["region_key"], argument="region_key").iloc[cells].unique()
     if len(regions) > 1 or regions[0] not in sdata:
         return None
     spots = sdata[regions[0]]
-    systems = set(get_transformation(spots, get_all=True))
-    shared = {key: systems & set(get_transformation(image, get_all=True)) for key, image in sdata.images.items()}
+    systems = set(_transformations(spots))
+    shared = {key: systems & set(_transformations(image)) for key, image in sdata.images.items()}
     names = [key for key in shared if shared[key] and name in (None, key) and len(_levels(sdata[key])[0]) == 3]
     # Space Ranger's two sizes show the same section.
     names = [key for key in names if key == f"{regions[0]}_hires_image"] or names
@@ -86,7 +86,7 @@ def _from_elements(sdata: "SpatialData", adata: AnnData, name: str | None, cells
     # The plot's coordinates may come from obsm, so they are tied to the image through the spots' centroids.
     system = min(shared[names[0]])
     instances = obs_column(adata, link["instance_key"], argument="instance_key").to_numpy()[cells]
-    centroids = get_centroids(spots, coordinate_system=system).compute()[["x", "y"]].reindex(instances).to_numpy()
+    centroids = in_memory(get_centroids(spots, coordinate_system=system))[["x", "y"]].reindex(instances).to_numpy()
     known = np.isfinite(centroids).all(axis=1)
     source, target = (np.column_stack([points[known], np.ones(known.sum())]) for points in (centroids, xy[:, :2]))
     to_plot, _, rank, _ = np.linalg.lstsq(source, target)
@@ -95,10 +95,17 @@ def _from_elements(sdata: "SpatialData", adata: AnnData, name: str | None, cells
     levels = _levels(sdata[names[0]])
     level = next((level for level in levels[::-1] if max(level.shape) >= _MOST_PIXELS), levels[0])
     stride = max(max(level.shape) // _MOST_PIXELS, 1)
-    to_system = get_transformation(level, system).to_affine_matrix(("x", "y"), ("x", "y"))
+    to_system = _transformations(level)[system].to_affine_matrix(("x", "y"), ("x", "y"))
     pixels = np.moveaxis(np.asarray(level[:, ::stride, ::stride]), 0, -1)
     brightest = 1 if pixels.dtype.kind == "f" and pixels.max() <= 1 else max(255, pixels.max())
     return Image(pixels / brightest, to_plot.T @ to_system @ np.diag([stride, stride, 1]))
+
+
+def _transformations(element: Any) -> dict[str, "BaseTransformation"]:
+    """Return an element's map into each of its coordinate systems."""
+    from spatialdata.transformations import get_transformation
+
+    return cast("dict[str, BaseTransformation]", get_transformation(element, get_all=True))
 
 
 def _levels(image: Any) -> list[Any]:

@@ -8,8 +8,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from variode._input.labels import label_name, rows_labelled
+from variode._results.result import Result
 from variode._results.spatial_de import LABELS, tidy
-from variode._results.store import Result
 from variode._wording import listing
 
 type Label = str | int

@@ -19,7 +19,7 @@ def draw_cells(settings: Settings, rng: np.random.Generator) -> tuple[pd.DataFra
     distance = np.min([np.hypot(*(positions - vessel).T) for vessel in rng.random((_N_VESSELS, 2))], axis=0)
     obs = pd.DataFrame(
         {
-            "domain": pd.Categorical.from_codes(domain, settings.domains),
+            "domain": pd.Categorical.from_codes(domain, pd.Index(settings.domains)),
             "total_counts": np.ceil(depth),
             "distance": distance / distance.max(),
         }
@@ -27,15 +27,15 @@ def draw_cells(settings: Settings, rng: np.random.Generator) -> tuple[pd.DataFra
     if settings.n_cell_types:
         crowded = (domain == 0) & (rng.random(n) < _CROWDING)
         types = np.where(crowded, 0, rng.integers(settings.n_cell_types, size=n))
-        obs["cell_type"] = pd.Categorical.from_codes(types, settings.cell_types)
+        obs["cell_type"] = pd.Categorical.from_codes(types, pd.Index(settings.cell_types))
     return obs, positions
 
 
 def _hexagonal_grid(n: int) -> NDArray[np.float64]:
     row_height = np.sqrt(3) / 2
     row, column = np.divmod(np.arange(n), int(np.ceil(np.sqrt(n * row_height))))
-    positions = np.column_stack([column + row % 2 / 2, row * row_height])
-    return positions / positions.max()
+    positions: NDArray[np.float64] = np.column_stack([column + row % 2 / 2, row * row_height])
+    return positions / float(positions.max())
 
 
 def _domains(positions: NDArray[np.float64], settings: Settings, rng: np.random.Generator) -> NDArray[np.intp]:

@@ -1,8 +1,10 @@
 """Gene sets that match a simulation."""
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 
+from variode._input.table import in_memory
 from variode.datasets._settings import Seed
 
 
@@ -26,7 +28,7 @@ def gene_sets(adata: AnnData, *, n_random: int = 20, size: int = 20, rng: Seed =
     Gene names by set: `D1 programme` for the markers of `D1` and so on and, where the data has such genes,
     `type1 identity`, `near vessels`, `niche response`, `condition up` and `condition down`.
     """
-    var = adata.var
+    var: pd.DataFrame = in_memory(adata.var)
     if not {"role", "marker_of"} <= set(var.columns):
         raise ValueError("gene_sets needs the truth in var that vd.datasets.tissue and vd.datasets.study record.")
     programmes = {"near vessels": var["role"] == "trend", "niche response": var["role"] == "niche"}
@@ -38,7 +40,7 @@ def gene_sets(adata: AnnData, *, n_random: int = 20, size: int = 20, rng: Seed =
     generator = np.random.default_rng(rng)
 
     def some(genes: list[str], count: int) -> list[str]:
-        return generator.permutation(genes)[: max(count, 0)].tolist()
+        return [str(gene) for gene in generator.permutation(genes)[: max(count, 0)]]
 
     bystanders = var.index[var["role"] == "none"].tolist()
     members = {name: var.index[mask].tolist() for name, mask in programmes.items() if mask.any()}

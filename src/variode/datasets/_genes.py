@@ -25,9 +25,9 @@ def draw_genes(settings: Settings, rng: np.random.Generator, **more_roles: int) 
     sizes["none"] = n - sum(sizes.values())
     role = np.repeat(list(sizes), list(sizes.values()))
 
-    def dealt(name: str, labels: list[str]) -> pd.Categorical:
+    def dealt(name: str, labels: list[str]) -> "pd.Categorical[str]":
         turn = np.cumsum(role == name) - 1
-        return pd.Categorical.from_codes(np.where(role == name, turn % len(labels), -1), labels)
+        return pd.Categorical.from_codes(np.where(role == name, turn % len(labels), -1), pd.Index(labels))
 
     level = rng.lognormal(0, _RATE_SD, n)
     shortest, longest = np.broadcast_to(settings.field_range, 2)

@@ -50,7 +50,7 @@ def her2() -> AnnData:
     genes = pd.Index(np.concatenate([section.var_names for section in sections])).unique()
     adata = ad.concat(sections, join="outer")[:, genes].copy()
     adata.X = csr_matrix(adata.X).sorted_indices()
-    adata.obs = pd.DataFrame(adata.obs).astype("category")
+    adata.strings_to_categoricals()
     return adata
 
 
@@ -65,12 +65,13 @@ def _her2_section(name: str, proportions: ZipFile) -> AnnData:
         shares = pd.read_csv(file, sep="\t", index_col=0).loc[spots.index]
     names = f"{name}_" + spots.index
     pathology = spots["label"].where(spots["label"] != "undetermined")
-    return AnnData(
+    section = AnnData(
         csr_matrix(counts.loc[spots.index].to_numpy()),
         obs=pd.DataFrame({"pathology": pathology, "sample": name, "patient": name[0]}).set_axis(names),
         var=pd.DataFrame(index=counts.columns),
-        obsm={"spatial": spots[["x", "y"]].to_numpy(copy=True), "proportions": shares.set_axis(names)},
     )
+    section.obsm.update(spatial=spots[["x", "y"]].to_numpy(copy=True), proportions=shares.set_axis(names))
+    return section
 
 
 def _read_counts(path: Path) -> pd.DataFrame:
@@ -104,12 +105,13 @@ def osmfish() -> AnnData:
             column: pd.Categorical(np.where(valid, cells[source].asstr()[:], None))
             for column, source in {"cell_type": "ClusterName", "region": "Region"}.items()
         }
-        return AnnData(
+        adata = AnnData(
             csr_matrix(loom["matrix"][:].T, dtype=np.int32),
             obs=pd.DataFrame({**labels, "valid": valid}, index=[f"cell_{i}" for i in cells["CellID"].asstr()[:]]),
             var=pd.DataFrame(index=list(loom["row_attrs/Gene"].asstr()[:])),
-            obsm={"spatial": np.column_stack([cells["X"][:], cells["Y"][:]])},
         )
+        adata.obsm["spatial"] = np.column_stack([cells["X"][:], cells["Y"][:]])
+    return adata
 
 
 def tnbc() -> AnnData:
@@ -135,9 +137,10 @@ def tnbc() -> AnnData:
     ]
     counted = counts.getnnz(axis=0) > 0
     genes = pd.DataFrame({"gene_id": identifiers}, index=symbols)[counted]
-    return AnnData(
+    adata = AnnData(
         counts[:, counted].sorted_indices(),
         obs=spots[["array_row", "array_col"]],
         var=genes.set_axis(ad.utils.make_index_unique(genes.index)),
-        obsm={"spatial": spots[["x", "y"]].to_numpy(dtype=float)},
     )
+    adata.obsm["spatial"] = spots[["x", "y"]].to_numpy(dtype=float)
+    return adata

@@ -56,7 +56,9 @@ def draw_section(
     counts = sp.vstack(Workers().map(draw_genes, tasks), format="csr").T.tocsr()
     obs["total_counts"] = np.maximum(obs["total_counts"], counts @ np.ones(settings.n_genes, np.float32))
     obs.index = obs.index.astype(str)
-    return AnnData(counts, obs=obs, var=var.copy(), obsm={"spatial": positions * settings.width})
+    adata = AnnData(counts, obs=obs, var=var.copy())
+    adata.obsm["spatial"] = positions * settings.width
+    return adata
 
 
 def _compressed(counts: NDArray[np.int64]) -> sp.csr_matrix:
@@ -80,12 +82,13 @@ def _field_sampler(
     @cache
     def amplitude(reach: float) -> Floats:
         spectrum = fft.rfft2(np.exp(-np.hypot(lag, lag[:, None]) / reach)).real
-        return np.sqrt(np.maximum(spectrum, 0)).astype(np.float32)
+        return np.asarray(np.sqrt(np.maximum(spectrum, 0)), dtype=np.float32)
 
     def sample(reaches: NDArray[np.float64], strength: float, rng: np.random.Generator) -> Floats:
         noise = fft.rfft2(rng.standard_normal((len(reaches), 2 * side, 2 * side), np.float32))
         field = fft.irfft2(noise * np.stack([amplitude(reach) for reach in reaches]))[:, :side, :side]
-        return np.exp(strength * field - strength**2 / 2).reshape(len(reaches), -1).take(pixel, axis=1)
+        factors: Floats = np.exp(strength * field - strength**2 / 2).reshape(len(reaches), -1).take(pixel, axis=1)
+        return factors
 
     return sample
 

@@ -39,16 +39,16 @@ def count_curves(
     table = open_table(adata, table_key)
     fits, name = group_fits(table, key, group)
     genes, summary = candidates(fits), get.zero_inflation_summary(table, key=key)
-    summary = summary.iloc[0] if name is None else summary[summary["group"] == name].iloc[0]
+    fitted = summary.iloc[0] if name is None else summary[summary["group"] == name].iloc[0]
     means = np.geomspace(genes["mean"].min(), genes["mean"].max(), 200)
     axes = style.panels(ax, 2, (3.8, 3.4))
     curves = (("zero_fraction", "zeros", zero_curve), ("variance", "variance", variance_curve))
     for panel, (column, kind, curve) in zip(axes, curves, strict=True):
-        phi = summary[f"phi_{kind}"]
+        theta = fitted[f"phi_{kind}"]
         style.scatter(panel, genes["mean"], genes[column], style.GREY)
         entries = {
             label: panel.plot(means, curve(means, value), color=style.MODEL_COLOURS[model])[0]
-            for model, label, value in (("poisson", "Poisson", np.inf), ("nb", f"NB, φ = {phi:.3g}", phi))
+            for model, label, value in (("poisson", "Poisson", np.inf), ("nb", f"NB, θ = {theta:.3g}", theta))
         }
         panel.set(xscale="log", xlabel="mean count", title="" if name is None else style.plain(name))
         style.legend(panel, entries, loc="upper left" if kind == "variance" else "lower left")

@@ -113,4 +113,4 @@ def _share_at_most(tops: Floats, exposure: Floats, fit: pd.Series, model: str) -
         fit.get(f"pi_{model}", 0),
     )
     shares = pdtr(tops, mean) if np.isinf(theta) else betainc(theta, tops + 1, theta / (theta + mean))
-    return pi + (1 - pi) * shares.mean(axis=0)
+    return np.asarray(pi + (1 - pi) * shares.mean(axis=0))

@@ -93,7 +93,7 @@ def count_datasets(
         major_locator=MaxNLocator(4) if span < 8 else LogLocator(numticks=4), minor_formatter=NullFormatter()
     )
     panel.xaxis.set_major_formatter("{x:,.9g}")
-    style.label_points(panel, depth, zeros, summary.index, right=True)
+    style.label_points(panel, depth.tolist(), zeros.tolist(), list(summary.index), right=True)
     return style.finish(axes, show)
 
 
@@ -115,11 +115,11 @@ def _draw_shares(axes: list[Axes], summary: pd.DataFrame) -> None:
     for (test, name), (colour, marker), shift in zip(
         style.COUNT_TEST_NAMES.items(), _TEST_SYMBOLS, shifts, strict=True
     ):
-        if (shares := summary[f"share_significant_{test}"]).notna().any():
-            (tests[name],) = axes[1].plot(shares.to_numpy(), rows + shift, marker, color=colour, ms=4.5, clip_on=False)
+        if np.isfinite(shares := summary[f"share_significant_{test}"].to_numpy()).any():
+            (tests[name],) = axes[1].plot(shares, rows + shift, marker, color=colour, ms=4.5, clip_on=False)
     axes[1].hlines(rows[1:] - 0.5, 0, 1, color="#EEEEEE", linewidth=0.8)
     _share_axis(axes[1], summary, "genes significant in the test")
-    axes[1].set_xlim(0, min(1, 1.1 * max(summary.filter(like="share_significant").max(axis=None), 0.05)))
+    axes[1].set_xlim(0, min(1, 1.1 * max(np.nanmax(summary.filter(like="share_significant").to_numpy()), 0.05)))
     axes[1].tick_params(labelleft=False)
     style.legend_below(axes[1], tests, ncols=2)
 

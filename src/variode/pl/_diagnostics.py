@@ -34,7 +34,7 @@ def null_check(
         rows = quantiles[quantiles["test"] == test]
         x, y = (-np.log10(np.maximum(rows[name], np.finfo(float).tiny)) for name in ("expected", "observed"))
         style.scatter(ax, x, y, colour, label=test)
-        share = summary.at[test, "domains_with_marker"]
+        share = summary["domains_with_marker"][test]
         entries[f"{style.TEST_NAMES[test]}: markers in {share:.0%} of domains"] = style.swatch(colour)
     ax.axline((0, 0), slope=1, color=style.INK, linewidth=0.8)
     # The diagonal is what matters, and a test that is far off would flatten it.
@@ -66,7 +66,7 @@ def variogram(
     -------
     Unless the figure is shown, the axes, one per gene.
     """
-    curves, fits = (get.variogram_df(adata, table=name, key=key, table_key=table_key) for name in ("curves", "fits"))  # type: ignore[arg-type]
+    curves, fits = (get.variogram_df(adata, table=name, key=key, table_key=table_key) for name in ("curves", "fits"))
     known = np.asarray(curves["gene"].unique())
     names = known[:12] if genes is None else known[find_genes(known, genes)]
     axes, entries = style.panels(ax, len(names), (3, 2.6), n_cols=3, margin=1.3), {}

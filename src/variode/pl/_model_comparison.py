@@ -36,8 +36,9 @@ def model_preference(
     -------
     The axes, unless the figure is shown.
     """
-    tests, by = _tests(open_table(adata, table_key), key, where, ["aic_spatial", "aic_nonspatial"])
-    detected = tests.eval("(pct_group * n_group + pct_reference * n_reference) / (n_group + n_reference)").round(9)
+    tests, by = _tests(open_table(adata, table_key), key, where, ["aic_spatial", "aic_nonspatial", "pct_group"])
+    with_count = tests["pct_group"] * tests["n_group"] + tests["pct_reference"] * tests["n_reference"]
+    detected = (with_count / (tests["n_group"] + tests["n_reference"])).round(9)
     is_high = detected > detected.groupby(tests[by], observed=True).transform("median")
     prefers = tests["aic_spatial"] < tests["aic_nonspatial"]
     shares = prefers.groupby([tests[by], is_high], observed=True).mean().unstack().reindex(columns=[True, False])
@@ -86,7 +87,7 @@ def pvalue_comparison(
         style.panels(ax, 1, (4.4, 4.2), margin=style.legend_width([f"{name} (100%)" for name in parts]) + 0.4),
         {},
     )
-    top = 1.05 * max(points.max(axis=None), 1)
+    top = 1.05 * max(float(points.to_numpy().max()), 1)
     # Points that would fall on one pixel are drawn once.
     pixels = (np.log1p(points) / np.log1p(top) * 600).astype(int) @ [601, 1]
     distinct = points[~pixels.duplicated()]
@@ -110,10 +111,11 @@ def pvalue_comparison(
 def _tests(adata: AnnData, key: str, where: Where, needed: list[str]) -> tuple[pd.DataFrame, str]:
     """Return the tests that have both models, and the column to split them by."""
     tests = candidates(get.spatial_de_df(adata, where=where, key=key))
-    tests = tests[tests.reindex(columns=needed).notna().all(axis=1)]
+    is_known = tests.reindex(columns=needed).notna()
+    tests = tests[is_known.all(axis=1)]
     if tests.empty:
         raise ValueError(
-            f"key={key!r} has no {needed[1]}, as with conditions or a test without a sign. Plot a test of domains."
+            f"key={key!r} has no {is_known.sum().idxmin()!s}, as with conditions. Plot a test of genes in domains."
         )
     return tests, "within" if "within" in tests else "group"
 

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from textwrap import fill
-from typing import Any
+from typing import Any, cast
 
 import matplotlib as mpl
 import matplotlib.pyplot as plt
@@ -13,7 +13,7 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.lines import Line2D
-from matplotlib.transforms import ScaledTranslation
+from matplotlib.transforms import Affine2DBase, ScaledTranslation
 
 from variode._input.labels import label_name
 from variode._input.table import obs_column
@@ -85,7 +85,8 @@ def plain(label: object) -> str:
 
 def text_width(labels: Iterable[object]) -> float:
     """Return about how many inches the longest label takes."""
-    return _LETTER_INCHES * max((len(plain(label)) for label in labels), default=0) * mpl.rcParams["font.size"] / 10
+    letters = max((len(plain(label)) for label in labels), default=0)
+    return _LETTER_INCHES * letters * float(mpl.rcParams["font.size"]) / 10
 
 
 def rows_height(n_rows: int, cure: str) -> float:
@@ -190,7 +191,8 @@ def genes_size(genes: pd.DataFrame, n_rows: int, cure: str) -> tuple[float, floa
 
 def colour_key(ax: Axes, painted: ScalarMappable, name: str) -> None:
     """Draw a small colour bar beside the foot of a panel."""
-    inches_from_corner = ax.figure.dpi_scale_trans + ScaledTranslation(1, 0, ax.transAxes)
+    # The axes' transform only scales and shifts, which its type does not say.
+    inches_from_corner = ax.figure.dpi_scale_trans + ScaledTranslation(1, 0, cast("Affine2DBase", ax.transAxes))
     place = ax.inset_axes((0.25, 0.05, 1.3, 0.1), transform=inches_from_corner)
     ax.figure.colorbar(painted, cax=place, orientation="horizontal", extend="both").ax.tick_params(labelsize="small")
     place.set_title(fill(name, 20), fontsize="small")

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from variode import get
@@ -69,7 +70,8 @@ def trend(
         levels = profile(values[:, parts], depth[parts], samples[parts], bins[parts], is_signed=cells.is_signed)
         return levels if cells.is_signed else np.exp2(levels)
 
-    axes, entries = style.panels(ax, len(shown), (2.9, 2.9), margin=style.legend_width(names) + 0.4), {}
+    axes = style.panels(ax, len(shown), (2.9, 2.9), margin=style.legend_width(names) + 0.4)
+    entries: dict[str, Artist] = {}
     for code in np.unique(series):
         for panel, points in zip(axes, heights(totals, series == code), strict=True):
             (entries[names[code]],) = panel.plot(centres[: len(points)], points, "o", ms=4, c=colours[code])
