@@ -7,12 +7,13 @@ import pytest
 import scipy.sparse as sp
 
 import variode as vd
+from variode._analysis import count_models
 from variode._counts import analysis
 from variode._matrix import containers, grid, in_memory, jobs
-from variode.tl import _zero_inflation_test
 
 LABELS = ["L2/3", "01 stroma", "épithélium"]
 DESIGNS = {"plain": {}, "adjusted": {"covariates": ["distance"], "library_key": "half"}}
+DESIGNS["levels"] = {"covariates": ["fifth"]}
 
 
 @pytest.fixture
@@ -20,6 +21,7 @@ def adata():
     adata = vd.datasets.tissue(600, 40, n_domains=3, mean_count=4, n_markers=18, log2fc=2.5, n_dropout_genes=4)
     adata.obs["domain"] = adata.obs["domain"].cat.rename_categories(LABELS)
     adata.obs["half"] = np.arange(600) % 2
+    adata.obs["fifth"] = pd.Categorical(np.arange(600) % 5)
     return adata
 
 
@@ -74,6 +76,41 @@ def test_the_true_model_is_recommended(overdispersion, n_dropout_genes, model):
     adata = vd.datasets.tissue(1000, 50, mean_count=6, field_strength=0, n_markers=0, **truth)
     vd.tl.zero_inflation_test(adata)
     assert vd.get.zero_inflation_summary(adata)["recommended_model"].item() == model
+
+
+def test_empty_genes_do_not_vote_for_the_poisson():
+    rng = np.random.default_rng(0)
+    mean = np.r_[np.full(30, 2.0), np.full(2000, 0.003)] * rng.gamma(2, 0.5, (1000, 2030))
+    adata = ad.AnnData(sp.csr_array(rng.poisson(mean)))
+    vd.tl.zero_inflation_test(adata, offset=False)
+    tissue = vd.get.zero_inflation_summary(adata).iloc[0]
+    assert tissue["share_significant_poisson_nb"] < 0.05
+    assert tissue[["n_judged", "recommended_model", "zero_inflation"]].tolist() == [30, "nb", "none"]
+
+
+@pytest.mark.parametrize(
+    ("is_dropout", "options", "expected"),
+    [
+        (False, {"groupby": "side"}, ["nb", "explained by groups"]),
+        (False, {"covariates": "side"}, ["nb", "explained by covariates"]),
+        (False, {}, ["zinb", "clustered in space"]),
+        (True, {"groupby": "side"}, ["zinb", "unexplained"]),
+    ],
+)
+def test_the_summary_says_where_extra_zeros_come_from(is_dropout, options, expected):
+    rng = np.random.default_rng(0)
+    xy = rng.random((600, 2))
+    is_on = rng.random((600, 30)) > 0.4 if is_dropout else xy[:, :1] > 0.4
+    adata = ad.AnnData(rng.poisson(np.where(is_on, 8, 0.02) * rng.gamma(4, 0.25, (600, 30))), obsm={"spatial": xy})
+    adata.obs["side"] = pd.Categorical(np.where(xy[:, 0] > 0.4, "right", "left"))
+    vd.tl.zero_inflation_test(adata, offset=False, **options)
+    assert vd.get.zero_inflation_summary(adata).loc[0, ["recommended_model", "zero_inflation"]].tolist() == expected
+
+
+def test_slide_seq_is_overdispersed(shared_data):
+    adata = shared_data("slideseqv2_hippocampus_crop")
+    vd.tl.zero_inflation_test(adata, spatial_key=None)
+    assert vd.get.zero_inflation_summary(adata)["recommended_model"].item() == "nb"
 
 
 def test_ratios_tell_real_groups_from_small_ones():
@@ -219,8 +256,8 @@ def test_a_matrix_of_zeros_has_a_reason_in_every_row(adata):
     ],
 )
 def test_bad_input_is_refused_and_changes_nothing(adata, options, message, monkeypatch):
-    monkeypatch.setattr(_zero_inflation_test, "MAX_GROUPS", 100)
-    monkeypatch.setattr(_zero_inflation_test, "MAX_FITS", 200)
+    monkeypatch.setattr(count_models, "MAX_GROUPS", 100)
+    monkeypatch.setattr(count_models, "MAX_FITS", 200)
     adata.obs["everywhere"] = "tissue"
     adata.layers["smoothed"] = adata.X.toarray() + np.random.default_rng(0).random(adata.shape)
     adata.layers["huge"] = adata.X.astype(float) * 1e12

@@ -93,6 +93,23 @@ def test_maxima_with_sections_and_covariates(awkward, covariates):
             assert row[f"aic_{model}"] == pytest.approx(2 * n_parameters - 2 * best, abs=2e-3)
 
 
+@pytest.mark.parametrize(
+    ("covariates", "library_key"),
+    [(["batch"], None), (["batch"], "section"), (["field"], "section"), (["size", "section", "batch"], None)],
+)
+def test_maxima_with_categorical_covariates(awkward, covariates, library_key):
+    adata, rng = awkward[:, ["half zeroed"]].copy(), np.random.default_rng(0)
+    fields = 2 * adata.obs["section"] + rng.integers(2, size=N)
+    adata.obs = adata.obs.assign(batch=rng.integers(5, size=N), field=fields)
+    adata.obs = adata.obs.astype(dict.fromkeys(["batch", "field", "section"], "category"))
+    row = fit(adata, covariates=covariates, library_key=library_key).iloc[0]
+    design = pd.get_dummies(adata.obs[[*covariates, *filter(None, [library_key])]]).to_numpy(float)
+    basis = np.linalg.svd(design, full_matrices=False)[0][:, : np.linalg.matrix_rank(design)] * np.sqrt(N)
+    best = reference.maxima(np.asarray(adata.X).ravel(), adata.obs["depth"].to_numpy(), basis)
+    assert [row[f"loglik_{model}"] for model in best] == pytest.approx(list(best.values()), abs=1e-3)
+    assert row["aic_poisson"] == pytest.approx(2 * basis.shape[1] - 2 * best["poisson"], abs=2e-3)
+
+
 def test_boundaries_and_verdicts(awkward):
     table = fit(awkward)
     row = table.loc["underdispersed"]
@@ -213,6 +230,18 @@ def test_spatial_test_finds_structure_until_a_covariate_explains_it():
     adata = uneven_section(1500, dropout=0, field=0.8, n_genes=600)
     assert (fit(adata)["pval_adj_spatial"] < 0.05).mean() > 0.7
     assert 0.02 < (fit(adata, covariates="pattern")["pval_spatial"] < 0.05).mean() < 0.08
+
+
+@pytest.mark.parametrize("are_stripes", [False, True])
+def test_spatial_test_is_calibrated_given_many_levels(are_stripes):
+    rng = np.random.default_rng(4)
+    xy = rng.random((1500, 2))
+    level = (xy[:, 0] * 30).astype(int) if are_stripes else rng.integers(30, size=1500)
+    adata = as_adata(rng.poisson(rng.lognormal(-0.5, 0.7, (30, 1500))[level]), np.ones(1500), xy)
+    adata.obs["level"] = pd.Categorical(level)
+    p = fit(adata, covariates="level")["pval_spatial"]
+    assert p.notna().all()
+    assert 0.025 < (p < 0.05).mean() < 0.07
 
 
 def test_spatial_test_keeps_sections_apart():

@@ -9,7 +9,7 @@ from reference import count_models as reference
 from variode._counts import elementary
 from variode._counts.analysis import plan
 from variode._counts.compiled import vectorised
-from variode._counts.layout import Cells
+from variode._counts.layout import Predictors
 from variode._counts.likelihood import BATCH, Derivatives, log_likelihood
 from variode._counts.nodes import node_shares, place_nodes
 from variode._counts.summary import observe, summarise
@@ -41,7 +41,7 @@ def test_value_and_derivatives(level):
     rng = np.random.default_rng(0)
     n = 2 * BATCH + 100
     section = (np.arange(n) >= 100).astype(int)
-    cells = Cells(rng.lognormal(0, 0.5, n), section, rng.normal(size=(n, 2)), None)
+    cells = Predictors(rng.lognormal(0, 0.5, n), section, section, rng.normal(size=(n, 2)), None)
     y = rng.poisson(level * cells.depth * rng.gamma(3, 1 / 3, n)) * (rng.random(n) > 0.2)
     analysis = plan(cells, np.ones(n, dtype=bool), None, None)
     run = analysis.runs[0][2]

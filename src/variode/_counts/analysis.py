@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from variode._counts.inference import PARAMETERS
-from variode._counts.layout import Cells, Layout, Run, lay_out, with_covariates
+from variode._counts.layout import Placement, Predictors, Run, lay_out, with_covariates
 from variode._counts.models import describe, fit_models
 from variode._counts.summary import Summary, bytes_per_gene, observe, summarise
 from variode._counts.zero_clusters import clustering
@@ -20,7 +20,7 @@ _PANEL_POINTS = 2**21
 class Analysis:
     """Fit every gene in every run. Results are arrays of genes by runs."""
 
-    layouts: list[Layout]
+    layouts: list[Placement]
     runs: list[tuple[int, int, Run]]  # layout, number within it, run
 
     @property
@@ -62,21 +62,25 @@ class Analysis:
         return self.finish(self.summarise(block, slice(None)), genes, block.T.tocsr())
 
 
-def plan(cells: Cells, used: np.ndarray, groups: np.ndarray | None, shuffled: np.ndarray | None) -> Analysis:
+def plan(cells: Predictors, used: np.ndarray, groups: np.ndarray | None, shuffled: np.ndarray | None) -> Analysis:
     """Order the runs: all `used` cells; the same without covariates, if there are any; groups; shuffled groups.
 
     Groups are numbered from 0 with no gaps, and -1 is none.
     """
-    divisions = [(cells, np.where(used, 0, -1)), (cells, groups), (replace(cells, xy=None), shuffled)]
+    has_covariates = cells.covariates.shape[1] > 0
+    placed, tissue = cells.unadjusted() if has_covariates else cells, np.where(used, 0, -1)
+    divisions = [(placed, tissue), (placed, groups), (replace(placed, xy=None), shuffled)]
     layouts = [lay_out(some, run_of_row) for some, run_of_row in divisions if run_of_row is not None]
-    adjusted = cells.covariates.shape[1] > 0
     runs = [
         (number, index, run)
         for number, layout in enumerate(layouts)
-        for index, run in enumerate(with_covariates(layout, cells) if adjusted else layout.runs)
+        for index, run in enumerate(with_covariates(layout, cells) if has_covariates else layout.runs)
     ]
-    if adjusted:
+    if has_covariates:
         runs.insert(1, (0, 0, layouts[0].runs[0]))
+    elif cells.has_own_levels:
+        layouts.append(lay_out(cells.unadjusted(), tissue))
+        runs.insert(1, (len(layouts) - 1, 0, layouts[-1].runs[0]))
     return Analysis(layouts, runs)
 
 
@@ -89,6 +93,6 @@ def _fit_run(summary: Summary, index: int, run: Run, counts: np.ndarray | None) 
         for name in ("loglik", "rate", *PARAMETERS[model], "mean", "variance", "zero_fraction"):
             columns[f"{name}_{model}"] = np.where(fitted, described[name], np.nan)
     # The last fit is ZINB: the negative binomial, plus whatever share of zeros may have fallen at random.
-    z, skewness = clustering(run.tilings, run.points.bounds, nonzero, summary.in_tiles)
+    z, skewness = clustering(run.tilings, nonzero, summary.in_tiles)
     converged = np.all([fit.converged for fit in fits.values()], axis=0)
     return columns | {"zero_clustering": z, "skewness": skewness, "converged": converged}

@@ -1,33 +1,42 @@
 """Exponentials and logarithms that the compiler can vectorise.
 
-A call to the C library keeps a loop scalar. These are branch-free polynomials, accurate to about 1e-15.
+A call to the C library keeps a loop scalar. These are branch-free polynomials, accurate to about 1e-14.
 """
 
 import math
 
 import numpy as np
 
+from variode._arrays import Floats
 from variode._counts.compiled import inlined
 
 _LN2 = math.log(2)
 _SQRT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 _SERIES_BELOW = 0.01
 
-# Taylor coefficients, highest power first.
-_EXP = np.array([1 / math.factorial(k) for k in range(12, -1, -1)])
-_ATANH = np.array([2 / (2 * k + 1) for k in range(9, -1, -1)])
-_RATIO_CURVATURE = np.array([(-1) ** k * (k + 1) * (k + 2) / (k + 3) for k in range(6, -1, -1)])
+# Taylor coefficients, lowest power first.
+_EXP = np.array([1 / math.factorial(k) for k in range(12)])
+_ATANH = np.array([2 / (2 * k + 1) for k in range(12)])
+_RATIO_CURVATURE = np.array([(-1) ** k * (k + 1) * (k + 2) / (k + 3) for k in range(8)])
+
+
+@inlined
+def _cubic(c: Floats, first: int, x: float) -> float:
+    """Four terms of a series, in pairs: Horner's rule would make each product wait for the one before."""
+    return float((c[first] + c[first + 1] * x) + (c[first + 2] + c[first + 3] * x) * (x * x))
+
+
+@inlined
+def _twelve_terms(c: Floats, x: float) -> float:
+    fourth = (x * x) * (x * x)
+    return _cubic(c, 0, x) + (_cubic(c, 4, x) + _cubic(c, 8, x) * fourth) * fourth
 
 
 @inlined
 def exp(x: float) -> float:
     """Exponential, for ``|x| < 700``."""
     power = np.rint(x * (1 / _LN2))
-    rest = x - power * _LN2
-    value = 0.0
-    for k in range(13):
-        value = value * rest + _EXP[k]
-    return value * np.int64((np.int32(power) + 1023) << 52).view(np.float64)
+    return float(_twelve_terms(_EXP, x - power * _LN2) * np.int64((np.int32(power) + 1023) << 52).view(np.float64))
 
 
 @inlined
@@ -37,19 +46,14 @@ def log(x: float) -> float:
     power = (bits - _SQRT_HALF_BITS) >> 52
     mantissa = np.int64(bits - (power << 52)).view(np.float64)
     s = (mantissa - 1) / (mantissa + 1)
-    value = 0.0
-    for k in range(10):
-        value = value * (s * s) + _ATANH[k]
-    return value * s + np.int32(power) * _LN2
+    return float(_twelve_terms(_ATANH, s * s) * s + np.int32(power) * _LN2)
 
 
 @inlined
 def log1p_ratio(u: float) -> tuple[float, float, float]:
     """``log(1 + u) / u`` and its first two derivatives, for ``u >= 0``; smooth through 0, the Poisson limit."""
     r = 1 / (1 + u)
-    series = 0.0
-    for k in range(7):
-        series = series * u + _RATIO_CURVATURE[k]
+    series = _cubic(_RATIO_CURVATURE, 0, u) + _cubic(_RATIO_CURVATURE, 4, u) * (u * u) * (u * u)
     series_slope = -0.5 * (r * r + u * series)
 
     inverse = 1 / max(u, _SERIES_BELOW)

@@ -7,17 +7,17 @@ import numpy as np
 _SPARE_CELLS = 3  # beyond the coefficients: one each for theta and pi, and one to judge them by
 
 
-def cells_needed(group: np.ndarray, section: np.ndarray, n_covariates: int, n_groups: int) -> np.ndarray:
+def cells_needed(group: np.ndarray, level: np.ndarray, n_covariates: int, n_groups: int) -> np.ndarray:
     """Return the fewest cells with which each group can be fitted, given the codes of the cells in use."""
-    n_sections = section.max(initial=0) + 1
-    sections_present = np.bincount(np.unique(group * n_sections + section) // n_sections, minlength=n_groups)
-    return sections_present + n_covariates + _SPARE_CELLS
+    n_levels = level.max(initial=0) + 1
+    levels_present = np.bincount(np.unique(group * n_levels + level) // n_levels, minlength=n_groups)
+    return levels_present + n_covariates + _SPARE_CELLS
 
 
 def shuffle(
     group: np.ndarray, section: np.ndarray, identity: Sequence[np.ndarray], rng: np.random.Generator
 ) -> np.ndarray:
-    """Deal the group codes out again within each section. Cells whose section is -1 keep theirs.
+    """Deal the group codes out again within each section. Predictors whose section is -1 keep theirs.
 
     The draw goes by the cells' rank in the keys `identity`, so that it does not depend on the order of the rows.
     """

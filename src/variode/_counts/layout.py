@@ -4,20 +4,36 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import NDArray
 
+from variode._arrays import Floats, Indices, independent_columns, renumber, split, summing
 from variode._counts.likelihood import Points
 from variode._counts.nodes import ORDER, log_depth, node_shares, place_nodes
-from variode._counts.zero_clusters import Tiling, cut_tiles, link_tiles
+from variode._counts.tiling import Tiling, cut_tiles, level_trends, link_tiles
 
 
 @dataclass(frozen=True)
-class Cells:
-    """One entry per row of the count matrix."""
+class Predictors:
+    """What is known of each row of the count matrix. Rows whose `section` is -1 take no part.
 
-    depth: np.ndarray
-    section: np.ndarray
-    covariates: np.ndarray  # (rows, covariates)
-    xy: np.ndarray | None
+    Each `level` has its own rate, at a cost that is linear in their number. Levels are the sections, unless a
+    categorical covariate has more; the sections are then among the `covariates`.
+    """
+
+    depth: Floats
+    section: Indices
+    level: Indices
+    covariates: Floats  # (rows, covariates)
+    xy: Floats | None
+
+    @property
+    def has_own_levels(self) -> bool:
+        """Whether the levels are other than the sections."""
+        return self.level is not self.section
+
+    def unadjusted(self) -> "Predictors":
+        """Leave only the depth and the sections."""
+        return replace(self, level=self.section, covariates=self.covariates[:, :0])
 
 
 @dataclass(frozen=True)
@@ -26,87 +42,90 @@ class Run:
 
     n_cells: int
     points: Points
-    panels: slice  # of the layout's panels
+    panels: slice  # of the placement's panels
     tilings: list[Tiling]
-    rows: np.ndarray | None = None  # the cell at each point, where points are cells and not nodes
+    rows: Indices | None = None  # the cell at each point, where points are cells and not nodes
 
     @property
     def n_coefficients(self) -> int:
-        """The parameters of the mean: one for each section and each covariate."""
+        """The parameters of the mean: one for each level and each covariate."""
         return len(self.points.bounds) - 1 + len(self.points.design)
 
 
 @dataclass(frozen=True)
-class Layout:
+class Placement:
     """Runs that share no cell, and where each row's counts go in a summary."""
 
     runs: list[Run]
-    nodes: np.ndarray  # (panels, ORDER)
+    nodes: Floats  # (panels, ORDER)
     n_tiles: int
-    offset: np.ndarray  # (rows,)
-    place: np.ndarray  # (rows, 3) run, panel and tile; -1 for none
+    offset: Floats  # (rows,)
+    place: NDArray[np.int32]  # (rows, 3) run, panel and tile; -1 for none
 
 
-def lay_out(cells: Cells, run_of_row: np.ndarray) -> Layout:
-    """Place nodes and tiles in each section of each run. Rows whose run is -1 take no part."""
+def lay_out(cells: Predictors, run_of_row: Indices) -> Placement:
+    """Place nodes in each level and tiles in each section of each run. Rows whose run is -1 take no part."""
     used = np.flatnonzero(run_of_row >= 0)
-    offset = np.zeros(len(run_of_row))
+    offset, shares = np.zeros(len(run_of_row)), np.zeros((len(run_of_row), ORDER))
     offset[used] = log_depth(cells.depth[used])
     place = np.full((len(run_of_row), 3), -1, dtype=np.int32)
     place[:, 0] = run_of_row
     runs, n_panels, n_tiles = [], 0, 0
-    for run_rows in _split(used, run_of_row):
-        sections = _split(run_rows, cells.section)
-        first_panel, nodes, weights, tilings, bounds = n_panels, [], [], [], [0]
-        for rows in sections:
-            section_nodes, panel = place_nodes(offset[rows])
-            shares = node_shares(section_nodes, panel, offset[rows])
-            columns = (ORDER * panel[:, None] + np.arange(ORDER)).ravel()
-            nodes.append(section_nodes.ravel())
-            weights.append(np.bincount(columns, shares.ravel(), section_nodes.size))
-            bounds.append(bounds[-1] + section_nodes.size)
-            place[rows, 1] = n_panels + panel
-            n_panels += len(section_nodes)
-            if cells.xy is not None:
-                tile = cut_tiles(cells.xy[rows], len(sections))
-                shape = (int(tile.max()) + 1, section_nodes.size)
-                members = np.bincount(tile.repeat(ORDER) * shape[1] + columns, shares.ravel(), shape[0] * shape[1])
-                tilings.append(link_tiles(n_tiles, tile, cells.xy[rows], offset[rows], members.reshape(shape)))
-                place[rows, 2] = n_tiles + tile
-                n_tiles += shape[0]
-        points = Points(np.concatenate(nodes), np.concatenate(weights), np.empty((0, bounds[-1])), np.array(bounds))
+    for run_rows in _divide(used, run_of_row):
+        first_panel, nodes = n_panels, []
+        for rows in _divide(run_rows, cells.level):
+            own, panel = place_nodes(offset[rows])
+            shares[rows], place[rows, 1] = node_shares(own, panel, offset[rows]), n_panels + panel
+            nodes.append(own.ravel())
+            n_panels += len(own)
+        bounds = np.cumsum([0, *map(len, nodes)])
+        weight = np.bincount(_nodes_of(place[run_rows, 1] - first_panel), shares[run_rows].ravel(), bounds[-1])
+
+        tilings, sections = [], _divide(run_rows, cells.section)
+        for rows in sections if cells.xy is not None else ():
+            xy = np.asarray(cells.xy)[rows]
+            tile = cut_tiles(xy, len(sections))
+            members = (shares[rows].ravel(), (tile.repeat(ORDER), _nodes_of(place[rows, 1] - first_panel)))
+            tiling = link_tiles(n_tiles, tile, xy, offset[rows]).standing_for(sp.coo_array(members))
+            tilings.append(tiling.following(level_trends(tile, cells.level[rows])))
+            place[rows, 2] = n_tiles + tile
+            n_tiles = tiling.tiles.stop
+        points = Points(np.concatenate(nodes), weight, np.empty((0, bounds[-1])), bounds)
         runs.append(Run(len(run_rows), points, slice(first_panel, n_panels), tilings))
     all_nodes = np.concatenate([run.points.offset for run in runs]).reshape(-1, ORDER)
-    return Layout(runs, all_nodes, n_tiles, offset, place)
+    return Placement(runs, all_nodes, n_tiles, offset, place)
 
 
-def with_covariates(layout: Layout, cells: Cells) -> list[Run]:
-    """Return the layout's runs with the cells themselves as points, since covariates rule out interpolation."""
+def with_covariates(layout: Placement, cells: Predictors) -> list[Run]:
+    """Return the runs of an unadjusted layout with the cells as points, since covariates rule out interpolation."""
     run_of_row, _, tile_of_row = layout.place.T
     runs = []
-    for run, run_rows in zip(layout.runs, _split(np.flatnonzero(run_of_row >= 0), run_of_row), strict=True):
-        sections = _split(run_rows, cells.section)
-        rows, bounds = np.concatenate(sections), np.cumsum([0, *map(len, sections)])
-        design = _orthonormal(np.vstack([cells.covariates[s] - cells.covariates[s].mean(axis=0) for s in sections]))
+    for run, run_rows in zip(layout.runs, _divide(np.flatnonzero(run_of_row >= 0), run_of_row), strict=True):
+        levels = _divide(run_rows, cells.level)
+        rows, bounds = np.concatenate(levels), np.cumsum([0, *map(len, levels)])
+        design = _orthonormal(cells.covariates[rows], renumber(cells.level[rows])[1])
         tilings = []
-        for section, tiling in enumerate(run.tilings):
-            tile = tile_of_row[sections[section]] - tiling.tiles.start
-            members = sp.csr_array((np.ones(len(tile)), (tile, np.arange(len(tile)))))
-            means = members @ design[:, bounds[section] : bounds[section + 1]].T / tiling.sizes
-            tilings.append(replace(tiling, members=members, trends=np.hstack([tiling.trends, means])))
+        for tiling, own in zip(run.tilings, split(cells.section[rows]), strict=False):
+            tile = (tile_of_row[rows[own]] - tiling.tiles.start).astype(np.intp)
+            members = sp.coo_array((np.ones(len(tile)), (tile, own)), shape=(len(tiling.sizes), len(rows)))
+            means = members @ design.T / tiling.sizes[:, None]
+            tilings.append(tiling.standing_for(members).following(means, level_trends(tile, cells.level[rows[own]])))
         points = Points(layout.offset[rows], np.ones(len(rows)), design, bounds)
         runs.append(replace(run, points=points, tilings=tilings, rows=rows))
     return runs
 
 
-def _split(rows: np.ndarray, label: np.ndarray) -> list[np.ndarray]:
+def _divide(rows: Indices, label: Indices | NDArray[np.int32]) -> list[Indices]:
     """`rows`, divided by their label."""
-    rows = rows[np.argsort(label[rows], kind="stable")]
-    return np.split(rows, np.flatnonzero(np.diff(label[rows])) + 1)
+    return [rows[part] for part in split(label[rows].astype(np.intp))]
 
 
-def _orthonormal(centred: np.ndarray) -> np.ndarray:
-    """Uncorrelated rows of unit variance that span the columns; what is constant among these cells drops out."""
-    basis, sizes, _ = np.linalg.svd(centred, full_matrices=False)
-    root_n = np.sqrt(len(centred))
-    return np.ascontiguousarray(basis[:, sizes > 1e-8 * root_n].T) * root_n
+def _nodes_of(panel: NDArray[np.int32]) -> Indices:
+    return (ORDER * panel[:, None] + np.arange(ORDER)).ravel()
+
+
+def _orthonormal(covariates: Floats, level: Indices) -> Floats:
+    """Return uncorrelated rows of unit variance that span what the columns add to the levels."""
+    centred = covariates - (summing(level, level.max() + 1) @ covariates / np.bincount(level)[:, None])[level]
+    kept = centred[:, independent_columns(centred.T @ centred / len(centred))]
+    return np.ascontiguousarray(np.linalg.qr(kept)[0].T * np.sqrt(len(centred)))

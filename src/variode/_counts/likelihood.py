@@ -17,7 +17,8 @@ from variode._counts.elementary import exp, log, log1p_ratio
 
 BATCH = 512  # points at a time, so that the scratch rows stay in the first-level cache
 MAX_LOG_MEAN = 100.0  # keeps mu ** 3 finite
-_MIN_LOG_PROBABILITY = -200.0
+_MIN_LOG_PROBABILITY = -200.0  # its square is still a normal number
+_VECTOR = 8  # terms that the processor takes at once
 
 
 class Points(NamedTuple):
@@ -60,7 +61,10 @@ def rising_terms(observed: Observed, gene: int, alpha: float) -> tuple[float, fl
     """
     value = slope = curvature = 0.0
     exceeding = observed.exceeding[gene]
-    for k in range(len(exceeding)):
+    n_terms = len(exceeding)
+    while n_terms > _VECTOR and exceeding[n_terms - _VECTOR] == 0:
+        n_terms -= _VECTOR
+    for k in range(n_terms):
         ratio = k / (1 + k * alpha)
         value += exceeding[k] * log(1 + k * alpha)
         slope += exceeding[k] * ratio
@@ -110,15 +114,20 @@ def _point_terms(
     Returns the value and its derivatives in eta, alpha and the inflation t (``d_*`` first, ``h_*`` second), and
     leaves each point's derivatives in eta in ``scratch[1:5]``.
     """
+    # Short loops, unlike one long one, let the processor work on several points while each waits for a result.
+    for i in range(len(weight)):
+        scratch[0, i] = max(min(scratch[0, i], MAX_LOG_MEAN), _MIN_LOG_PROBABILITY)
+        scratch[1, i] = exp(scratch[0, i])
+    for i in range(len(weight)):
+        ratio = log1p_ratio(alpha * scratch[1, i]) if alpha > 0 else (1.0, -1 / 2, 2 / 3)
+        scratch[2, i], scratch[3, i], scratch[4, i] = ratio
     pi = -math.expm1(-inflation)
     value = d_e = d_a = d_t = h_ee = h_ea = h_et = h_aa = h_at = h_tt = 0.0
     for i in range(len(weight)):
-        eta = max(min(scratch[0, i], MAX_LOG_MEAN), _MIN_LOG_PROBABILITY)
+        eta, mu, h, dh, d2h = scratch[0, i], scratch[1, i], scratch[2, i], scratch[3, i], scratch[4, i]
         y, n_zero, n_positive = counts[i], zeros[i], weight[i] - zeros[i]
-        mu = exp(eta)
         u = alpha * mu
         r = 1 / (1 + u)
-        h, dh, d2h = log1p_ratio(u)
 
         # The count part's log-probability of a zero, which every cell's term contains.
         c, c_e, c_a = -mu * h, -mu * r, -mu * mu * dh

@@ -12,7 +12,7 @@ _LEAST_GAIN = 1e-7  # a larger model that gains less is at its boundary
 _COUNTS_PER_COVARIATE = 5
 
 
-class Fit(NamedTuple):
+class Maximum(NamedTuple):
     """One model's maximum for each gene. `likelihood` describes the parameters."""
 
     parameters: np.ndarray
@@ -20,22 +20,24 @@ class Fit(NamedTuple):
     converged: np.ndarray
 
 
-def fit_models(points: Points, observed: Observed) -> dict[str, Fit]:
+def fit_models(points: Points, observed: Observed) -> dict[str, Maximum]:
     """Maximise each likelihood. A model is never below one nested in it; genes with no counts get minus infinity."""
     n_cells = points.weight.sum()
     n_positive = observed.exceeding[:, 0]
     has_counts = n_positive > 0
     has_zeros = has_counts & (n_positive < n_cells - 0.5)
 
-    def climb(best: Fit, genes: np.ndarray, base: Fit, spread: np.ndarray | None, inflation: np.ndarray | None) -> Fit:
+    def climb(
+        best: Maximum, genes: np.ndarray, base: Maximum, spread: np.ndarray | None, inflation: np.ndarray | None
+    ) -> Maximum:
         """Try to beat `best` from the coefficients of `base`; a parameter given as None stays at 0."""
         start = base.parameters.copy()
         start[:, _SPREAD], start[:, _INFLATION] = (0 if value is None else value for value in (spread, inflation))
         found = maximise(points, observed, start, genes, dispersed=spread is not None, inflated=inflation is not None)
-        return _better(best, Fit(*found))
+        return _better(best, Maximum(*found))
 
     start = _pooled_rates(points, observed)
-    poisson = Fit(*maximise(points, observed, start, has_counts, dispersed=False, inflated=False))
+    poisson = Maximum(*maximise(points, observed, start, has_counts, dispersed=False, inflated=False))
 
     mu = count_means(points, poisson.parameters)
     nb = climb(poisson, has_counts, poisson, _moment_spread(points, observed, mu), None)
@@ -71,7 +73,7 @@ def count_means(points: Points, parameters: np.ndarray) -> np.ndarray:
     return np.exp(np.minimum(eta, MAX_LOG_MEAN, out=eta), out=eta)
 
 
-def describe(points: Points, observed: Observed, fit: Fit) -> tuple[dict[str, np.ndarray], np.ndarray]:
+def describe(points: Points, observed: Observed, fit: Maximum) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """Return a fit's parameters and the moments that it implies; and the chance of a count at each point."""
     alpha, pi = np.expm1(fit.parameters[:, _SPREAD]) / observed.scale, -np.expm1(-fit.parameters[:, _INFLATION])
     mu, share = count_means(points, fit.parameters), points.weight / points.weight.sum()
@@ -92,9 +94,9 @@ def describe(points: Points, observed: Observed, fit: Fit) -> tuple[dict[str, np
     }, nonzero
 
 
-def _better(simpler: Fit, other: Fit) -> Fit:
+def _better(simpler: Maximum, other: Maximum) -> Maximum:
     wins = other.loglik > simpler.loglik + _LEAST_GAIN
-    return Fit(
+    return Maximum(
         np.where(wins[:, None], other.parameters, simpler.parameters),
         np.where(wins, other.loglik, simpler.loglik),
         np.where(wins, other.converged, simpler.converged),

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from variode._counts.compiled import vectorised
-from variode._counts.layout import Layout, Run
+from variode._counts.layout import Placement, Run
 from variode._counts.likelihood import Observed
 from variode._counts.nodes import ORDER, node_shares
 
@@ -24,12 +24,12 @@ class Summary(NamedTuple):
     in_tiles: np.ndarray  # (tiles, genes) cells with a count
 
 
-def bytes_per_gene(layout: Layout) -> int:
+def bytes_per_gene(layout: Placement) -> int:
     """Return the size of the dense part of a summary."""
     return 16 * layout.nodes.size + 4 * SMALL * len(layout.runs) + 4 * layout.n_tiles
 
 
-def summarise(layout: Layout, block: sp.csr_array, cells: slice) -> Summary:
+def summarise(layout: Placement, block: sp.csr_array, cells: slice) -> Summary:
     """Sum one block of counts, which holds the rows `cells`."""
     place, n_genes = layout.place[cells], block.shape[1]
     rows = np.flatnonzero(place[:, 0] >= 0)

@@ -14,6 +14,7 @@ from variode._input.gene_sets import GeneSetSource, is_library, match_gene_sets,
 from variode._input.table import Data, open_table
 from variode._parallel import Workers
 from variode._results.gsea import write_gsea
+from variode._results.selection import select
 from variode._results.spatial_de import KIND
 from variode._results.store import check_writable, read_depth, read_result
 
@@ -122,7 +123,7 @@ def gsea(
         check_writable(table, key_added)
         if key_added == key:
             raise ValueError(f"key_added={key_added!r} would replace the test that is ranked. Choose another.")
-    seen, tests = detection(tests), tests.of_groups(groups, argument="groups")
+    seen, tests = detection(tests), select(tests, groups, argument="groups")
     depth = read_depth(table, key, whole=True) if allow_correlation else None
     ignore_case = ignore_case or (is_library(gene_sets) and organism.lower() in _MOUSE)
     listed = read_gene_sets(gene_sets, organism=organism)

@@ -1,0 +1,79 @@
+"""The count models' covariates, with the categorical one of most levels kept as codes and not as indicators."""
+
+import logging
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from numpy.typing import NDArray
+
+from variode._arrays import Floats, Indices
+from variode._input.covariates import read_covariates
+from variode._input.labels import Labels, as_labels
+from variode._input.table import as_keys, obs_column
+
+logger = logging.getLogger("variode")
+
+MAX_LEVELS = 1000  # a column with more is nearly always a measurement or an id that was stored as text
+
+type Mask = NDArray[np.bool_]
+
+
+def labelled_cells(used: Mask, columns: Mapping[str, Labels | None]) -> Mask:
+    """Return the used cells that have a label in every column given."""
+    used = used.copy()
+    for argument, labels in columns.items():
+        if labels is not None and (n_missing := np.count_nonzero(used & (labels.codes < 0))):
+            logger.info("%d cells have no label in %s and take no part.", n_missing, argument)
+            used &= labels.codes >= 0
+            if not used.any():
+                raise ValueError(f"None of the cells in use has a label in {argument}. Check it, and mask_obs.")
+    return used
+
+
+def read_mean_model(
+    adata: AnnData, covariates: str | Sequence[str], sections: Labels | None, used: Mask
+) -> tuple[Mask, Indices, Indices, Floats]:
+    """Return the `used` cells that have every covariate, their section, their level, and the other covariates.
+
+    The levels are the very array of the sections, unless a covariate has more. Other cells have the code -1.
+    """
+    keys = list(dict.fromkeys(as_keys(covariates)))
+    factors = {key: labels for key in keys if (labels := _read_factor(adata, key)) is not None}
+    used = labelled_cells(used, {f"the covariate {key!r}": labels for key, labels in factors.items()})
+    section = np.zeros(adata.n_obs, dtype=np.intp) if sections is None else sections.codes
+    n_levels = {key: _count(labels.codes[used]) for key, labels in factors.items()}
+    widest = max(n_levels, key=n_levels.__getitem__, default=None)
+    if widest is not None and n_levels[widest] > MAX_LEVELS:
+        raise ValueError(
+            f"The covariate {widest!r} has {n_levels[widest]} levels; the limit is {MAX_LEVELS}. "
+            "Merge levels, or convert it to numbers if it is a measurement."
+        )
+    level = factors[widest].codes if widest is not None and n_levels[widest] > _count(section[used]) else section
+
+    implied = [key for key, labels in factors.items() if _is_implied(labels.codes[used], level[used])]
+    others = read_covariates(adata, [key for key in keys if key not in implied], used=used)
+    used, matrix = used & others.complete, others.matrix
+    if not _is_implied(section[used], level[used]):
+        matrix = np.hstack([matrix, section[:, None] == np.unique(section[used])[1:]])
+    in_use = np.where(used, section, -1)
+    return used, in_use, in_use if level is section else np.where(used, level, -1), matrix
+
+
+def _read_factor(adata: AnnData, key: str) -> Labels | None:
+    if not isinstance(key, str) or key not in adata.obs.columns:
+        return None
+    values = obs_column(adata, key, argument="covariates")
+    return None if pd.api.types.is_numeric_dtype(values.infer_objects()) else as_labels(values)
+
+
+def _count(codes: Indices) -> int:
+    return int(np.count_nonzero(np.bincount(codes)))
+
+
+def _is_implied(codes: Indices, level: Indices) -> bool:
+    """Whether the cells of each level have one code, so that the levels' rates leave it nothing to explain."""
+    of_level = np.zeros(level.max() + 1, dtype=np.intp)
+    of_level[level] = codes
+    return bool((of_level[level] == codes).all())
