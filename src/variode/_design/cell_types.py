@@ -1,0 +1,122 @@
+"""Any question, asked of each cell type in spots that mix them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from variode._arrays import Floats, Indices, split
+from variode._design.question import Answer, Comparison, Question
+from variode._design.samples import Cells
+from variode._spatial.mixture.errors import leaked_share
+from variode._spatial.mixture.spots import Sides, Spots
+from variode._spatial.sample import Family, Hypothesis
+from variode._spatial.scores import Scores
+from variode._status import Status, UntestableError
+
+MAX_COLUMNS = 128  # of a design; a gene's cost grows with the square of this
+_CURES = {
+    Status.FEW_CELLS: "too few spots hold it on one side. Merge rare types, or compare larger regions",
+    Status.ALIKE_TYPES: "its proportions follow those of other types. Add up the columns of types that go together",
+}
+
+
+@dataclass(frozen=True)
+class WithinTypes(Question):
+    """The comparisons of `parts`, which has been settled, for each of the types `names`.
+
+    `shares` has a row for every cell, and `leaks` is as `measure_leaks` returns it.
+    """
+
+    parts: Question
+    names: tuple[str, ...]
+    shares: Floats
+    leaks: Floats
+
+    @property
+    def needs_coordinates(self) -> bool:
+        """As for the parts."""
+        return self.parts.needs_coordinates
+
+    @property
+    def codes(self) -> Indices:
+        """As for the parts."""
+        return self.parts.codes
+
+    @property
+    def n_comparisons(self) -> int:
+        """Those of the parts, for each type."""
+        return self.parts.n_comparisons * len(self.names)
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """Those of the parts."""
+        return self.parts.params
+
+    def plan(self, cells: Cells, rows: Indices) -> Iterator[Comparison]:
+        """Put the types of each comparison next to each other, in the list and in the hypothesis."""
+        families: dict[Family, Family] = {}
+        for comparison in self.parts.plan(cells, rows):
+            labels = [comparison.labels | {"cell_type": name} for name in self.names]
+            if comparison.family is None:
+                yield from (replace(comparison, labels=own) for own in labels)
+                continue
+            if comparison.family not in families:
+                families[comparison.family] = self._repeated(comparison.family)
+            for kind, status in enumerate(self._statuses(comparison, comparison.family)):
+                if status == Status.OK:
+                    index = comparison.index * len(self.names) + kind
+                    yield replace(comparison, labels=labels[kind], family=families[comparison.family], index=index)
+                else:
+                    message = f"No cell type can be tested. For {self.names[kind]!r}, {_CURES[status]}."
+                    yield Comparison(labels[kind], problem=UntestableError(status, message), sizes=comparison.sizes)
+
+    def conclude(self, answer: Answer) -> Answer:
+        """Take from each type's change what may have leaked from the others, then let the parts conclude."""
+        scores: list[Scores | None] = []
+        for start in range(0, len(answer.scores), len(self.names)):
+            types = slice(start, start + len(self.names))
+            scale = max(each.family.scale if each.family else 0 for each in answer.comparisons[types])
+            scores += self._without_leaks(answer.scores[types], scale)
+        return replace(self.parts.conclude(replace(answer, scores=scores)), when_empty=Status.NOT_EXPRESSED)
+
+    def _repeated(self, family: Family) -> Family:
+        n_types, own = len(self.names), family.samples[0].hypothesis
+        n_columns = n_types * (2 + max(Spots.of(sample, self.shares).covariates.shape[1] for sample in family.samples))
+        if n_columns > MAX_COLUMNS:
+            raise ValueError(
+                f"Each cell type has its own effect of each covariate, which makes {n_columns} terms; the limit is "
+                f"{MAX_COLUMNS}. Use fewer covariates, or merge cell types."
+            )
+        if family.between_samples:
+            return family
+        repeated = (np.repeat(array, n_types, axis=0) for array in (own.on_labels, own.on_columns, own.to_levels))
+        hypothesis = Hypothesis(*repeated, baselines=own.baselines)
+        return replace(family, samples=[replace(sample, hypothesis=hypothesis) for sample in family.samples])
+
+    def _statuses(self, comparison: Comparison, family: Family) -> list[Status]:
+        """A type is tested if any sample or unit can give it rates; otherwise the first one says why not."""
+        if family.between_samples:
+            spots = Spots.of(family.samples[0], self.shares)
+            codes = [spots[rows].statuses() for rows in split(family.samples[0].labels)]
+        else:
+            codes = [Sides(own, comparison.index).statuses(Spots.of(own, self.shares)) for own in comparison.samples]
+        return [Status.OK if Status.OK.code in own else list(Status)[own[0]] for own in np.transpose(codes)]
+
+    def _without_leaks(self, scores: list[Scores | None], scale: float) -> list[Scores | None]:
+        tested = {kind: own for kind, own in enumerate(scores) if own is not None and own.estimates}
+        if not tested:
+            return scores
+        z = np.nan_to_num([own.z for own in tested.values()])
+        levels = np.array([own.summaries["rate_group"] + own.summaries["rate_reference"] for own in tested.values()])
+        effects = np.nan_to_num([own.estimates["log2fc"].value for own in tested.values()]) * scale * np.log(2)
+        shares = leaked_share(levels * np.tanh(effects / 2), z, self.leaks[np.ix_(list(tested), list(tested))])
+        for (kind, own), share in zip(tested.items(), shares, strict=True):
+            effect = own.estimates["log2fc"]
+            scores[kind] = own._replace(
+                z=own.z * (1 - share),
+                estimates={"log2fc": effect._replace(value=effect.value * (1 - share))},
+                details=own.details | {"leak": share},
+            )
+        return scores

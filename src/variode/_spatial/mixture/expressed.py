@@ -1,0 +1,33 @@
+"""Which genes a cell type expresses, and what the table says of its rates."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from variode._arrays import Floats, ratio
+from variode._spatial.models.protocol import Description
+
+# Of a gene's counts. Below this, the slightest error in the other types' rates outweighs the type's own.
+_LEAST_SHARE = 0.05
+# Standard errors by which a rate must exceed 0. The common rate says nothing of the difference, so it selects without
+# bias. One side's rate does, so it must be beyond what chance gives in 100,000 tests.
+_COMMON_ERRORS, _SIDE_ERRORS = 2.0, 4.5
+
+
+def is_expressed(
+    common: Floats, common_variance: Floats, rates: Floats, variances: Floats, own_counts: Floats, counts: Floats
+) -> NDArray[np.bool_]:
+    """Mark the genes (C, G) that the type clearly adds to, overall or on one side. Arguments are as in `TypeFit`."""
+    overall = common > _COMMON_ERRORS * np.sqrt(common_variance)
+    overall &= own_counts.sum(axis=1) > _LEAST_SHARE * counts.sum(axis=1)
+    on_a_side = (rates > _SIDE_ERRORS * np.sqrt(variances)) & (own_counts > _LEAST_SHARE * counts)
+    expressed: NDArray[np.bool_] = (overall | on_a_side.any(axis=1)) & (counts.sum(axis=1) > 0)
+    return expressed
+
+
+def describe_types(expressed: NDArray[np.bool_], rates: Floats, own_counts: Floats, counts: Floats) -> Description:
+    """Give each side's rate and the type's share of the gene. There is nothing to test where it is not `expressed`."""
+    own, everything = np.maximum(own_counts, 0).sum(axis=1), counts.sum(axis=1)
+    rates = np.maximum(rates, 0)
+    summaries = {"rate_group": rates[:, 1], "rate_reference": rates[:, 0]}
+    summaries["type_share"] = np.minimum(ratio(own, everything), 1)
+    return Description(np.clip(own, 1, np.maximum(everything, 1)) * expressed, summaries, {})

@@ -1,0 +1,79 @@
+"""One cell type's field: what it adds to the variance of a comparison, and what the residuals say of its part in it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from variode._arrays import Floats, ratio
+from variode._spatial.field.covariance import Blobs, Fields
+
+N_RATIOS = 12  # from a field that is lost in the noise to one that is 30 times as strong
+NO_FIELD = 1 / 3  # prior probability
+# The atoms' noise is known from their spots, but only as well as the model of the spots' variance holds.
+NOISE_DOF = 30
+# Where a field is very patchy, its variance under one contrast is known no better than from this many values.
+PATCHY_DOF = 30
+
+
+class FieldCost(NamedTuple):
+    """For the level test and then the edge test, (2, G), in units of the comparison's standard error without a field.
+
+    `shift` is added to the difference, `inflation` is its variance, and `doubt` one over that variance's degrees of
+    freedom.
+    """
+
+    shift: Floats
+    inflation: Floats
+    doubt: Floats
+
+
+class TypeField:
+    """A grid of ranges and variance ratios for one type and one predictor, which all genes share.
+
+    The `atoms` are weighted by how much they tell of the type's rate, and `predictor` is the mean in each.
+    """
+
+    def __init__(self, atoms: Blobs, predictor: Floats, fields: Fields) -> None:
+        root = np.sqrt(atoms.mass / atoms.mass.mean())
+        axes = np.linalg.qr(np.column_stack([root, root * predictor]), mode="complete").Q
+        axes[:, 1] *= np.copysign(1, axes[:, 1] @ (root * predictor))
+        covariances = axes.T @ (atoms.own_correlations(fields) * np.outer(root, root)) @ axes
+        values, vectors = np.linalg.eigh(covariances[:, 2:, 2:])
+        values = np.maximum(values, 1e-9)
+        self.vectors = np.ascontiguousarray((axes[:, 2:] @ vectors).mT)
+        own, cross = covariances[:, 1, 1, None], covariances[:, 1:2, 2:] @ vectors
+
+        lowest, highest = 0.25 / values.max(axis=1, initial=1e-9), 30 / np.maximum(np.median(values, axis=1), 1e-4)
+        ratios = np.column_stack([np.zeros(len(values)), np.geomspace(lowest, highest, N_RATIOS, axis=1)])
+        self.shrink = 1 / (1 + ratios[:, :, None] * values[:, None])
+        #: Predicts, from the residuals, what the field has put into the difference.
+        self.kriging = ratios[:, :, None] * self.shrink * cross
+        level = 1 + ratios * own
+        edge = level - ratios * (self.kriging * cross).sum(axis=2)
+        self.inflation = np.maximum(np.stack([level.ravel(), edge.ravel()]), 1)
+
+        # Given a field, the prior is flat in the logarithms of its range and ratio.
+        prior = np.repeat(np.abs(np.log(highest / lowest))[:, None], N_RATIOS + 1, axis=1)
+        prior *= (1 - NO_FIELD) / prior[:, 1:].sum()
+        prior[:, 0] = NO_FIELD / len(prior)
+        self.log_prior = (np.log(prior) + np.log(self.shrink).sum(axis=2) / 2).reshape(-1, 1)
+
+    def cost(self, residuals: Floats) -> FieldCost:
+        """Average over the grid's posterior, given the atoms' `residuals` (A, G), whose noise has variance 1."""
+        n_genes, dof = residuals.shape[1], self.vectors.shape[1] + NOISE_DOF
+        rotated = self.vectors @ residuals
+        shifts = -(self.kriging @ rotated).reshape(-1, n_genes)
+        scale = ((self.shrink @ np.square(rotated, out=rotated)).reshape(-1, n_genes) + NOISE_DOF) / dof
+        posterior = self.log_prior - dof / 2 * np.log(scale)
+        posterior = np.exp(np.maximum(posterior - posterior.max(axis=0), -100))  # the floor spares denormal numbers
+        posterior /= posterior.sum(axis=0)
+
+        shift = np.einsum("pg,pg->g", posterior, shifts)
+        variances = self.inflation[:, :, None] * scale
+        variances[1] += np.square(shifts - shift)
+        logs = np.log(np.maximum(variances, 1, out=variances), out=variances)
+        mean = np.einsum("pg,tpg->tg", posterior, logs)
+        spread = np.maximum(np.einsum("pg,tpg,tpg->tg", posterior, logs, logs) - mean**2, 0)
+        squares = np.square(residuals)
+        patchiness = np.maximum(1 - ratio(3 * squares.mean(axis=0) ** 2, np.square(squares).mean(axis=0), 1.0), 0)
+        return FieldCost(np.stack([np.zeros(n_genes), shift]), np.exp(mean), spread / 2 + patchiness / PATCHY_DOF)

@@ -1,0 +1,173 @@
+"""The comparisons that one sample of mixed spots can make."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from variode._arrays import Each, Floats, Indices, ratio, renumber, summing
+from variode._spatial.field.covariance import Blobs, Correlation, Fields
+from variode._spatial.field.tile_basis import spacing_and_diameter
+from variode._spatial.mixture.errors import Bias, fit_bias
+from variode._spatial.mixture.field import TypeField
+from variode._spatial.mixture.rates import CommonRates, Counts, few_genes
+from variode._spatial.mixture.spots import Sides, Spots
+from variode._spatial.sample import Sample
+from variode._spatial.sums import Summer, Sums
+from variode._status import Status
+from variode._tiles import partition
+from variode._trees import join_genes, map_arrays, stack
+
+_N_TILES = 96  # 64 and 128 gave the same error rates and power
+_SPOTS_PER_TILE = 4  # at the least
+_N_RANGES = 5
+_SCATTER = 0.03  # see `fit_bias`
+
+
+class TypeFit(NamedTuple):
+    """Arrays whose first axis runs over the types of each comparison; 0 for a type that the sample cannot test.
+
+    Attributes
+    ----------
+    z, precision
+        (C, 3, G): normal scores of the level, the edge and the non-spatial test, and how fast they grow with the effect.
+    rates, variances, own_counts, counts
+        (C, 2, G): on each side, the type's rate and its variance, the counts that this implies, and all types' counts.
+    common, common_variance
+        (C, G): the type's rate if it is the same on both sides.
+    span
+        (C, G): see `Sides`.
+    """
+
+    z: Floats
+    precision: Floats
+    rates: Floats
+    variances: Floats
+    own_counts: Floats
+    counts: Floats
+    common: Floats
+    common_variance: Floats
+    span: Floats
+
+
+class _Differences(NamedTuple):
+    """For the three tests, (3, K, G): the difference of rates, its variance if it is truly 0, and the doubt in that.
+
+    `rates` and `variances` are those of the sides, (2, K, G).
+    """
+
+    change: Floats
+    variance: Floats
+    doubt: Floats
+    rates: Floats
+    variances: Floats
+
+
+class _Comparison:
+    """Everything about one predictor that all genes share."""
+
+    def __init__(self, sample: Sample, index: int, spots: Spots, tile: Indices, fields: Fields) -> None:
+        self.sides = sides = Sides(sample, index)
+        self.is_usable = sides.statuses(spots) == Status.OK.code
+        self.design = spots.design(1 - sides.membership, sides.membership)
+        self.levers = spots.exposure * (0.5 - sides.membership)[:, None]
+        keys, self.atom = renumber(2 * tile + sides.is_upper)
+        self.atom_sides = np.stack([keys % 2 == 0, keys % 2 == 1]) * 1.0
+        self.to_sides = np.stack([~sides.is_upper, sides.is_upper]) * 1.0
+        self.exposure = self.to_sides @ spots.exposure
+
+        information = np.empty_like(spots.shares)
+        for rows in sides.rows:
+            information[rows] = spots[rows].distinct() ** 2 * spots.depth[rows, None]
+        information += 1e-3 * information.mean(axis=0) + 1e-30  # so that every atom has a place
+        self.mass = summing(self.atom, len(keys)) @ information
+        self.fields = {}
+        for kind in np.flatnonzero(self.is_usable):
+            atoms = Blobs.of_cells(sample.xy, information[:, kind]).merged(self.atom, len(keys))
+            predictor = np.bincount(self.atom, information[:, kind] * sides.membership) / atoms.mass
+            self.fields[kind] = TypeField(atoms, predictor, fields)
+
+    def differences(self, common: CommonRates) -> _Differences:
+        """Fit each side's rates, and find what the noise and each type's field cost their difference."""
+        n_types = len(self.is_usable)
+        lower, upper = slice(n_types), slice(n_types, 2 * n_types)
+        inverse = self.design.invert(common.weights)
+        coefficients = self.design.solve(inverse, common.weighted)
+        change, contrasts = coefficients[upper] - coefficients[lower], inverse[:, upper] - inverse[:, lower]
+        noise = common.noise(self.design, coefficients, contrasts, self.atom, self.levers, change)
+
+        # A small side may lack a gene's few wild spots by chance, so the whole section has a say in the noise.
+        by_atom = np.einsum("ak,akg->kg", self.mass, ratio(noise.observed, noise.modelled))
+        usual = common.scale(by_atom, self.mass.sum(axis=0)[:, None])
+        scale = np.maximum(common.scale(noise.observed.sum(axis=0), noise.modelled.sum(axis=0)), usual)
+        null = noise.null * scale + 1e-300
+
+        shift, inflation, doubt = np.zeros((3, 3, *change.shape))
+        inflation += 1
+        signs = (self.atom_sides[1] - self.atom_sides[0])[:, None]
+        for kind, field in self.fields.items():
+            residuals = signs * noise.errors[:, kind] / np.sqrt(noise.modelled[:, kind] * usual[kind] + 1e-300)
+            shift[:2, kind], inflation[:2, kind], doubt[:2, kind] = field.cost(residuals)
+        rates = np.stack([coefficients[lower], coefficients[upper]])
+        variances = np.tensordot(self.atom_sides, noise.modelled, axes=1) * scale * inflation[0]
+        return _Differences(change + shift * np.sqrt(null), null * inflation, doubt, rates, variances)
+
+    def fit(self, common: CommonRates, biases: list[Bias]) -> TypeFit:
+        """Take out what errors in the proportions have put in, and score what is left. Types are on the first axis."""
+        found, n_types = self.differences(common), len(self.is_usable)
+        level, level_variance = common.rates[:n_types], common.variances[:n_types]
+        bias, added = map(np.stack, zip(*(each.of(level) for each in (*biases, biases[0])), strict=True))
+        variance = found.variance + added
+        t, doubt = (found.change - bias) / np.sqrt(variance), found.doubt * (found.variance / variance) ** 2
+        # Doubt about the variance makes this a t statistic, and Wallace's formula turns that into a normal score.
+        spread = t**2 * doubt + 1e-300
+        z = t * np.sqrt(np.log1p(spread) / spread * np.maximum(1 - doubt / 2, 0.25))
+        precision = np.maximum(level, np.sqrt(level_variance)) * self.sides.span / np.sqrt(variance)
+
+        rates = found.rates + np.stack([bias[0], -bias[0]]) / 2
+        counts = np.broadcast_to((self.to_sides @ common.counts)[:, None], rates.shape)
+        by_side = z, precision, rates, found.variances + added[0] / 2, rates * self.exposure[:, :, None], counts
+        is_fitted = self.is_usable[:, None] & (common.mean > 0)
+        return TypeFit._make(
+            [np.where(is_fitted, values, 0).swapaxes(0, 1) for values in by_side]
+            + [np.where(is_fitted, values, 0) for values in (level, level_variance, self.sides.span)]
+        )
+
+
+class MixedTissue:
+    """The tests of one sample. `reference` (n, any number) has the counts of the genes that measure the errors."""
+
+    def __init__(self, sample: Sample, shares: Floats, reference: Counts, correlation: Correlation, each: Each) -> None:
+        spots, n_spots, n_types = Spots.of(sample, shares), len(sample.cells), shares.shape[1]
+        self.summers = [Summer(sample, np.arange(n_spots), np.ones(n_spots))]
+        self.design = spots.design()
+        tile = partition(sample.xy, np.ones(n_spots), int(np.clip(n_spots // _SPOTS_PER_TILE, 4, _N_TILES)))
+        fields = _candidate_fields(sample.xy, tile, correlation)
+        self.comparisons: list[_Comparison] = each(
+            lambda index: _Comparison(sample, index, spots, tile, fields), sample.tested[::n_types]
+        )
+
+        def measure(counts: Counts) -> tuple[Floats, Floats, tuple[_Differences, ...]]:
+            common = CommonRates(self.design, counts)
+            return common.rates[:n_types], common.mean, tuple(own.differences(common) for own in self.comparisons)
+
+        rates, means, differences = join_genes(each(measure, few_genes(reference)))
+        self.biases = [
+            [fit_bias(found.change[test], found.variance[test], rates, means, _SCATTER) for test in range(2)]
+            for found in differences
+        ]
+
+    def fit(self, sums: list[Sums]) -> TypeFit:
+        """Fit a panel of genes."""
+        parts = []
+        for counts in few_genes(sums[0].values.whole()):
+            common = CommonRates(self.design, counts)
+            parts.append(stack([own.fit(common, bias) for own, bias in zip(self.comparisons, self.biases, strict=True)]))
+        return map_arrays(lambda values: values.reshape(-1, *values.shape[2:]), join_genes(parts))
+
+
+def _candidate_fields(xy: Floats, tile: Indices, correlation: Correlation) -> Fields:
+    """Run from a range far below a tile's width to the section's, and add one that has both scales."""
+    tiles = Blobs.of_cells(xy, np.ones(len(xy))).merged(tile, tile.max() + 1)
+    spacing, diameter = spacing_and_diameter(tiles.centre)
+    ranges = np.geomspace(spacing / 4, diameter, _N_RANGES)
+    return Fields(correlation, np.append(ranges, ranges[0]), diameter / 3)
