@@ -14,6 +14,8 @@ class Status(StrEnum):
     COLLINEAR = "collinear covariate"
     SPILLOVER = "explained by neighbours"
     FAILED = "fit failed"
+    NOT_EXPRESSED = "not expressed by the type"
+    ALIKE_TYPES = "collinear cell types"
 
     @property
     def code(self) -> int:

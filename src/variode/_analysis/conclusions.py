@@ -26,7 +26,7 @@ _NEXT_COLUMNS = ("z", "score", "pval", "pval_adj", "pval_nonspatial", "pct_group
 def build_tests(genes: pd.Index, answer: Answer, params: dict[str, Any]) -> Result:
     """Return the result, whose columns are those that the scores have."""
     scores = _side_by_side(answer.scores)
-    status = _statuses(answer.comparisons, scores)
+    status = _statuses(answer.comparisons, scores, answer.when_empty)
     effects = {
         column: values
         for name, estimate in scores.estimates.items()
@@ -95,13 +95,13 @@ def _side_by_side[T](scores: list[T | None]) -> T:
     return map_arrays(lambda *arrays: np.stack(arrays).T, *(blank if own is None else own for own in scores))
 
 
-def _statuses(comparisons: list[Comparison], scores: Scores) -> Indices:
+def _statuses(comparisons: list[Comparison], scores: Scores, when_empty: Status) -> Indices:
     no_score = [(Status.FEW_REPLICATES if each.plan else Status.NO_VARIATION).code for each in comparisons]
     status = np.where(np.isfinite(scores.z), Status.OK.code, no_score)
     for estimate in list(scores.estimates.values())[:1]:
         status[np.isfinite(scores.z) & ~np.isfinite(estimate.value)] = Status.FAILED.code
     status[~np.isfinite(scores.total)] = Status.FAILED.code
-    status[scores.total == 0] = Status.NO_COUNTS.code
+    status[scores.total == 0] = when_empty.code
     for index, comparison in enumerate(comparisons):
         if comparison.problem is not None:
             status[:, index] = comparison.problem.status.code

@@ -1,17 +1,22 @@
 """What the tests of mixed spots learn from the whole object before any gene is tested."""
 
 import logging
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from variode._arrays import Floats, ratio, split
+from variode._design.cell_types import WithinTypes
+from variode._design.plan import check_size
+from variode._design.question import Question
 from variode._input.proportions import Proportions
 from variode._input.request import Inputs
 from variode._parallel import serial_blas
+from variode._spatial.field.covariance import Correlation
 from variode._spatial.mixture.errors import measure_leaks
+from variode._spatial.mixture.model import MixtureModel
 from variode._spatial.mixture.molecules import as_shares, molecules_per_cell
 from variode._spatial.mixture.rates import Design
 
@@ -22,8 +27,7 @@ _MOST_GENES, _FEWEST_GENES = 1000, 100
 _MOST_VALUES = 30_000_000  # 360 MB
 
 
-@dataclass(frozen=True)
-class Mixture:
+class Mixture(NamedTuple):
     """The types' `shares` of each spot's molecules, the `sizes` of their cells, and their `leaks` into each other.
 
     `reference` has every spot's counts of the most counted genes, whether or not they are to be tested.
@@ -35,9 +39,14 @@ class Mixture:
     leaks: Floats
     reference: sp.csr_array
 
-    def params(self) -> dict[str, Any]:
-        """Return what to store."""
-        return {"molecules_per_cell": self.sizes}
+
+def within_types(
+    question: Question, inputs: Inputs, proportions: Proportions, correlation: Correlation
+) -> tuple[Question, MixtureModel]:
+    """Return the settled `question` as it is asked of each type, and the model that answers it."""
+    check_size(question.n_comparisons * len(proportions.names), inputs.study, inputs.adata.n_vars)
+    names, shares, sizes, leaks, reference = measure_mixture(inputs, proportions)
+    return WithinTypes(question, names, shares, sizes, leaks), MixtureModel(correlation, shares, reference)
 
 
 def measure_mixture(inputs: Inputs, proportions: Proportions) -> Mixture:

@@ -44,6 +44,8 @@ class Settings:
         check_choice("method", self.request.method, MODELS)
         check_choice("covariance", self.covariance, CORRELATIONS)
         check_correction(self.corr_method)
+        if self.request.proportions is not None and (self.request.method != "rate" or self.cell_type_key):
+            raise ValueError("proportions= has its own model of counts in spots. Leave out method= and cell_type_key=.")
 
     def model(self, inputs: Inputs) -> Model[Any]:
         """Return the model for these inputs."""
@@ -70,17 +72,22 @@ def run_test(
     )
 
     question = question.settle(study, inputs.used)
+    model = settings.model(inputs)
+    if inputs.proportions is not None:
+        from variode._analysis.mixtures import within_types
+
+        question, model = within_types(question, inputs, inputs.proportions, CORRELATIONS[settings.covariance])
     if question.needs_coordinates:  # others compare whole samples, which have no effect of their own
         check_section_effects(question.n_comparisons, study, inputs.used, len(inputs.expression.genes))
     cells = cells_of(inputs, with_coordinates=question.needs_coordinates)
-    types = choose_cell_types(settings.cell_type_key, given_types, cells, inputs)
+    types = None if inputs.proportions else choose_cell_types(settings.cell_type_key, given_types, cells, inputs)
     comparisons = plan_comparisons(question, cells, inputs.used)
     if untested := [
         ", ".join(each.labels.values()) + f": {each.problem.status}" for each in comparisons if each.problem
     ]:
         warnings.warn(f"Not tested, and left as NaN: {listing(dict.fromkeys(untested), 10)}.", stacklevel=3)
 
-    scores, fits = score_comparisons(comparisons, inputs, settings.model(inputs))
+    scores, fits = score_comparisons(comparisons, inputs, model)
     if types is not None:
         scores = with_spillover(scores, comparisons, cells, types, inputs)
     answer = question.conclude(Answer(comparisons, scores))

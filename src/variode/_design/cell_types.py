@@ -9,6 +9,7 @@ import numpy as np
 from variode._arrays import Floats, Indices, split
 from variode._design.question import Answer, Comparison, Question
 from variode._design.samples import Cells
+from variode._input.question import Groups, Trend
 from variode._spatial.mixture.errors import leaked_share
 from variode._spatial.mixture.spots import Sides, Spots
 from variode._spatial.sample import Family, Hypothesis
@@ -26,12 +27,13 @@ _CURES = {
 class WithinTypes(Question):
     """The comparisons of `parts`, which has been settled, for each of the types `names`.
 
-    `shares` has a row for every cell, and `leaks` is as `measure_leaks` returns it.
+    The other fields are those of `Mixture`.
     """
 
     parts: Question
     names: tuple[str, ...]
     shares: Floats
+    sizes: Floats
     leaks: Floats
 
     @property
@@ -45,14 +47,19 @@ class WithinTypes(Question):
         return self.parts.codes
 
     @property
+    def predictor(self) -> Groups | Trend | None:
+        """As for the parts."""
+        return self.parts.predictor
+
+    @property
     def n_comparisons(self) -> int:
         """Those of the parts, for each type."""
         return self.parts.n_comparisons * len(self.names)
 
     @property
     def params(self) -> dict[str, Any]:
-        """Those of the parts."""
-        return self.parts.params
+        """Those of the parts, and how the proportions were read."""
+        return self.parts.params | {"molecules_per_cell": self.sizes}
 
     def plan(self, cells: Cells, rows: Indices) -> Iterator[Comparison]:
         """Put the types of each comparison next to each other, in the list and in the hypothesis."""
@@ -96,7 +103,7 @@ class WithinTypes(Question):
         return replace(family, samples=[replace(sample, hypothesis=hypothesis) for sample in family.samples])
 
     def _statuses(self, comparison: Comparison, family: Family) -> list[Status]:
-        """A type is tested if any sample or unit can give it rates; otherwise the first one says why not."""
+        """Pass each type that any sample or unit can give rates; for the others, the first one says why not."""
         if family.between_samples:
             spots = Spots.of(family.samples[0], self.shares)
             codes = [spots[rows].statuses() for rows in split(family.samples[0].labels)]

@@ -16,7 +16,7 @@ from variode._input.study import Study
 from variode._spatial.combine.curves import Curve
 from variode._spatial.sample import Family, Sample
 from variode._spatial.scores import Scores
-from variode._status import UntestableError
+from variode._status import Status, UntestableError
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,8 @@ class Answer:
         Whether each section's own effect is an estimate of the reported one.
     categories
         For the details that hold codes, the name of each code.
+    when_empty
+        The status of a gene whose total is 0.
     """
 
     comparisons: list[Comparison]
@@ -70,6 +72,7 @@ class Answer:
     has_sections: bool = True
     categories: dict[str, list[str]] = field(default_factory=dict)
     curves: list[CurveAt] = field(default_factory=list)
+    when_empty: Status = Status.NO_COUNTS
 
 
 class Question(ABC):

@@ -12,6 +12,7 @@ from variode._arrays import Floats, Indices
 from variode._input.coordinates import has_coordinates, read_coordinates, stored_positions
 from variode._input.covariates import Covariates, read_covariates
 from variode._input.expression import Expression, read_expression
+from variode._input.proportions import Proportions, read_proportions
 from variode._input.question import Groups, Trend
 from variode._input.replication import find_replicates
 from variode._input.steady import steady_depth, trend_bins
@@ -25,6 +26,7 @@ class Request:
     """Where the response, the depth and the annotations are; see :func:`variode.tl.spatial_de`."""
 
     within: str | Sequence[str] | None = None
+    proportions: str | None = None
     method: str = "rate"
     covariates: str | Sequence[str] = ()
     library_key: str | None = None
@@ -104,6 +106,7 @@ class Inputs:
     depth: Floats
     covariates: Covariates
     used: NDArray[np.bool_]
+    proportions: Proportions | None = None
 
     @property
     def is_steady(self) -> bool:
@@ -144,6 +147,7 @@ def read_inputs(
     `depth` of a result to read the cells as its test did.
     """
     study, is_rate = study or request.read_study(adata), request.method == "rate"
+    proportions = None if request.proportions is None else read_proportions(adata, request.proportions)
     expression = read_expression(
         adata,
         layer=request.layer,
@@ -156,6 +160,7 @@ def read_inputs(
         known_depth=depth,
     )
     used = expression.used & study.known & (True if labels is None else labels >= 0)
+    used &= True if proportions is None else proportions.known
     if not used.any():
         raise ValueError("No cell has depth and every label that the test needs. Check the labels and mask_obs=.")
     covariates = read_covariates(adata, request.covariates, used=used)
@@ -163,7 +168,8 @@ def read_inputs(
     depth = expression.depth
     if not expression.is_counts and request.library_size is None:
         depth = np.ones(adata.n_obs)
-    elif is_rate and labels is not None and used.any() and expression.depth_genes.any():
+    # Proportions are shares of the total, and their model follows the unchanged genes of each type by itself.
+    elif is_rate and proportions is None and labels is not None and used.any() and expression.depth_genes.any():
         labels = trend_bins(predictor.values, used) if isinstance(predictor, Trend) else labels
         depth = steady_depth(expression, labels, study, used)
-    return Inputs(data, adata, request, workers, study, expression, depth, covariates, used)
+    return Inputs(data, adata, request, workers, study, expression, depth, covariates, used, proportions)

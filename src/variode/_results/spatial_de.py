@@ -14,7 +14,7 @@ from variode._results.store import companion_key, write_result
 from variode._status import Status
 
 KIND = "spatial_de"
-LABELS = ("group", "reference", "within", "condition", "reference_condition")
+LABELS = ("group", "reference", "within", "cell_type", "condition", "reference_condition")
 # h5ad keeps the fields of a record array, with their names, in a header of 64 kB.
 _MOST_SCANPY_GROUPS, _MOST_LABEL_BYTES = 300, 40_000
 

@@ -25,6 +25,7 @@ def spatial_de(
     pairwise: bool = False,
     joint: bool = False,
     within: str | Sequence[str] | None = None,
+    proportions: str | None = None,
     method: Literal["rate", "lmm"] = "rate",
     covariance: Literal["exponential", "matern32", "gaussian"] = "exponential",
     covariates: str | Sequence[str] = (),
@@ -65,6 +66,10 @@ def spatial_de(
         group's effect differ between any conditions? The table then has no sign, and names the `strongest` comparison.
     within
         Obs columns; the test is repeated inside each combination of their labels.
+    proportions
+        For spots that mix cells: the `obsm` table of each cell type's share or abundance, as RCTD, cell2location or
+        Tangram estimate it. Each gene is then tested inside each type, named in the column `cell_type`, so that a
+        change of composition alone is no discovery. See :doc:`/mixed-spots`.
     method
         `"rate"` compares counts per depth. `"lmm"` is the mixed model of Ospina et al. (2024) on log-normalised values.
     covariance
@@ -129,6 +134,7 @@ def spatial_de(
     """
     request = Request(
         within=within,
+        proportions=proportions,
         method=method,
         covariates=covariates,
         library_key=library_key,

@@ -30,6 +30,7 @@ def spatial_trend(
     shape: Literal["linear", "smooth"] = "linear",
     joint: bool = False,
     within: str | Sequence[str] | None = None,
+    proportions: str | None = None,
     method: Literal["rate", "lmm"] = "rate",
     covariance: Literal["exponential", "matern32", "gaussian"] = "exponential",
     covariates: str | Sequence[str] = (),
@@ -85,6 +86,7 @@ def spatial_trend(
     """
     request = Request(
         within=within,
+        proportions=proportions,
         method=method,
         covariates=covariates,
         library_key=library_key,

@@ -44,6 +44,9 @@ def _misfit(shares: Floats, depth: Floats, counts: sp.csc_array) -> float:
     """Return the deviance of the genes' fits, each with its own variance."""
     design = Design(shares * depth[:, None], depth)
     squares = np.concatenate(
-        [(1 / depth) @ np.square(part - design.columns @ (design.solver @ part)) for part in map(dense, few_genes(counts))]
+        [
+            (1 / depth) @ np.square(part - design.columns @ (design.solver @ part))
+            for part in map(dense, few_genes(counts))
+        ]
     )
     return len(depth) * float(np.log(squares[squares > 0]).sum())

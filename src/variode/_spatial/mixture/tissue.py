@@ -161,7 +161,9 @@ class MixedTissue:
         parts = []
         for counts in few_genes(sums[0].values.whole()):
             common = CommonRates(self.design, counts)
-            parts.append(stack([own.fit(common, bias) for own, bias in zip(self.comparisons, self.biases, strict=True)]))
+            parts.append(
+                stack([own.fit(common, bias) for own, bias in zip(self.comparisons, self.biases, strict=True)])
+            )
         return map_arrays(lambda values: values.reshape(-1, *values.shape[2:]), join_genes(parts))
 
 
