@@ -3,7 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
@@ -16,7 +16,8 @@ from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
 _SECONDS_BEFORE_PROGRESS = 2.0
-_inside_task: ContextVar[bool] = ContextVar("inside_task", default=False)
+#: Inside a task, the signal that its caller has gone.
+_abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 _blas_limit = threading.Lock()
 
 
@@ -38,6 +39,15 @@ def serial_blas() -> Iterator[None]:
             stack.callback(_blas_limit.release)
             stack.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
         yield
+
+
+def stoppable[T](items: Iterable[T]) -> Iterator[T]:
+    """Yield the steps of a long task, which ends before the next one once Ctrl-C or an error has ended its caller."""
+    abandoned = _abandoned.get()
+    for item in items:
+        if abandoned is not None and abandoned.is_set():
+            raise CancelledError
+        yield item
 
 
 @dataclass(frozen=True)
@@ -69,7 +79,8 @@ class Workers:
     def map[T, R](self, fn: Callable[[T], R], items: Iterable[T], description: str | None = None) -> list[R]:
         """Return ``[fn(item) for item in items]``, computed on threads with BLAS held at one thread.
 
-        A call from inside `fn` runs serially. An error or Ctrl-C drops the items not yet started.
+        A call from inside `fn` runs serially. An error or Ctrl-C drops the items not yet started, and ends the
+        others at their next `stoppable` step.
         """
         items = list(items)
         return list(self.stream(fn, items, len(items), description, ahead=len(items)))
@@ -78,8 +89,8 @@ class Workers:
         self, fn: Callable[[T], R], items: Iterable[T], total: int, description: str | None = None, *, ahead: int = 0
     ) -> Generator[R]:
         """Like :meth:`map`, but draw the `total` items as needed, with at most `ahead` (or threads + 1) under way."""
-        if _inside_task.get():
-            yield from map(fn, items)
+        if _abandoned.get() is not None:
+            yield from map(fn, stoppable(items))
             return
         results = _on_threads(fn, items, min(self.n_threads, total), ahead or self.n_threads + 1)
         with serial_blas(), closing(results), self.progress(total, description) as bar:
@@ -93,24 +104,26 @@ class Workers:
         return tqdm(total=total, desc=description, disable=hidden, delay=_SECONDS_BEFORE_PROGRESS, unit="block")
 
 
-def _as_task[T, R](fn: Callable[[T], R], item: T) -> R:
-    _inside_task.set(True)
+def _as_task[T, R](fn: Callable[[T], R], item: T, abandoned: threading.Event) -> R:
+    _abandoned.set(abandoned)
     return fn(item)
 
 
 def _on_threads[T, R](fn: Callable[[T], R], items: Iterable[T], n_threads: int, ahead: int) -> Generator[R]:
     # Each task gets a copy of the caller's context, which carries numpy's error state.
+    abandoned = threading.Event()
     if n_threads <= 1:
-        yield from (copy_context().run(_as_task, fn, item) for item in items)
+        yield from (copy_context().run(_as_task, fn, item, abandoned) for item in items)
         return
     pool = ThreadPoolExecutor(n_threads, thread_name_prefix="variode")
     pending: deque[Future[R]] = deque()
     try:
         for item in items:
-            pending.append(pool.submit(copy_context().run, _as_task, fn, item))
+            pending.append(pool.submit(copy_context().run, _as_task, fn, item, abandoned))
             if len(pending) >= ahead:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
     finally:
+        abandoned.set()
         pool.shutdown(wait=False, cancel_futures=True)

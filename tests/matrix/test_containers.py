@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,8 +18,8 @@ import scipy.sparse as sp
 from variode._input import expression as expression_module
 from variode._input.expression import read_expression
 from variode._input.scans import grouped_sums, weighted_row_sums
-from variode._matrix import grid, in_memory, jobs, tiles
-from variode._parallel import Workers
+from variode._matrix import blocks, grid, in_memory, jobs, tiles
+from variode._parallel import Workers, stoppable
 
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
@@ -79,7 +80,9 @@ def check_answers(adata):
     kinds, weights = np.arange(len(COUNTS)) % 3 - 1, np.arange(2.0 * COUNTS.shape[1]).reshape(2, -1)
     found = weighted_row_sums(expression.matrix, expression.unlog, weights, kinds)
     np.testing.assert_array_equal(found, (COUNTS * weights[kinds]).sum(axis=1) * (kinds >= 0))
-    (found,) = grouped_sums(expression.matrix, expression.unlog, np.flatnonzero(MASK), [kinds], np.full(len(kinds), 0.5))
+    (found,) = grouped_sums(
+        expression.matrix, expression.unlog, np.flatnonzero(MASK), [kinds], np.full(len(kinds), 0.5)
+    )
     np.testing.assert_array_equal(found, [tested[kinds == kind].sum(axis=0) / 2 for kind in (0, 1)])
     sums, fits = sums_of(expression), expression.map_genes(transpose, panel=8, description="Fitting")
     np.testing.assert_allclose(sums["weighted"], tested.T @ WEIGHTS, rtol=1e-12)
@@ -174,6 +177,41 @@ def test_dask_array(layout, chunks, values):
 def test_threads_change_no_digit(container):
     one, three = (sums_of(read(ad.AnnData(container(COUNTS)), n_jobs), bytes_per_gene=1) for n_jobs in (1, 3))
     np.testing.assert_array_equal(one["weighted"], three["weighted"])
+
+
+@pytest.mark.parametrize("container", [sp.csr_array, untidy, lambda values: sp.csr_array(logged(values))])
+def test_panels_of_a_sparse_matrix_are_cut_out_together(container, monkeypatch):
+    monkeypatch.setattr(jobs, "SMALL_BLOCK", 10**6)
+    for module in (jobs, in_memory):
+        monkeypatch.setattr(module, "LARGE_BLOCK", 10**6)
+    widths, deal = [], blocks._deal
+    monkeypatch.setattr(blocks, "_deal", lambda *arguments: widths.append(len(arguments[2])) or deal(*arguments))
+    expression = read(ad.AnnData(container(COUNTS)), n_jobs=1)
+    sums = expression.reduce(summarise, finish, bytes_per_gene=32, panel=3, description="Summing")
+    assert max(widths) > 2
+    np.testing.assert_allclose(sums["weighted"], COUNTS[:, MASK].T @ WEIGHTS, rtol=1e-12)
+
+
+def test_an_interrupt_ends_the_tasks_under_way():
+    started, interrupted, ended, steps = threading.Event(), threading.Event(), threading.Event(), []
+
+    def task(number):
+        if number == 0:
+            started.wait(60)
+            raise KeyboardInterrupt
+        try:
+            for step in stoppable(range(100)):
+                steps.append(step)
+                started.set()
+                interrupted.wait(60)
+        finally:
+            ended.set()
+
+    with pytest.raises(KeyboardInterrupt):
+        Workers(2).map(task, range(2))
+    interrupted.set()
+    assert ended.wait(60)
+    assert steps == [0]
 
 
 def test_each_chunk_is_read_once_per_pass():

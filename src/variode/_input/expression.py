@@ -29,6 +29,8 @@ from variode._parallel import Workers
 
 logger = logging.getLogger("variode")
 
+_MOST_SECTION_SUMS = 2**23  # sections times genes, 64 MB; beyond it, consecutive sections are surveyed together
+
 
 @dataclass(frozen=True)
 class Expression:
@@ -158,6 +160,7 @@ def read_expression(
         depth = given_depth(adata, library_size, wanted)
     counted = wanted if depth is None else wanted & (depth.values > 0)
     section = np.where(counted, 0 if sections is None else sections.codes, -1)
+    section //= 1 + section.max() * adata.n_vars // _MOST_SECTION_SUMS
 
     matrix = open_matrix(values, workers)
     survey, recovery = survey_matrix(matrix, section), None

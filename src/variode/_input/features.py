@@ -15,9 +15,8 @@ _GENE_TYPE = "Gene Expression"
 _OTHER_TYPE = re.compile(r"antibody|antigen|protein expression|capture|control|codeword|peaks|custom$", re.IGNORECASE)
 #: The controls of Xenium, MERSCOPE, CosMx and GeoMx, and spike-ins.
 _CONTROL_NAME = re.compile(
-    r"neg(control|prb|probe|ative[\d_ -])|(unassigned|deprecated)codeword|blank[\d_ -]|antisense_|intergenic_region"
-    r"|systemcontrol|falsecode|ercc-\d{5}",
-    re.IGNORECASE,
+    r"\n(neg(control|prb|probe|ative[\d_ -])|(unassigned|deprecated)codeword|blank[\d_ -]|antisense_|intergenic_region"
+    r"|systemcontrol|falsecode|ercc-\d{5})"
 )
 #: Counts that a section should have shown; chance alone hides this many once in a thousand times.
 _MISSED_COUNTS = 7
@@ -25,13 +24,16 @@ _MISSED_COUNTS = 7
 
 def other_features(adata: AnnData) -> NDArray[np.bool_]:
     """Mark antibodies, guides and controls; nothing, if the matrix holds only such features."""
-    is_other = np.array([_CONTROL_NAME.match(str(name)) is not None for name in adata.var_names.tolist()])
+    names, is_other = adata.var_names.astype(str).tolist(), np.zeros(adata.n_vars, dtype=bool)
+    if _CONTROL_NAME.search("\n".join(["", *names]).lower()):  # one search is ten times as quick as one for each name
+        is_other[:] = [_CONTROL_NAME.match(f"\n{name.lower()}") is not None for name in names]
     for key in _TYPE_COLUMNS:
         if key in adata.var.columns:
-            types = in_memory(adata.var[[key]])[key].dropna().unique()
+            column = in_memory(adata.var[[key]])[key]
+            types = list(column.dropna().unique())
             # Without 10x's name for genes, the column may hold biotypes, which are all genes.
             others = [t for t in types if t != _GENE_TYPE and (_GENE_TYPE in types or _OTHER_TYPE.search(str(t)))]
-            is_other |= in_memory(adata.var[[key]])[key].isin(others).to_numpy()
+            is_other |= column.isin(others).to_numpy()
     return is_other & ~is_other.all()
 
 

@@ -93,12 +93,12 @@ def _above_sections(adata: AnnData, sections: Labels, key: str, predictor: Float
     firsts = np.array([rows[part[0]] for part in split(sections.codes[rows])])
     condition = pd.factorize(predictor[firsts])[0]
     doubtful = []
-    for name, column in _columns(adata, rows, lambda codes, some: _determines(sections.codes[some], codes)):
+    for name, column in _columns(adata, key, rows, lambda codes, some: _determines(sections.codes[some], codes)):
         unit = column.codes[firsts]
         unit = np.where(unit < 0, len(column.names) + np.arange(len(unit)), unit)  # unknown ones stand alone
         pairs = np.unique(np.column_stack([unit, condition]), axis=0)
         n_ties, is_nested = len(firsts) - len(pairs), len(pairs) == len(np.unique(unit))
-        if name == key or len(np.unique(unit)) < 2:
+        if len(np.unique(unit)) < 2:
             continue
         if _INDIVIDUAL.fullmatch(name):
             return _adopted(name, key, np.bincount(pairs[:, 1])) if n_ties else None
@@ -125,8 +125,8 @@ def _side_by_side(
         return _nearly_determines(codes, predictor[some])
 
     doubtful = {}
-    for name, column in _columns(adata, rows, holds_predictor):
-        if name == key or FIELD_NAME.fullmatch(name):
+    for name, column in _columns(adata, key, rows, holds_predictor):
+        if FIELD_NAME.fullmatch(name):
             continue
         parts = [rows[part] for part in split(column.codes[rows])]
         n_units = np.unique(_usual(predictor, parts)[0], return_counts=True)[1]
@@ -158,11 +158,15 @@ def _adopted(name: str, key: str, units_per_value: Indices) -> str:
     return name
 
 
-def _columns(adata: AnnData, rows: Indices, test: Callable[[Indices, Indices], bool]) -> Iterator[tuple[str, Labels]]:
-    """Yield the columns of repeated labels for which ``test(codes, rows)`` holds, those named for individuals first."""
+def _columns(
+    adata: AnnData, key: str, rows: Indices, test: Callable[[Indices, Indices], bool]
+) -> Iterator[tuple[str, Labels]]:
+    """Yield the other columns of labels for which ``test(codes, rows)`` holds, those named for individuals first."""
     some = some_rows(rows, _CELLS_SCREENED)
     screened = in_memory(adata.obs.iloc[some])
     for name in sorted(column_names(adata), key=lambda name: not _INDIVIDUAL.fullmatch(name)):
+        if name == key:
+            continue
         try:
             codes = pd.factorize(screened[name].array)[0]
         except TypeError:  # lists or other unhashable values are no labels

@@ -44,16 +44,35 @@ def cut(piece: Piece, rows: slice, columns: slice) -> sp.csr_array:
     elif piece.format == "csc":
         return cut(piece.T, columns, rows).T.tocsr()
     else:
-        pointers = piece.indptr[rows.start : rows.stop + 1].astype(np.int64)
-        starts, stops = pointers[:-1].copy(), pointers[1:].copy()
-        if columns.start > 0:
-            _seek(piece.indices, pointers, columns.start, starts)
-        if columns.stop < piece.shape[1]:
-            _seek(piece.indices, pointers, columns.stop, stops)
+        starts, stops = _row_spans(piece, rows, columns)
         arrays = _empty_csr(len(starts), int((stops - starts).sum()))
         _gather(piece.data, piece.indices, starts, stops, columns.start, *arrays)
     data, indices, indptr = arrays
     return wrap_csr(data[: indptr[-1]], indices[: indptr[-1]], indptr, columns.stop - columns.start)
+
+
+def _row_spans(piece: sp.csr_array, rows: slice, columns: slice) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Return where each row's values in `columns` start and stop."""
+    pointers = piece.indptr[rows.start : rows.stop + 1].astype(np.int64)
+    starts, stops = pointers[:-1].copy(), pointers[1:].copy()
+    if columns.start > 0:
+        _seek(piece.indices, pointers, columns.start, starts)
+    if columns.stop < piece.shape[1]:
+        _seek(piece.indices, pointers, columns.stop, stops)
+    return starts, stops
+
+
+def _deal(piece: sp.csr_array, rows: slice, panels: list[NDArray[np.intp]]) -> list[sp.csr_array]:
+    """Copy the blocks of several sets of columns, which ascend, in one walk along each row."""
+    first, last = int(panels[0][0]), int(panels[-1][-1])
+    # The columns between the sets go to one more block, which is thrown away.
+    owner, place = np.full(last + 1, len(panels), np.uint32), np.zeros(last + 1, np.int32)
+    for number, columns in enumerate(panels):
+        owner[columns], place[columns] = number, np.arange(len(columns))
+    starts, stops = _row_spans(piece, rows, slice(first, last + 1))
+    data, indices, indptr, offsets = _scatter(piece.data, piece.indices, starts, stops, owner, place, len(panels))
+    stored = (slice(start, start + size) for start, size in zip(offsets, indptr[:, -1].tolist(), strict=True))
+    return [wrap_csr(data[own], indices[own], indptr[i], len(panels[i])) for i, own in enumerate(stored)]
 
 
 def rectangles(piece: Piece, size: int) -> list[tuple[slice, slice]]:
@@ -109,6 +128,15 @@ class Selection:
             block = block[:, (columns - columns[0]).astype(np.int32)]
         return block if self.unlog is None else self.unlog(block, cells)
 
+    def blocks(
+        self, piece: Piece, cells: slice, panels: list[slice], origin: tuple[int, int] = (0, 0)
+    ) -> list[sp.csr_array]:
+        """Return the :meth:`block` of each of consecutive panels."""
+        if len(panels) == 1 or not isinstance(piece, sp.csr_array):
+            return [self.block(piece, cells, genes, origin) for genes in panels]
+        blocks = _deal(piece, shifted(cells, -origin[0]), [self.gene_index[genes] - origin[1] for genes in panels])
+        return blocks if self.unlog is None else [self.unlog(block, cells) for block in blocks]
+
 
 def _empty_csr(n_rows: int, n_values: int) -> tuple[NDArray[np.float64], NDArray[np.int32], NDArray[np.int32]]:
     # One spare slot lets the kernels write every value and advance only past those that are not zero.
@@ -145,6 +173,35 @@ def _gather(
             indices[filled] = columns[k] - first_column
             filled += np.uint64(values[k] != 0)
         indptr[row + 1] = filled
+
+
+@kernel
+def _scatter(
+    values: NDArray[Any],
+    columns: NDArray[Any],
+    starts: NDArray[np.int64],
+    stops: NDArray[np.int64],
+    owner: NDArray[np.uint32],
+    place: NDArray[np.int32],
+    n_blocks: int,
+) -> tuple[NDArray[np.float64], NDArray[np.int32], NDArray[np.int32], NDArray[np.int64]]:
+    """Return all blocks' values and columns, one block after another, their row pointers, and where each begins."""
+    sizes = np.zeros(n_blocks + 1, np.int64)
+    for row in range(len(starts)):
+        for k in range(np.uint64(starts[row]), np.uint64(stops[row])):
+            sizes[owner[np.uint32(columns[k])]] += 1
+    offsets = np.cumsum(sizes) - sizes
+    data, indices = np.empty(sizes.sum()), np.empty(sizes.sum(), np.int32)
+    filled, indptr = offsets.copy(), np.zeros((n_blocks, len(starts) + 1), np.int32)
+    for row in range(len(starts)):
+        for k in range(np.uint64(starts[row]), np.uint64(stops[row])):
+            column = np.uint32(columns[k])
+            slot = np.uint64(filled[owner[column]])
+            data[slot], indices[slot] = values[k], place[column]
+            filled[owner[column]] += values[k] != 0
+        for block in range(n_blocks):
+            indptr[block, row + 1] = filled[block] - offsets[block]
+    return data, indices, indptr, offsets[:-1]
 
 
 @kernel

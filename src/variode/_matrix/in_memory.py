@@ -3,10 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
+
+import numpy as np
 
 from variode._arrays import spans
 from variode._matrix.blocks import Piece, borrow, rectangles
 from variode._matrix.jobs import (
+    LARGE_BLOCK,
     SMALL_BLOCK,
     SUMMARY_BYTES,
     TASKS_WANTED,
@@ -14,9 +18,12 @@ from variode._matrix.jobs import (
     Reduction,
     Summary,
     Visit,
-    add,
+    accumulate,
 )
-from variode._parallel import Workers
+from variode._parallel import Workers, stoppable
+
+#: Finding a panel in a row costs as much as copying this many values, so emptier panels are cut out together.
+_ROW_COST = 16
 
 
 @dataclass(frozen=True)
@@ -46,21 +53,32 @@ class MemoryMatrix:
         n_lanes = min(TASKS_WANTED // len(panels), affordable, *map(len, chunks))
         if n_lanes <= 1:
 
-            def run(panel: int) -> R:
-                return job.finish(job.total(self.piece, chunks[panel], panels[panel]), panels[panel])
+            def run(stripe: slice) -> list[R]:
+                totals = job.totals(self.piece, chunks[stripe.start], panels[stripe])
+                return [job.finish(*pair) for pair in stoppable(zip(totals, panels[stripe], strict=True))]
 
-            return self.workers.map(run, range(len(panels)), description)
+            stripes = spans(len(panels), self._panels_per_stripe(job, chunks))
+            return [result for results in self.workers.map(run, stripes, description) for result in results]
 
         def run_lane(task: int) -> Summary:
             lane, panel = divmod(task, len(panels))
-            return job.total(self.piece, chunks[panel][lane::n_lanes], panels[panel])
+            return job.totals(self.piece, chunks[panel][lane::n_lanes], [panels[panel]])[0]
 
         sums = self.workers.map(run_lane, range(n_lanes * len(panels)), description)
         return self.workers.map(
-            lambda panel: job.finish(reduce(add, sums[panel :: len(panels)]), panels[panel]),
+            lambda panel: job.finish(reduce(accumulate, sums[panel :: len(panels)]), panels[panel]),
             range(len(panels)),
             description,
         )
+
+    def _panels_per_stripe(self, job: Reduction[Any], chunks: list[list[slice]]) -> int:
+        """Return how many panels to cut out at once. They keep their chunks, so this changes no digit."""
+        if isinstance(self.piece, np.ndarray) or self.piece.format != "csr" or any(own != chunks[0] for own in chunks):
+            return 1
+        per_panel = max(self.piece.size * job.panel / self.shape[1], 1)
+        wanted = _ROW_COST * self.shape[0] / per_panel
+        held = max(per_panel / len(chunks[0]), chunks[0][0].stop / 3, job.panel * job.bytes_per_gene / 8)
+        return int(max(min(wanted, LARGE_BLOCK / held, len(chunks) / (2 * self.workers.n_threads)), 1))
 
     def map_genes[R](self, job: GeneFit[R], description: str) -> list[R]:
         cells = slice(0, self.shape[0])

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import reduce
 from operator import iadd
 from typing import Any, Protocol
 
@@ -10,6 +9,7 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from variode._matrix.blocks import Piece, Selection
+from variode._parallel import stoppable
 
 type Summary = tuple[Any, ...]
 type GeneResults = dict[str, NDArray[Any]]
@@ -53,10 +53,15 @@ class Reduction[R]:
         density = piece.size / (piece.shape[0] * piece.shape[1])
         return int(values / max(density * (columns[-1] - columns[0] + 1), 1))
 
-    def total(self, piece: Piece, chunks: Iterable[slice], genes: slice, origin: tuple[int, int] = (0, 0)) -> Summary:
-        """Sum one panel's summaries over chunks of cells."""
-        parts = (self.summarise(self.selection.block(piece, cells, genes, origin), cells) for cells in chunks)
-        return reduce(add, parts)
+    def totals(
+        self, piece: Piece, chunks: Iterable[slice], panels: list[slice], origin: tuple[int, int] = (0, 0)
+    ) -> list[Summary]:
+        """Sum the summaries of consecutive panels over chunks of cells."""
+        totals: list[Summary] = []
+        for cells in stoppable(chunks):
+            parts = (self.summarise(block, cells) for block in self.selection.blocks(piece, cells, panels, origin))
+            totals = list(map(accumulate, totals, parts) if totals else parts)
+        return totals
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ def scan_tile[T](visit: Visit[T], tile: Tile, chunks: Sequence[Any]) -> tuple[li
 def summarise_panel(job: Reduction[Any], genes: slice, tile: Tile, piece: Piece) -> Summary:
     """Return one panel's summary over the tile's cells."""
     chunks = spans(tile.cells.stop, job.rows_per_block(piece, genes), tile.cells.start)
-    return job.total(piece, chunks, genes, tile.origin)
+    return job.totals(piece, chunks, [genes], tile.origin)[0]
 
 
 def pack_panel(job: GeneFit[Any], genes: slice, tile: Tile, piece: Piece) -> Packed:
