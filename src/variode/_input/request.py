@@ -15,6 +15,7 @@ from variode._input.expression import Expression, read_expression
 from variode._input.proportions import Proportions, read_proportions
 from variode._input.question import Groups, Trend
 from variode._input.replication import find_replicates
+from variode._input.signed import read_signed
 from variode._input.steady import steady_depth, trend_bins
 from variode._input.study import Study, read_study
 from variode._input.table import Data, as_keys, read_mask
@@ -26,6 +27,7 @@ class Request:
     """Where the response, the depth and the annotations are; see :func:`variode.tl.spatial_de`."""
 
     within: str | Sequence[str] | None = None
+    values: str | Sequence[str] | None = None
     proportions: str | None = None
     method: str = "rate"
     covariates: str | Sequence[str] = ()
@@ -38,6 +40,16 @@ class Request:
     spatial_key: str = "spatial"
     mask_obs: str | ArrayLike | None = None
     mask_var: str | ArrayLike | None = None
+
+    def __post_init__(self) -> None:
+        of_counts = {name: getattr(self, name) for name in ("proportions", "layer", "library_size", "mask_var")}
+        of_counts["method"] = None if self.method == "rate" else self.method
+        if self.values is not None and (
+            given := [f"{name}=" for name, value in of_counts.items() if value is not None]
+        ):
+            raise ValueError(
+                f"values= tests its own columns as they are, in place of counts. Leave out {', '.join(given)}."
+            )
 
     @classmethod
     def from_params(cls, params: Mapping[str, Any]) -> Self:
@@ -148,17 +160,7 @@ def read_inputs(
     """
     study, is_rate = study or request.read_study(adata), request.method == "rate"
     proportions = None if request.proportions is None else read_proportions(adata, request.proportions)
-    expression = read_expression(
-        adata,
-        layer=request.layer,
-        library_size=request.library_size,
-        mask_obs=request.mask_obs,
-        mask_var=request.mask_var,
-        need_counts=is_rate,
-        workers=workers,
-        sections=study.sections,
-        known_depth=depth,
-    )
+    expression = _read_response(adata, request, workers, study, depth)
     used = expression.used & study.known & (True if labels is None else labels >= 0)
     used &= True if proportions is None else proportions.known
     if not used.any():
@@ -173,3 +175,21 @@ def read_inputs(
         labels = trend_bins(predictor.values, used) if isinstance(predictor, Trend) else labels
         depth = steady_depth(expression, labels, study, used)
     return Inputs(data, adata, request, workers, study, expression, depth, covariates, used, proportions)
+
+
+def _read_response(
+    adata: AnnData, request: Request, workers: Workers, study: Study, depth: Floats | None
+) -> Expression:
+    if request.values is not None:
+        return read_signed(adata, request.values, request.mask_obs, workers)
+    return read_expression(
+        adata,
+        layer=request.layer,
+        library_size=request.library_size,
+        mask_obs=request.mask_obs,
+        mask_var=request.mask_var,
+        need_counts=request.method == "rate",
+        workers=workers,
+        sections=study.sections,
+        known_depth=depth,
+    )

@@ -1,0 +1,41 @@
+"""Signed numbers, such as pathway scores, as the response in place of counts."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from numpy.typing import ArrayLike
+
+from variode._input.expression import Expression
+from variode._input.numbers import read_values
+from variode._input.table import read_mask
+from variode._matrix.containers import open_matrix
+from variode._parallel import Workers
+
+logger = logging.getLogger("variode")
+
+
+def read_signed(
+    adata: AnnData, values: str | Sequence[str], mask_obs: str | ArrayLike | None, workers: Workers
+) -> Expression:
+    """Return the columns of `values` as if they were genes. Every cell has depth 1, and the matrix is not read."""
+    names, numbers = read_values(adata, values)
+    wanted, is_complete = read_mask(adata, mask_obs, axis="obs"), ~np.isnan(numbers).any(axis=1)
+    if n_missing := (wanted & ~is_complete).sum():
+        logger.info("%d cells lack one of the values and take no part.", n_missing)
+    numbers[~is_complete] = 0
+    return Expression(
+        gene_index=np.arange(len(names)),
+        depth=np.ones(adata.n_obs),
+        depth_source="none",
+        used=wanted & is_complete,
+        is_counts=False,
+        gene_totals=wanted @ np.abs(numbers),
+        whole_cell=False,
+        depth_genes=np.zeros(len(names), dtype=bool),
+        var_names=pd.Index(names),
+        matrix=open_matrix(numbers, workers),
+        unlog=None,
+    )
