@@ -9,7 +9,6 @@ the best of two.
 import argparse
 import multiprocessing
 import re
-import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -21,6 +20,7 @@ import numpy as np
 import pandas as pd
 
 import variode as vd
+from _common import best_seconds, seconds
 
 PATCH_CELLS, GENES = 10_000, 5000
 TESTS = {
@@ -44,16 +44,14 @@ def write_atlas(path: Path, patch: ad.AnnData, gigabytes: float) -> str:
     return f"{len(obs):,} cells x {patch.n_vars:,} genes, {path.stat().st_size / 1e9:.1f} GB"
 
 
-def seconds(test: str, path: Path) -> float:
-    adata = ad.read_h5ad(path, backed="r")
-    start = time.perf_counter()
-    TESTS[test](adata, show_progress_bar=False)
-    return time.perf_counter() - start
+def opened(test: str, path: Path) -> partial:
+    """Return the test's call on the file, which is opened beforehand."""
+    return partial(TESTS[test], ad.read_h5ad(path, backed="r"), show_progress_bar=False)
 
 
 def seconds_and_peak(test: str, path: Path) -> tuple[float, float]:
     """Run in a new process, whose peak then covers the interpreter, the annotations and the test."""
-    took = seconds(test, path)
+    took = seconds(opened(test, path))
     return took, int(re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e9
 
 
@@ -72,8 +70,8 @@ def report_workers(path: Path, warm_up: Path) -> None:
     for n_workers in (1, 2):
         with Client(n_workers=n_workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None):
             for test in TESTS:
-                seconds(test, warm_up)
-                took[test, n_workers] = min(seconds(test, path) for _ in range(2))
+                opened(test, warm_up)()
+                took[test, n_workers] = best_seconds(opened(test, path), repeats=2)
     print("| Test | One worker, s | Two workers, s | Gain |\n|---|---|---|---|")
     for test in TESTS:
         print(f"| `{test}` | {took[test, 1]:.1f} | {took[test, 2]:.1f} | {took[test, 1] / took[test, 2]:.2f} |")
@@ -90,7 +88,7 @@ def main() -> None:
         atlas, small = Path(folder, "atlas.h5ad"), Path(folder, "small.h5ad")
         write_atlas(small, patch[:, ::3].copy(), gigabytes=0.1)
         for test in TESTS:  # compiles the kernels
-            seconds(test, small)
+            opened(test, small)()
         print(f"Backed h5ad: {write_atlas(atlas, patch, args.gigabytes)}\n")
         if "memory" in args.parts:
             report_memory(atlas)

@@ -60,4 +60,4 @@ def _two_stage(p: Floats) -> Floats:
     one_stage = _adjust(p, "fdr_bh")
     levels, nulls = np.append(0.0, np.sort(one_stage)), np.linspace(1, 0, len(p) + 1)
     k = np.searchsorted(ratio(levels, nulls, np.inf), one_stage, side="right")
-    return np.minimum(levels[k], one_stage * nulls[k - 1])
+    return np.asarray(np.minimum(levels[k], one_stage * nulls[k - 1]))

@@ -122,5 +122,6 @@ def test_format_1_follows_swapped_names():
     np.testing.assert_array_equal(vd.get.spatial_de_df(adata, "D1")["z"], before["z"])
 
 
-def test_every_getter_is_covered():
-    assert {getter for getter, *_ in TABLES} == set(vd.get.__all__)
+def test_every_getter_of_format_1_is_covered():
+    later = {"trend_curves_df", "spatially_variable_genes_df"}
+    assert {getter for getter, *_ in TABLES} == set(vd.get.__all__) - later

@@ -1,7 +1,7 @@
 """The steps of the count models: read, plan, fit, and test the models against each other."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,10 +18,10 @@ from variode._counts.inference import TESTS, likelihood_ratio_pvalues, skewed_pv
 from variode._counts.layout import Predictors
 from variode._counts.summary import MAX_COUNT
 from variode._input.coordinates import has_coordinates, read_coordinates
-from variode._input.expression import Expression, read_expression
+from variode._input.expression import Expression
 from variode._input.labels import Labels, read_labels
 from variode._input.levels import labelled_cells, read_mean_model
-from variode._input.request import Request
+from variode._input.request import Request, read_inputs
 from variode._input.table import Data
 from variode._parallel import Workers
 from variode._results import zero_inflation as results
@@ -59,17 +59,10 @@ def run_count_models(data: Data, adata: AnnData, settings: CountSettings, key: s
     if key is not None:
         check_writable(adata, key)
     labels = _read_groups(adata, settings.groupby)
-    sections = None if request.library_key is None else read_labels(adata, request.library_key, argument="library_key")
-    expression = read_expression(
-        adata,
-        layer=request.layer,
-        library_size=request.library_size,
-        mask_obs=request.mask_obs,
-        mask_var=request.mask_var,
-        need_counts=True,
-        workers=settings.workers,
-    )
-    used = labelled_cells(expression.used, {"groupby": labels, "library_key": sections})
+    # The reader gets no labels, since a depth that is steady across them would change the models of the whole tissue.
+    inputs = read_inputs(data, adata, replace(request, covariates=()), settings.workers)
+    expression, sections = inputs.expression, inputs.study.sections if inputs.study.has_sections else None
+    used = labelled_cells(inputs.used, {"groupby": labels})
     used, section, level, covariates = read_mean_model(adata, request.covariates, sections, used)
     xy, spatial_key = None, settings.spatial_key
     # A key other than the default was typed on purpose, so its absence is an error.

@@ -47,11 +47,10 @@ def _measure(
 ) -> dict[str | None, Correlation]:
     request = replace(Request.from_params(tests.params), covariates=(), mask_var=adata.var_names.isin(tests.genes))
     labels = _labels(adata, tests.params)
-    inputs = read_inputs(data, adata, request, workers, labels=labels)
-    depth = inputs.depth if depth is None else depth
-    study, used = inputs.study, inputs.used & (depth > 0)
+    inputs = read_inputs(data, adata, request, workers, labels=labels, depth=depth)
+    study, used = inputs.study, inputs.used
     by_replicate = not tests.runs["design"].isin(_CELL_DESIGNS).all()
-    xy = None if by_replicate else inputs.coordinates(used)
+    xy = None if by_replicate else inputs.coordinates()
 
     rows, of_cell = np.flatnonzero(used), np.full(adata.n_obs, -1)
     strata: dict[str | None, tuple[slice, list[Indices]]] = {}
@@ -60,7 +59,7 @@ def _measure(
         regions = _regions(study, labels, xy, part)
         of_cell[part] = regions.of_cell + n_regions
         strata[name] = slice(n_regions, n_regions := n_regions + len(regions.factors[0])), regions.factors
-    counts, exposure = sum_by_group(inputs.expression, of_cell), np.bincount(of_cell[rows], depth[rows])
+    counts, exposure = sum_by_group(inputs.expression, of_cell), np.bincount(of_cell[rows], inputs.depth[rows])
     return {
         name: set_correlation(counts[:, span], exposure[span], factors, members)
         for name, (span, factors) in strata.items()

@@ -1,10 +1,13 @@
 """The per-gene work of one call, as picklable steps that the input layer runs over blocks of counts."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import NDArray
 
+from variode._arrays import Floats, Indices
 from variode._counts.inference import PARAMETERS
 from variode._counts.layout import Placement, Predictors, Run, lay_out, with_covariates
 from variode._counts.models import describe, fit_models
@@ -12,8 +15,10 @@ from variode._counts.summary import Summary, bytes_per_gene, observe, summarise
 from variode._counts.zero_clusters import clustering
 
 _BATCH = 2**17  # genes times points in one array: enough to hide Python's overhead, and still in the cache
-_PANEL_BYTES = 2**25
-_PANEL_POINTS = 2**21
+_PANEL_BYTES = 2**25  # of one task's sums
+_PANEL_POINTS = 2**21  # genes times points in one task, which then takes a fraction of a second
+
+type Columns = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -32,24 +37,24 @@ class Analysis:
     def panel(self) -> int:
         """How many genes to take at once: few enough to stay in the cache, and to answer an interrupt soon."""
         n_points = sum(len(run.points.offset) for *_, run in self.runs)
-        return int(np.clip(min(_PANEL_BYTES // self.bytes_per_gene, _PANEL_POINTS // n_points), 4, 1024))
+        return int(np.clip(min(_PANEL_BYTES // self.bytes_per_gene, _PANEL_POINTS // n_points), 4, 512))
 
-    def summarise(self, block: sp.csr_array, cells: slice) -> tuple:
+    def summarise(self, block: sp.csr_array, cells: slice) -> tuple[Any, ...]:
         """Sum a block of counts for every layout."""
         return tuple(part for layout in self.layouts for part in summarise(layout, block, cells))
 
-    def finish(self, sums: tuple, genes: slice, by_gene: sp.csr_array | None = None) -> dict[str, np.ndarray]:
+    def finish(self, sums: tuple[Any, ...], genes: slice, by_gene: sp.csr_array | None = None) -> Columns:
         """Fit from the sums over all cells. Runs with covariates also need the counts, as genes by cells."""
         size = len(Summary._fields)
         summaries = [Summary(*sums[first : first + size]) for first in range(0, len(sums), size)]
         n_genes = summaries[0].small.shape[-1]
-        results: dict[str, np.ndarray] = {}
+        results: Columns = {}
         for column, (layout, index, run) in enumerate(self.runs):
             n_batches = -(-n_genes * len(run.points.offset) // _BATCH)
             step = -(-n_genes // n_batches)
             for first in range(0, n_genes, step):
                 batch = slice(first, first + step)
-                summary = Summary(*(part[..., batch] for part in summaries[layout]))
+                summary = Summary._make(part[..., batch] for part in summaries[layout])
                 counts = None if by_gene is None or run.rows is None else by_gene[batch].toarray().take(run.rows, 1)
                 for name, values in _fit_run(summary, index, run, counts).items():
                     if name not in results:
@@ -57,12 +62,12 @@ class Analysis:
                     results[name][batch, column] = values
         return results
 
-    def fit_cells(self, block: sp.csr_array, genes: slice) -> dict[str, np.ndarray]:
+    def fit_cells(self, block: sp.csr_array, genes: slice) -> Columns:
         """Fit the genes of a block that holds every cell."""
         return self.finish(self.summarise(block, slice(None)), genes, block.T.tocsr())
 
 
-def plan(cells: Predictors, used: np.ndarray, groups: np.ndarray | None, shuffled: np.ndarray | None) -> Analysis:
+def plan(cells: Predictors, used: NDArray[np.bool_], groups: Indices | None, shuffled: Indices | None) -> Analysis:
     """Order the runs: all `used` cells; the same without covariates, if there are any; groups; shuffled groups.
 
     Groups are numbered from 0 with no gaps, and -1 is none.
@@ -84,7 +89,7 @@ def plan(cells: Predictors, used: np.ndarray, groups: np.ndarray | None, shuffle
     return Analysis(layouts, runs)
 
 
-def _fit_run(summary: Summary, index: int, run: Run, counts: np.ndarray | None) -> dict[str, np.ndarray]:
+def _fit_run(summary: Summary, index: int, run: Run, counts: Floats | None) -> Columns:
     observed, columns = observe(summary, index, run, counts)
     fits = fit_models(run.points, observed)
     fitted = np.isfinite([fit.loglik for fit in fits.values()]).all(axis=0)

@@ -2,9 +2,8 @@
 
 import zlib
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from variode._jit import kernel
 
@@ -14,15 +13,21 @@ _CALLEES = zlib.crc32(
 )
 
 
-def vectorised(function: Callable[..., Any], **options: Any) -> Any:
+def vectorised[F: Callable[..., Any]](function: F, **options: Any) -> F:
     """Compile a kernel whose sums may be reordered; NaN and infinity keep their meaning.
 
-    It has no reference counts, so it cannot allocate, and in return slices and passes arrays for nothing.
+    It has no reference counts, so it cannot allocate, and in return slices and passes arrays for nothing. That flag
+    is private to numba, and saves a fifth of the time without covariates.
     """
     function.__qualname__ += f"_{_CALLEES:x}"
-    return kernel(function, fastmath={"reassoc", "contract"}, _nrt=False, **options)
+    return cast("F", kernel(function, fastmath={"reassoc", "contract"}, _nrt=False, **options))
 
 
-# Kernels that only other kernels call need no entry from Python, which saves compiling one.
-inner = partial(vectorised, no_cpython_wrapper=True, no_cfunc_wrapper=True)
-inlined = partial(inner, forceinline=True)
+def inner[F: Callable[..., Any]](function: F) -> F:
+    """Compile a kernel that only other kernels call, which saves compiling an entry from Python."""
+    return vectorised(function, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
+def inlined[F: Callable[..., Any]](function: F) -> F:
+    """Compile a kernel that becomes part of its callers' loops."""
+    return vectorised(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True)

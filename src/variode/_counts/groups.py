@@ -1,22 +1,24 @@
 """Which groups can be fitted, and random groups of the same sizes to compare them with."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+
+from variode._arrays import Indices
 
 _SPARE_CELLS = 3  # beyond the coefficients: one each for theta and pi, and one to judge them by
 
 
-def cells_needed(group: np.ndarray, level: np.ndarray, n_covariates: int, n_groups: int) -> np.ndarray:
+def cells_needed(group: Indices, level: Indices, n_covariates: int, n_groups: int) -> Indices:
     """Return the fewest cells with which each group can be fitted, given the codes of the cells in use."""
     n_levels = level.max(initial=0) + 1
     levels_present = np.bincount(np.unique(group * n_levels + level) // n_levels, minlength=n_groups)
     return levels_present + n_covariates + _SPARE_CELLS
 
 
-def shuffle(
-    group: np.ndarray, section: np.ndarray, identity: Sequence[np.ndarray], rng: np.random.Generator
-) -> np.ndarray:
+def shuffle(group: Indices, section: Indices, identity: Sequence[NDArray[Any]], rng: np.random.Generator) -> Indices:
     """Deal the group codes out again within each section. Predictors whose section is -1 keep theirs.
 
     The draw goes by the cells' rank in the keys `identity`, so that it does not depend on the order of the rows.

@@ -1,6 +1,6 @@
 """The zero-inflated negative binomial log-likelihood, with its exact gradient and Hessian.
 
-The other three models are its boundaries. A gene's parameters are one intercept per section, one coefficient per
+The other three models are its boundaries. A gene's parameters are one intercept per level, one coefficient per
 covariate, then ``spread = log(1 + alpha * scale)`` and ``inflation = -log(1 - pi)``, where ``alpha = 1 / theta``.
 The intercepts describe the mean over all cells, extra zeros included, so the count part has
 ``log(mu) = offset + intercept + covariates + inflation``. In these coordinates both boundaries lie at 0, and the ridge
@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from variode._arrays import Floats, Indices
 from variode._counts.compiled import inlined, inner
 from variode._counts.elementary import exp, log, log1p_ratio
 
@@ -22,34 +23,34 @@ _VECTOR = 8  # terms that the processor takes at once
 
 
 class Points(NamedTuple):
-    """Where the likelihood is evaluated: cells, or interpolation nodes that stand in for them. Sorted by section."""
+    """Where the likelihood is evaluated: cells, or interpolation nodes that stand in for them. Sorted by level."""
 
-    offset: np.ndarray  # (points,) log depth
-    weight: np.ndarray  # (points,) cells that each point stands for
-    design: np.ndarray  # (covariates, points)
-    bounds: np.ndarray  # (sections + 1,) first point of each section
+    offset: Floats  # (points,) log depth
+    weight: Floats  # (points,) cells that each point stands for
+    design: Floats  # (covariates, points)
+    bounds: Indices  # (levels + 1,) first point of each level
 
 
 class Observed(NamedTuple):
     """What the likelihood needs from the counts of some genes."""
 
-    counts: np.ndarray  # (genes, points) summed counts
-    zeros: np.ndarray  # (genes, points) cells with no count
-    exceeding: np.ndarray  # (genes, small) cells with a count above 0, 1, 2, ...
-    large_bounds: np.ndarray  # (genes + 1,) each gene's stretch of the next two
-    large_values: np.ndarray
-    large_weights: np.ndarray
-    scale: np.ndarray  # (genes,) the unit of 1 / alpha: the mean count, and at least 1
+    counts: Floats  # (genes, points) summed counts
+    zeros: Floats  # (genes, points) cells with no count
+    exceeding: Floats  # (genes, small) cells with a count above 0, 1, 2, ...
+    large_bounds: Indices  # (genes + 1,) each gene's stretch of the next two
+    large_values: Floats
+    large_weights: Floats
+    scale: Floats  # (genes,) the unit of 1 / alpha: the mean count, and at least 1
 
 
 class Derivatives(NamedTuple):
     """The gradient and the arrow-shaped Hessian. *Shared* are the covariates, the spread and the inflation."""
 
-    gradient: np.ndarray  # (sections + shared,)
-    diagonal: np.ndarray  # (sections,) intercept by intercept
-    border: np.ndarray  # (sections, shared) intercept by shared
-    corner: np.ndarray  # (shared, shared), lower triangle
-    scratch: np.ndarray  # (6, BATCH)
+    gradient: Floats  # (levels + shared,)
+    diagonal: Floats  # (levels,) intercept by intercept
+    border: Floats  # (levels, shared) intercept by shared
+    corner: Floats  # (shared, shared), lower triangle
+    scratch: Floats  # (6, BATCH)
 
 
 @inner
@@ -101,13 +102,13 @@ def _zero_mixture(log_p0: float, pi: float) -> tuple[float, float, float]:
 
 @inner
 def _point_terms(
-    weight: np.ndarray,
-    counts: np.ndarray,
-    zeros: np.ndarray,
+    weight: Floats,
+    counts: Floats,
+    zeros: Floats,
     alpha: float,
     inflation: float,
     inflated: bool,
-    scratch: np.ndarray,
+    scratch: Floats,
 ) -> tuple[float, ...]:
     """Sum the terms that depend on ``eta = log(mu)``, read from ``scratch[0]``.
 
@@ -156,9 +157,9 @@ def _point_terms(
 
 
 @inner
-def _add_covariate_terms(design: np.ndarray, first: int, last: int, section: int, out: Derivatives) -> None:
+def _add_covariate_terms(design: Floats, first: int, last: int, level: int, out: Derivatives) -> None:
     """Multiply the per-point derivatives in the scratch rows into the covariates' entries."""
-    n_covariates, n_sections, scratch = len(design), len(out.diagonal), out.scratch
+    n_covariates, n_levels, scratch = len(design), len(out.diagonal), out.scratch
     for j in range(n_covariates):
         column, weighted = design[j][first:last], scratch[5]
         e = ee = ea = et = 0.0
@@ -168,8 +169,8 @@ def _add_covariate_terms(design: np.ndarray, first: int, last: int, section: int
             ee += weighted[i]
             ea += column[i] * scratch[3, i]
             et += column[i] * scratch[4, i]
-        out.gradient[n_sections + j] += e
-        out.border[section, j] += ee
+        out.gradient[n_levels + j] += e
+        out.border[level, j] += ee
         out.corner[n_covariates, j] += ea
         out.corner[n_covariates + 1, j] += et + ee
         for k in range(j + 1):
@@ -181,36 +182,36 @@ def _add_covariate_terms(design: np.ndarray, first: int, last: int, section: int
 
 @inner
 def log_likelihood(
-    points: Points, observed: Observed, gene: int, parameters: np.ndarray, inflated: bool, out: Derivatives
+    points: Points, observed: Observed, gene: int, parameters: Floats, inflated: bool, out: Derivatives
 ) -> float:
     """One gene's log-likelihood, less the sum of ``log(count!)``; its derivatives go to ``out``.
 
-    A section whose intercept is minus infinity has no counts and adds nothing. Unless ``inflated``, the inflation
+    A level whose intercept is minus infinity has no counts and adds nothing. Unless ``inflated``, the inflation
     must be 0 and its derivatives mean nothing.
     """
     gradient, diagonal, border, corner, scratch = out
-    n_sections, a = len(diagonal), len(points.design)
+    n_levels, a = len(diagonal), len(points.design)
     t = a + 1
-    alpha, inflation = math.expm1(parameters[n_sections + a]) / observed.scale[gene], parameters[n_sections + t]
+    alpha, inflation = math.expm1(parameters[n_levels + a]) / observed.scale[gene], parameters[n_levels + t]
     alpha_by_spread = alpha + 1 / observed.scale[gene]
     for j in range(t + 1):
-        gradient[n_sections + j] = 0.0
+        gradient[n_levels + j] = 0.0
         for k in range(j + 1):
             corner[j, k] = 0.0
-    total, gradient[n_sections + a], corner[a, a] = rising_terms(observed, gene, alpha)
+    total, gradient[n_levels + a], corner[a, a] = rising_terms(observed, gene, alpha)
 
-    for section in range(n_sections):
-        gradient[section] = diagonal[section] = 0.0
+    for level in range(n_levels):
+        gradient[level] = diagonal[level] = 0.0
         for j in range(t + 1):
-            border[section, j] = 0.0
-        first = points.bounds[section]
-        while first < points.bounds[section + 1] and parameters[section] > -np.inf:
-            last = min(first + BATCH, points.bounds[section + 1])
-            eta, offset, level = scratch[0], points.offset[first:last], parameters[section] + inflation
+            border[level, j] = 0.0
+        first = points.bounds[level]
+        while first < points.bounds[level + 1] and parameters[level] > -np.inf:
+            last = min(first + BATCH, points.bounds[level + 1])
+            eta, offset, intercept = scratch[0], points.offset[first:last], parameters[level] + inflation
             for i in range(len(offset)):
-                eta[i] = offset[i] + level
+                eta[i] = offset[i] + intercept
             for j in range(a):
-                column, coefficient = points.design[j][first:last], parameters[n_sections + j]
+                column, coefficient = points.design[j][first:last], parameters[n_levels + j]
                 for i in range(len(column)):
                     eta[i] += coefficient * column[i]
 
@@ -220,21 +221,21 @@ def log_likelihood(
             )
             # The inflation also acts through eta, hence the sums.
             total += value
-            gradient[section] += d_e
-            gradient[n_sections + a] += d_a
-            gradient[n_sections + t] += d_t + d_e
-            diagonal[section] += h_ee
-            border[section, a] += h_ea * alpha_by_spread
-            border[section, t] += h_et + h_ee
+            gradient[level] += d_e
+            gradient[n_levels + a] += d_a
+            gradient[n_levels + t] += d_t + d_e
+            diagonal[level] += h_ee
+            border[level, a] += h_ea * alpha_by_spread
+            border[level, t] += h_et + h_ee
             corner[a, a] += h_aa
             corner[t, a] += h_at + h_ea
             corner[t, t] += h_tt + 2 * h_et + h_ee
-            _add_covariate_terms(points.design, first, last, section, out)
+            _add_covariate_terms(points.design, first, last, level, out)
             first = last
 
-    gradient[n_sections + a] *= alpha_by_spread
+    gradient[n_levels + a] *= alpha_by_spread
     for j in range(a + 1):
         corner[a, j] *= alpha_by_spread
-    corner[a, a] = corner[a, a] * alpha_by_spread + gradient[n_sections + a]
+    corner[a, a] = corner[a, a] * alpha_by_spread + gradient[n_levels + a]
     corner[t, a] *= alpha_by_spread
     return total

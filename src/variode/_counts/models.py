@@ -3,21 +3,23 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from variode._arrays import Floats
 from variode._counts.likelihood import MAX_LOG_MEAN, Observed, Points
 from variode._counts.newton import maximise
 
 _SPREAD, _INFLATION = -2, -1
 _LEAST_GAIN = 1e-7  # a larger model that gains less is at its boundary
-_COUNTS_PER_COVARIATE = 5
+_COUNTS_PER_COVARIATE = 5  # cells with a count, below which the search starts from more places
 
 
 class Maximum(NamedTuple):
     """One model's maximum for each gene. `likelihood` describes the parameters."""
 
-    parameters: np.ndarray
-    loglik: np.ndarray
-    converged: np.ndarray
+    parameters: Floats
+    loglik: Floats
+    converged: NDArray[np.bool_]
 
 
 def fit_models(points: Points, observed: Observed) -> dict[str, Maximum]:
@@ -28,7 +30,7 @@ def fit_models(points: Points, observed: Observed) -> dict[str, Maximum]:
     has_zeros = has_counts & (n_positive < n_cells - 0.5)
 
     def climb(
-        best: Maximum, genes: np.ndarray, base: Maximum, spread: np.ndarray | None, inflation: np.ndarray | None
+        best: Maximum, genes: NDArray[np.bool_], base: Maximum, spread: Floats | None, inflation: Floats | None
     ) -> Maximum:
         """Try to beat `best` from the coefficients of `base`; a parameter given as None stays at 0."""
         start = base.parameters.copy()
@@ -63,17 +65,17 @@ def fit_models(points: Points, observed: Observed) -> dict[str, Maximum]:
     return {"poisson": poisson, "nb": nb, "zip": zip_, "zinb": zinb}
 
 
-def count_means(points: Points, parameters: np.ndarray) -> np.ndarray:
+def count_means(points: Points, parameters: Floats) -> Floats:
     """Return the count part's mean (genes, points)."""
-    n_sections = len(points.bounds) - 1
-    eta = np.repeat(parameters[:, :n_sections] + parameters[:, [_INFLATION]], np.diff(points.bounds), axis=1)
+    n_levels = len(points.bounds) - 1
+    eta = np.repeat(parameters[:, :n_levels] + parameters[:, [_INFLATION]], np.diff(points.bounds), axis=1)
     eta += points.offset
     if len(points.design):
-        eta += parameters[:, n_sections:_SPREAD] @ points.design
+        eta += parameters[:, n_levels:_SPREAD] @ points.design
     return np.exp(np.minimum(eta, MAX_LOG_MEAN, out=eta), out=eta)
 
 
-def describe(points: Points, observed: Observed, fit: Maximum) -> tuple[dict[str, np.ndarray], np.ndarray]:
+def describe(points: Points, observed: Observed, fit: Maximum) -> tuple[dict[str, Floats], Floats]:
     """Return a fit's parameters and the moments that it implies; and the chance of a count at each point."""
     alpha, pi = np.expm1(fit.parameters[:, _SPREAD]) / observed.scale, -np.expm1(-fit.parameters[:, _INFLATION])
     mu, share = count_means(points, fit.parameters), points.weight / points.weight.sum()
@@ -103,15 +105,15 @@ def _better(simpler: Maximum, other: Maximum) -> Maximum:
     )
 
 
-def _pooled_rates(points: Points, observed: Observed) -> np.ndarray:
-    """Parameters at each section's counts over its depth: the Poisson maximum when there are no covariates."""
+def _pooled_rates(points: Points, observed: Observed) -> Floats:
+    """Parameters at each level's counts over its depth: the Poisson maximum when there are no covariates."""
     counts = np.add.reduceat(observed.counts, points.bounds[:-1], axis=1)
     depth = np.add.reduceat(points.weight * np.exp(points.offset), points.bounds[:-1])
     with np.errstate(divide="ignore"):
         return np.hstack([np.log(np.rint(counts) / depth), np.zeros((len(counts), len(points.design) + 2))])
 
 
-def _moment_spread(points: Points, observed: Observed, mu: np.ndarray) -> np.ndarray:
+def _moment_spread(points: Points, observed: Observed, mu: Floats) -> Floats:
     """Return a start for the negative binomial, from the squared residuals of the Poisson fit."""
     n_genes, n_small = observed.exceeding.shape
     gene = np.repeat(np.arange(n_genes), np.diff(observed.large_bounds))
@@ -119,4 +121,4 @@ def _moment_spread(points: Points, observed: Observed, mu: np.ndarray) -> np.nda
     pairs = observed.exceeding @ (2.0 * np.arange(n_small)) + np.bincount(gene, large, n_genes)  # sum of y (y - 1)
     squares = (mu * mu) @ points.weight
     alpha = (pairs - 2 * np.einsum("gp,gp->g", observed.counts, mu) + squares) / np.maximum(squares, 1e-300)
-    return np.log1p(np.maximum(alpha, 0) * observed.scale)
+    return np.asarray(np.log1p(np.maximum(alpha, 0) * observed.scale))

@@ -3,35 +3,37 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from variode._arrays import Floats, Indices
 from variode._counts.compiled import inlined, inner, vectorised
 from variode._counts.likelihood import BATCH, Derivatives, Observed, Points, log_likelihood, rising_terms
 
-_MAX_EVALUATIONS = 400
+_MAX_EVALUATIONS = 400  # a usual fit needs five; one that runs out is marked as not converged
 _TOLERANCE = 1e-9  # on the gain in log-likelihood that a full step promises
 _ROUNDING_TOLERANCE = 1e-4  # the same, where rounding hides any further gain
-_MAX_STEP = 2.0
+_MAX_STEP = 2.0  # on the log scale, beyond which the quadratic model means nothing
 
 
 class Workspace(NamedTuple):
     """The arrays that one fit works in."""
 
     derivatives: Derivatives
-    step: np.ndarray
-    trial: np.ndarray
+    step: Floats
+    trial: Floats
 
 
 def maximise(
-    points: Points, observed: Observed, start: np.ndarray, genes: np.ndarray, *, dispersed: bool, inflated: bool
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    points: Points, observed: Observed, start: Floats, genes: NDArray[np.bool_], *, dispersed: bool, inflated: bool
+) -> tuple[Floats, Floats, NDArray[np.bool_]]:
     """Climb from ``start`` (genes, parameters) for the genes marked in ``genes``.
 
     Returns the parameters, the log-likelihoods (minus infinity for the other genes) and whether each fit converged.
     """
     n_genes, n_parameters = start.shape
-    n_sections = len(points.bounds) - 1
-    n_shared = n_parameters - n_sections
-    shapes = [n_parameters, n_sections, (n_sections, n_shared), (n_shared, n_shared), (6, BATCH)]
+    n_levels = len(points.bounds) - 1
+    n_shared = n_parameters - n_levels
+    shapes = [n_parameters, n_levels, (n_levels, n_shared), (n_shared, n_shared), (6, BATCH)]
     work = Workspace(Derivatives(*map(np.zeros, shapes)), np.zeros(n_parameters), np.zeros(n_parameters))
     parameters, loglik, converged = start.copy(), np.full(n_genes, -np.inf), np.zeros(n_genes, dtype=bool)
     _maximise(points, observed, np.flatnonzero(genes), dispersed, inflated, work, parameters, loglik, converged)
@@ -45,29 +47,27 @@ def _pivot(curvature: float, reference: float) -> float:
 
 
 @inner
-def _newton_step(
-    derivatives: Derivatives, parameters: np.ndarray, dispersed: bool, inflated: bool, step: np.ndarray
-) -> float:
+def _newton_step(derivatives: Derivatives, parameters: Floats, dispersed: bool, inflated: bool, step: Floats) -> float:
     """Fill ``step`` and return the gain that it promises. Overwrites the Hessian with its factors.
 
-    The intercepts are eliminated first, which keeps the cost linear in the number of sections, then the covariates.
+    The intercepts are eliminated first, which keeps the cost linear in the number of levels, then the covariates.
     What remains is a problem in the two bounded parameters.
     """
     gradient, diagonal, border, corner, _ = derivatives
-    n_sections, n_shared = border.shape
+    n_levels, n_shared = border.shape
     a, t = n_shared - 2, n_shared - 1
-    shared = step[n_sections:]
+    shared = step[n_levels:]
     largest = 0.0
     for j in range(n_shared):
-        shared[j] = gradient[n_sections + j]
-    for section in range(n_sections):
-        largest = max(largest, abs(diagonal[section]))
-        diagonal[section] = _pivot(diagonal[section], 0.0)
+        shared[j] = gradient[n_levels + j]
+    for level in range(n_levels):
+        largest = max(largest, abs(diagonal[level]))
+        diagonal[level] = _pivot(diagonal[level], 0.0)
         for j in range(n_shared):
-            factor = border[section, j] / diagonal[section]
-            shared[j] += factor * gradient[section]
+            factor = border[level, j] / diagonal[level]
+            shared[j] += factor * gradient[level]
             for k in range(j + 1):
-                corner[j, k] += factor * border[section, k]
+                corner[j, k] += factor * border[level, k]
     for m in range(a):
         corner[m, m] = _pivot(corner[m, m], largest)
         for j in range(m + 1, n_shared):
@@ -77,7 +77,7 @@ def _newton_step(
                 corner[j, k] += factor * corner[k, m]
 
     slope_a, slope_t = shared[a], shared[t]
-    on_bound_a, on_bound_t = parameters[n_sections + a] <= 0, parameters[n_sections + t] <= 0
+    on_bound_a, on_bound_t = parameters[n_levels + a] <= 0, parameters[n_levels + t] <= 0
     free_a = dispersed and not (on_bound_a and slope_a <= 0)
     free_t = inflated and not (on_bound_t and slope_t <= 0)
     pivot_a = _pivot(corner[a, a], 0.0)
@@ -98,11 +98,11 @@ def _newton_step(
         for j in range(m + 1, n_shared):
             shared[m] += corner[j, m] * shared[j]
         shared[m] /= corner[m, m]
-    for section in range(n_sections):
-        step[section] = gradient[section]
+    for level in range(n_levels):
+        step[level] = gradient[level]
         for j in range(n_shared):
-            step[section] += border[section, j] * shared[j]
-        step[section] /= diagonal[section]
+            step[level] += border[level, j] * shared[j]
+        step[level] /= diagonal[level]
 
     gain = 0.0
     for j in range(len(step)):
@@ -111,7 +111,7 @@ def _newton_step(
 
 
 @inner
-def _step_length(parameters: np.ndarray, step: np.ndarray) -> float:
+def _step_length(parameters: Floats, step: Floats) -> float:
     """Return the share of a step that is safe: a moderate move, which stops at the bounds."""
     length = 1.0
     for j in range(len(step)):
@@ -126,29 +126,29 @@ def _step_length(parameters: np.ndarray, step: np.ndarray) -> float:
 
 
 @inner
-def _is_cliff(gradient: np.ndarray, n_sections: int, n_cells: float) -> bool:
+def _is_cliff(gradient: Floats, n_levels: int, n_cells: float) -> bool:
     """Tell whether, with no extra zeros, some zero is so improbable that the maximum cannot lie here.
 
     The slope in `pi` is then of the order of one over that probability. It is too steep for Newton's method to leave
     in reasonable time, and for the nodes to give even its sign.
     """
     slope = gradient[-1]
-    for section in range(n_sections):
-        slope -= gradient[section]
-    return abs(slope) > 1.001 * n_cells
+    for level in range(n_levels):
+        slope -= gradient[level]
+    return bool(abs(slope) > 1.001 * n_cells)
 
 
 @vectorised
 def _maximise(
     points: Points,
     observed: Observed,
-    genes: np.ndarray,
+    genes: Indices,
     dispersed: bool,
     inflated: bool,
     work: Workspace,
-    parameters: np.ndarray,
-    loglik: np.ndarray,
-    converged: np.ndarray,
+    parameters: Floats,
+    loglik: Floats,
+    converged: NDArray[np.bool_],
 ) -> None:
     derivatives, step, trial = work
     n_cells = 0.0

@@ -6,6 +6,7 @@ function by a piecewise polynomial turns a sum over cells into a weighted sum ov
 
 import numpy as np
 
+from variode._arrays import Floats, Indices
 from variode._jit import kernel
 
 ORDER = 8  # nodes per panel
@@ -13,12 +14,12 @@ _WIDTH = 0.625  # of a panel, in log depth; the Poisson term is then exact to 1e
 _CHEBYSHEV = (1 - np.cos(np.pi * (np.arange(ORDER) + 0.5) / ORDER)) / 2
 
 
-def log_depth(depth: np.ndarray) -> np.ndarray:
+def log_depth(depth: Floats) -> Floats:
     """Return the offset, on a grid just coarse enough that depths which differ by rounding share a node."""
     return np.rint(np.log(depth) * 2.0**40) / 2.0**40
 
 
-def place_nodes(offset: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def place_nodes(offset: Floats) -> tuple[Floats, Indices]:
     """Return the nodes (panels, ORDER) and each cell's panel.
 
     Where depths are sparse the nodes are the depths themselves, so there are never many more nodes than cells.
@@ -38,7 +39,7 @@ def place_nodes(offset: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.array(nodes), np.searchsorted(starts, offset, side="right") - 1
 
 
-def node_shares(nodes: np.ndarray, panel: np.ndarray, offset: np.ndarray) -> np.ndarray:
+def node_shares(nodes: Floats, panel: Indices, offset: Floats) -> Floats:
     """Each cell's Lagrange weights (cells, ORDER) on the nodes of its panel. They sum to 1, and may be negative."""
     shares = np.empty((len(offset), ORDER))
     _fill_shares(nodes, panel.astype(np.int64), offset, shares)
@@ -46,7 +47,7 @@ def node_shares(nodes: np.ndarray, panel: np.ndarray, offset: np.ndarray) -> np.
 
 
 @kernel
-def _fill_shares(nodes: np.ndarray, panel: np.ndarray, offset: np.ndarray, shares: np.ndarray) -> None:
+def _fill_shares(nodes: Floats, panel: Indices, offset: Floats, shares: Floats) -> None:
     # Not reordered, so that a cell that lies on a node gets exactly 1 there.
     for i in range(len(offset)):
         row = np.uint64(panel[i])

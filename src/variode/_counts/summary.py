@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import NDArray
 
+from variode._arrays import Floats, Indices
 from variode._counts.compiled import vectorised
 from variode._counts.layout import Placement, Run
 from variode._counts.likelihood import Observed
@@ -18,10 +20,10 @@ MAX_COUNT = 2**COUNT_BITS - 1
 class Summary(NamedTuple):
     """Sums over the cells of one layout. Genes are on the last axis."""
 
-    at_nodes: np.ndarray  # (panels, 2 * ORDER, genes) counts, then cells with a count, shared out among the nodes
-    small: np.ndarray  # (runs, SMALL, genes) cells whose count is 1, 2, ...
+    at_nodes: Floats  # (panels, 2 * ORDER, genes) counts, then cells with a count, shared out among the nodes
+    small: NDArray[np.int32]  # (runs, SMALL, genes) cells whose count is 1, 2, ...
     large: sp.csc_array  # (run << COUNT_BITS | count, genes) cells with each larger count
-    in_tiles: np.ndarray  # (tiles, genes) cells with a count
+    in_tiles: NDArray[np.int32]  # (tiles, genes) cells with a count
 
 
 def bytes_per_gene(layout: Placement) -> int:
@@ -52,16 +54,16 @@ def summarise(layout: Placement, block: sp.csr_array, cells: slice) -> Summary:
 
 @vectorised
 def _add_cells(
-    data: np.ndarray,
-    genes: np.ndarray,
-    starts: np.ndarray,
-    rows: np.ndarray,
-    place: np.ndarray,
-    shares: np.ndarray,
-    at_nodes: np.ndarray,
-    small: np.ndarray,
-    in_tiles: np.ndarray,
-    keys: np.ndarray,
+    data: Floats,
+    genes: NDArray[np.int32],
+    starts: Indices,
+    rows: Indices,
+    place: NDArray[np.int32],
+    shares: Floats,
+    at_nodes: Floats,
+    small: NDArray[np.int32],
+    in_tiles: NDArray[np.int32],
+    keys: Indices,
 ) -> int:
     """Add each row to the sums. Large counts go to ``keys`` with their gene and run; returns how many there are."""
     n_large = 0
@@ -84,9 +86,7 @@ def _add_cells(
     return n_large
 
 
-def observe(
-    summary: Summary, index: int, run: Run, counts: np.ndarray | None
-) -> tuple[Observed, dict[str, np.ndarray]]:
+def observe(summary: Summary, index: int, run: Run, counts: Floats | None) -> tuple[Observed, dict[str, Floats]]:
     """Return what the likelihood needs for run number `index`, and the genes' sample moments.
 
     `counts` (genes, points) is given where the run's points are its cells.
@@ -116,7 +116,7 @@ def observe(
     return Observed(counts, zeros, exceeding, bounds, values, tallies, np.maximum(mean, 1)), moments
 
 
-def _at_nodes(summary: Summary, run: Run) -> tuple[np.ndarray, np.ndarray]:
+def _at_nodes(summary: Summary, run: Run) -> tuple[Floats, Floats]:
     """Return counts and zeros (genes, nodes)."""
     sums = summary.at_nodes[run.panels].transpose(2, 0, 1)
     counts, nonzero = (np.ascontiguousarray(part) for part in np.split(sums, 2, axis=2))

@@ -167,7 +167,7 @@ def _from_enrichr(library: str, organism: str) -> dict[str, list[str]]:
     import gseapy
 
     try:
-        return gseapy.get_library(library, organism=organism, max_size=2**31)
+        return dict(gseapy.get_library(library, organism=organism, max_size=2**31))
     except Exception as error:  # gseapy raises plain exceptions
         raise ValueError(
             f"gene_sets={library!r} is not a file, and Enrichr gave no such library for {organism} ({error}). "

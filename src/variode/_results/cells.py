@@ -121,7 +121,7 @@ def stored_depth(adata: AnnData, key: str, entry: Mapping[str, Any], *, whole: b
             raise stale(key, f"{n_foreign} of these cells were not in the object that was tested")
         find_renaming(adata, key, entry, strict=True)
         depth = np.array(in_memory(adata.obsm[depth_key]), dtype=np.float64)[:, 0] if depth_key in adata.obsm else None
-        n_now, n_then = _took_part(codes, depth).sum(), entry["cells"]["n_cells"]
+        n_now, n_then = int(_took_part(codes, depth).sum()), entry["cells"]["n_cells"]
     if whole and n_now != n_then:
         raise stale(key, f"it was made from {n_then} cells, and the object now has {n_now}")
     return depth

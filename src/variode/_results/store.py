@@ -200,7 +200,7 @@ def _write_entry(
         adata.obsm.pop(name, None)
     adata.obsm.update(zip(cell_keys(key), per_cell, strict=False))
     for companion in COMPANIONS:
-        if _is_result(old := adata.uns.get(name := companion_key(key, companion))) and old["kind"] == companion:
+        if _is_result(old := adata.uns.get(name := companion_key(key, companion), {})) and old["kind"] == companion:
             del adata.uns[name]
             adata.varm.pop(name, None)
 
