@@ -61,6 +61,16 @@ def test_overlapping_sections(column):
     assert coordinates(adata, used=np.arange(600) < 300).shape == (600, 2)
 
 
+def test_sections_under_any_name_are_told_from_sorted_cell_types(adata):
+    other = adata.copy()
+    other.obsm["spatial"] = adata.obsm["spatial"] + np.random.default_rng(0).normal(0, 10, (300, 2))
+    both = ad.concat([adata, other], label="origin", index_unique="-")
+    with pytest.raises(ValueError, match="'origin'.*on top of each other.*library_key="):
+        coordinates(both)
+    both.obsm["spatial"] = np.random.default_rng(0).random((600, 2))
+    assert coordinates(both).shape == (600, 2)
+
+
 def test_repeated_array_positions():
     adata = two_sections("origin", shift=1e4)
     adata.obs["array_row"], adata.obs["array_col"] = np.divmod(np.arange(600) % 300, 20)

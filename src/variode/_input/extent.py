@@ -34,8 +34,8 @@ def settle_extent(positions: Floats, rows: Indices, sections: Labels | None, sou
             continue
         if np.ptp(ends, axis=1).max() < 1 / _LARGEST:
             raise ValueError(
-                f"{where} puts all {len(part)} cells at one position, so there is no spatial test. "
-                "Store the real positions there, or name their key with spatial_key=."
+                f"{where} puts all {len(part)} cells at one position, or within {1 / _LARGEST:g} of it, so there is "
+                "no spatial test. Store the real positions there, or name their key with spatial_key=."
             )
         gapped = [number for number, axis in enumerate(axes) if _has_gap(axis, *ends[number])]
         if gapped and (width := _tissue_width(positions[some_rows(part, 1000)])):

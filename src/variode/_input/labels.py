@@ -1,6 +1,6 @@
 """Columns of labels as integer codes with text names."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +8,7 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from variode._input.table import obs_column
+from variode._input.table import column_names, in_memory, obs_column
 from variode._wording import listing
 
 
@@ -59,6 +59,21 @@ def as_labels(values: pd.Series) -> Labels:
     position = {name: code for code, name in enumerate(dict.fromkeys(text for text in texts if text.strip()))}
     recode = np.array([*(position.get(text, -1) for text in texts), -1], dtype=np.intp)
     return Labels(recode[categorical.codes], tuple(position))
+
+
+def screen_columns(adata: AnnData, rows: NDArray[np.intp]) -> Iterator[tuple[str, NDArray[np.intp]]]:
+    """Yield each obs column that has several labels, and repeats them, among a few `rows`, with their codes.
+
+    Codes count from 0 in order of appearance. This is how a search of many long columns stays quick.
+    """
+    screened = in_memory(adata.obs.iloc[rows])
+    for name in column_names(adata):
+        try:
+            codes = pd.factorize(screened[name].array)[0]
+        except TypeError:  # lists and other unhashable values are no labels
+            continue
+        if 0 < codes.max() < len(rows) / 2:
+            yield name, codes
 
 
 def rows_labelled(column: pd.Series, wanted: object, *, argument: str) -> NDArray[np.bool_]:

@@ -14,11 +14,11 @@ from anndata import AnnData
 
 from variode._arrays import Floats, Indices, split
 from variode._input.fields_of_view import FIELD_NAME
-from variode._input.labels import Labels, as_labels
+from variode._input.labels import Labels, as_labels, screen_columns
 from variode._input.neighbours import nearest, some_rows
 from variode._input.sections import CELLS_EXAMINED, SUFFIX
 from variode._input.study import Study
-from variode._input.table import column_names, in_memory, obs_column
+from variode._input.table import obs_column
 from variode._wording import listing
 
 logger = logging.getLogger("variode")
@@ -163,15 +163,8 @@ def _columns(
 ) -> Iterator[tuple[str, Labels]]:
     """Yield the other columns of labels for which ``test(codes, rows)`` holds, those named for individuals first."""
     some = some_rows(rows, _CELLS_SCREENED)
-    screened = in_memory(adata.obs.iloc[some])
-    for name in sorted(column_names(adata), key=lambda name: not _INDIVIDUAL.fullmatch(name)):
-        if name == key:
-            continue
-        try:
-            codes = pd.factorize(screened[name].array)[0]
-        except TypeError:  # lists or other unhashable values are no labels
-            continue
-        if 0 < codes.max() < len(some) / 2 and test(codes, some):
+    for name, codes in sorted(screen_columns(adata, some), key=lambda column: not _INDIVIDUAL.fullmatch(column[0])):
+        if name != key and test(codes, some):
             column = as_labels(obs_column(adata, name, argument="obs"))
             if test(column.codes[rows], rows):
                 yield name, column

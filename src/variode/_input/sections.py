@@ -9,7 +9,7 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from variode._arrays import Floats, Indices, split
-from variode._input.labels import as_labels
+from variode._input.labels import as_labels, screen_columns
 from variode._input.neighbours import nearest, some_rows
 from variode._input.table import column_names, obs_column
 from variode._wording import listing
@@ -24,12 +24,21 @@ CELLS_EXAMINED = 20_000
 _OVERLAPPING = 0.35
 _CELLS_PER_PART = 50  # with fewer, most of a tile is rim
 _SMALLEST_GRID = 30
+_ROWS_SCREENED = 1000
+_WINDOW = 4000  # cells in which crowding is examined; a random choice from more would hide it
+_CROWDED = 0.6  # of the typical distance to the fourth neighbour, so that no two spots of one grid are this close
+_FEWEST_PAIRS = 20  # expected within the parts; under half of that is no accident
 
 
 def refuse_concatenated_sections(adata: AnnData, positions: Floats, used: NDArray[np.bool_]) -> None:
     """Raise if the used cells evidently come from more than one section."""
-    evidence = _libraries_in_use(adata, used) or _overlapping_column(adata, positions, used)
-    if evidence := evidence or _repeated_spots(adata, used) or _repeated_positions(positions[used]):
+    if evidence := (
+        _libraries_in_use(adata, used)
+        or _overlapping_column(adata, positions, used)
+        or _repeated_spots(adata, used)
+        or _superposed_column(adata, positions, np.flatnonzero(used))
+        or _repeated_positions(positions[used])
+    ):
         raise ValueError(
             f"These cells seem to come from several sections: {evidence}. Pass library_key= with the obs column of "
             "sections, or analyse one section. (If they really are one section, pass a constant column.)"
@@ -93,6 +102,26 @@ def _overlapping_column(adata: AnnData, positions: Floats, used: NDArray[np.bool
         in_runs = np.count_nonzero(np.diff(codes)) < 2 * n_levels
         if (names_sections or in_runs) and overlap(positions[used], labels.codes, np.flatnonzero(labelled)):
             return f"obs[{key!r}] splits them into {n_levels} parts that overlap in space"
+    return None
+
+
+def _superposed_column(adata: AnnData, positions: Floats, rows: Indices) -> str | None:
+    """Cells of one tissue keep each other at a distance, whatever their types. Those of different sections do not."""
+    screened = screen_columns(adata, some_rows(rows, _ROWS_SCREENED))
+    in_runs = [key for key, codes in screened if (np.diff(codes) >= 0).all()]
+    if not in_runs or len(rows) < _FEWEST_PAIRS:
+        return None
+    if len(rows) > _WINDOW:
+        centre = np.median(positions[some_rows(rows, _ROWS_SCREENED)], axis=0)
+        rows = rows[np.argpartition(np.square(positions[rows] - centre).sum(axis=1), _WINDOW)[:_WINDOW]]
+    neighbours = rows[nearest(positions[rows], 4)]
+    first, fourth = (np.linalg.norm(positions[neighbours[:, k]] - positions[rows], axis=1) for k in (0, 3))
+    close = (first < _CROWDED * np.median(fourth)) & (first <= np.quantile(first, 0.2))
+    for key in in_runs:
+        codes = as_labels(obs_column(adata, key, argument="obs")).codes + 1
+        expected = close.sum() * np.square(np.bincount(codes[rows]) / len(rows)).sum()
+        if expected >= _FEWEST_PAIRS and (codes[rows] == codes[neighbours[:, 0]])[close].sum() < expected / 2:
+            return f"the parts of obs[{key!r}] lie on top of each other"
     return None
 
 
