@@ -138,6 +138,7 @@ def test_spatialdata_ids_that_match_no_shape(adata):
 def folded():
     """Two slides of nine fields of view, with positions local to each field, and the slides' own positions."""
     slide = np.random.default_rng(0).uniform(0, 300, (2000, 2))
+    slide = slide[np.lexsort([(slide // 100) @ [1, 3], np.arange(2000) // 1000])]
     adata = ad.AnnData(np.ones((2000, 2)), obsm={"spatial": slide % 100})
     adata.obs["fov"], adata.obs["run"] = (slide // 100) @ [1, 3], np.arange(2000) // 1000
     return adata, slide

@@ -54,6 +54,13 @@ def test_a_few_wrong_labels_do_not_hide_the_patients():
         replicates(adata)
 
 
+def test_patients_are_found_on_the_slides_own_coordinates():
+    adata = pieces(12, arm=ARMS, origin=PATIENTS)
+    adata.obsm["global"], adata.obsm["spatial"] = adata.obsm["spatial"], adata.obsm["spatial"] % 11
+    with pytest.raises(ValueError, match="replicate_key='origin'"):
+        replicates(adata)
+
+
 def test_conditions_and_trends_are_judged_alike():
     adata = pieces(12, arm=ARMS, origin=PATIENTS, cut=range(12))
     adata.obs["domain"] = adata.obsm["spatial"][:, 1] < 4

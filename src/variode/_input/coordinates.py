@@ -18,6 +18,8 @@ from variode._wording import listing, suggestion
 if TYPE_CHECKING:
     from spatialdata import SpatialData
 
+_FARTHEST = 1e100  # whose square is still finite
+
 
 def has_coordinates(data: Data, adata: AnnData, spatial_key: str) -> bool:
     """Whether :func:`read_coordinates` has anywhere to read from. `data` is the user's object, `adata` its table."""
@@ -32,7 +34,7 @@ def read_coordinates(
     Positions that are local to fields of view give way to the slide's, and wide gaps in a section are narrowed. With
     `sections` unset, cells that evidently come from several sections are an error that names `library_key`.
     """
-    source, positions = stored_positions(data, adata, spatial_key)
+    source, positions = _stored_positions(data, adata, spatial_key)
     if not np.isfinite(positions).all() and (n_bad := (used & ~np.isfinite(positions).all(axis=1)).sum()):
         if spatial_key not in adata.obsm:
             raise ValueError(
@@ -58,7 +60,17 @@ def read_coordinates(
     return positions
 
 
-def stored_positions(data: Data, adata: AnnData, spatial_key: str) -> tuple[str, Floats]:
+def rough_positions(data: Data, adata: AnnData, spatial_key: str, sections: Labels) -> Floats | None:
+    """Return the positions that a test would use, before any check of them; `None` if there are none."""
+    if not has_coordinates(data, adata, spatial_key):
+        return None
+    positions = _stored_positions(data, adata, spatial_key)[1].clip(-_FARTHEST, _FARTHEST)
+    rows = np.flatnonzero(np.isfinite(positions.sum(axis=1)))
+    slide = slide_positions(adata, positions, rows, sections.codes + 1) if spatial_key == "spatial" else None
+    return positions if slide is None else slide[1]
+
+
+def _stored_positions(data: Data, adata: AnnData, spatial_key: str) -> tuple[str, Floats]:
     """Return what messages call the positions, and a copy of them, unchecked but for its shape."""
     if not has_coordinates(data, adata, spatial_key):
         raise KeyError(

@@ -1,7 +1,6 @@
 """Positions that start anew in each field of view, as the readers of CosMx data leave them."""
 
 import logging
-import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,12 +9,11 @@ from anndata import AnnData
 from variode._arrays import Floats, Indices
 from variode._input.labels import read_labels
 from variode._input.neighbours import nearest, some_rows
-from variode._input.sections import CELLS_EXAMINED, overlap
+from variode._input.sections import CELLS_EXAMINED, FIELD_NAME, overlap
 from variode._input.table import as_numbers, column_names, in_memory, obs_column
 
 logger = logging.getLogger("variode")
 
-FIELD_NAME = re.compile(r"(fov|field[ _.-]?of[ _.-]?view|field)s?[ _.-]?(id|name|labels?|number|no)?", re.IGNORECASE)
 _SLIDE_KEYS = ("spatial_fov", "global")  # squidpy's and spatialdata-io's
 _SLIDE_COLUMNS = (("CenterX_global_px", "CenterY_global_px"), ("x_slide_mm", "y_slide_mm"))
 #: Neighbours in one frame that lie this far apart in another, in its standard deviations, are not neighbours.

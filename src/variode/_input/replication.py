@@ -13,10 +13,9 @@ import pandas as pd
 from anndata import AnnData
 
 from variode._arrays import Floats, Indices, split
-from variode._input.fields_of_view import FIELD_NAME
 from variode._input.labels import Labels, as_labels, screen_columns
 from variode._input.neighbours import nearest, some_rows
-from variode._input.sections import CELLS_EXAMINED, SUFFIX
+from variode._input.sections import CELLS_EXAMINED, FIELD_NAME, SUFFIX
 from variode._input.study import Study
 from variode._input.table import obs_column
 from variode._wording import listing
@@ -136,8 +135,8 @@ def _side_by_side(
         if (n_units.max() > 1 or len(n_units) > _FEWEST_PURE) and len(rows) >= _SMALLEST_PIECE * len(parts):
             doubtful[name] = column
     if doubtful and (positions := locate()) is not None:
-        some = some_rows(np.flatnonzero(np.isfinite(positions).all(axis=1)), 2 * CELLS_EXAMINED)
-        neighbours = nearest(positions[some].clip(-1e100, 1e100), 4, study.sections.codes[some])
+        some = some_rows(np.flatnonzero(np.isfinite(positions.sum(axis=1))), 2 * CELLS_EXAMINED)
+        neighbours = nearest(positions[some], 4, study.sections.codes[some])
         for name, column in sorted(doubtful.items(), key=lambda item: len(item[1].names)):
             if _stand_apart(column.codes[some], neighbours):
                 raise ValueError(

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +10,7 @@ from anndata import AnnData
 from numpy.typing import ArrayLike, NDArray
 
 from variode._arrays import Floats, Indices
-from variode._input.coordinates import has_coordinates, read_coordinates, stored_positions
+from variode._input.coordinates import read_coordinates, rough_positions
 from variode._input.covariates import Covariates, read_covariates
 from variode._input.expression import Expression, read_expression
 from variode._input.proportions import Proportions, read_proportions
@@ -79,11 +80,7 @@ class Request:
         study = self.read_study(adata)
         if predictor is None:
             return self, study
-
-        def locate() -> Floats | None:
-            is_stored = has_coordinates(data, adata, self.spatial_key)
-            return stored_positions(data, adata, self.spatial_key)[1] if is_stored else None
-
+        locate = partial(rough_positions, data, adata, self.spatial_key, study.sections)
         if isinstance(predictor, Groups):
             values, known = predictor.labels.codes * 1.0, predictor.labels.codes >= 0
         else:

@@ -18,6 +18,7 @@ SUFFIX = r"s?[ _.-]?(id|name|key|number|no)?"
 _SECTION_NAME = re.compile(rf"(sample|library|section|slide|slice|orig[._]ident){SUFFIX}", re.IGNORECASE)
 # These may also vary from cell to cell in one section, so they count only when their rows come in runs.
 _SOURCE_NAME = re.compile(rf"(batch|patient|donor|subject|mouse|animal|replicate|dataset){SUFFIX}", re.IGNORECASE)
+FIELD_NAME = re.compile(r"(fov|field[ _.-]?of[ _.-]?view|field)s?[ _.-]?(id|name|labels?|number|no)?", re.IGNORECASE)
 _SMALLEST_SECTION = 8
 CELLS_EXAMINED = 20_000
 # Mixing is 1 for sections laid exactly over each other and near 0 for pieces side by side, as on a tissue array.
@@ -108,7 +109,7 @@ def _overlapping_column(adata: AnnData, positions: Floats, used: NDArray[np.bool
 def _superposed_column(adata: AnnData, positions: Floats, rows: Indices) -> str | None:
     """Cells of one tissue keep each other at a distance, whatever their types. Those of different sections do not."""
     screened = screen_columns(adata, some_rows(rows, _ROWS_SCREENED))
-    in_runs = [key for key, codes in screened if (np.diff(codes) >= 0).all()]
+    in_runs = [key for key, codes in screened if (np.diff(codes) >= 0).all() and not FIELD_NAME.fullmatch(key)]
     if not in_runs or len(rows) < _FEWEST_PAIRS:
         return None
     if len(rows) > _WINDOW:
