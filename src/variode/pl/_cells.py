@@ -28,9 +28,7 @@ def read_genes(data: Data, adata: AnnData, key: str, kind: str, genes: Collectio
     """Open the named genes in the layer that was tested, with the depth that the test used."""
     params, depth = read_params(adata, key, kind), read_depth(adata, key, kind)
     request = replace(Request.from_params(params), covariates=(), mask_var=adata.var_names.isin(genes))
-    inputs = read_inputs(data, adata, request, Workers(show_progress_bar=False))
-    if depth is not None:
-        return replace(inputs, depth=np.nan_to_num(depth), used=depth > 0)
+    inputs = read_inputs(data, adata, request, Workers(show_progress_bar=False), depth=depth)
     expression = inputs.expression
     if expression.is_counts and expression.depth_source == ROW_SUMS and adata.n_vars < params["n_vars"] / 2:
         raise ValueError(
