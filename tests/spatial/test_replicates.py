@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from variode._design.replicates import Units, picking, plan_difference, plan_mean
+from variode._design.layouts import Units, picking
+from variode._design.replicates import plan_difference, plan_mean
 from variode._spatial.combine.moderation import score_of_t
 from variode._spatial.combine.replicates import compare_units
 from variode._spatial.combine.unit_regression import Layout, regress
@@ -12,7 +13,7 @@ from variode._spatial.scores import Effects
 
 
 def compare(values, plan, noise=1e-3):
-    return compare_units(Effects.of_linear(values, np.full(values.shape, noise)), plan.layouts)
+    return compare_units([Effects.of_linear(values, np.full(values.shape, noise))], plan.layouts)
 
 
 def two_sides(n_cases, n_controls):

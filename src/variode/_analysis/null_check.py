@@ -7,7 +7,8 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from variode._analysis.spatial_test import Settings, cells_of, score_comparisons
+from variode._analysis.scoring import score_comparisons
+from variode._analysis.spatial_test import Settings, cells_of
 from variode._arrays import Floats, split
 from variode._design.groups import GroupsDiffer
 from variode._design.plan import check_size, plan_comparisons

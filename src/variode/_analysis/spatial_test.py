@@ -9,9 +9,11 @@ import pandas as pd
 from anndata import AnnData
 
 from variode._analysis.conclusions import build_curves, build_sections, build_tests
+from variode._analysis.levels import build_levels
+from variode._analysis.scoring import score_comparisons
 from variode._analysis.spillover import CellTypeKey, choose_cell_types, read_cell_types, with_spillover
-from variode._design.plan import check_section_effects, check_size, plan_comparisons
-from variode._design.question import Answer, Comparison, Question
+from variode._design.plan import check_section_effects, check_size, check_unit_levels, plan_comparisons
+from variode._design.question import Answer, Question
 from variode._design.samples import Cells
 from variode._input.request import Inputs, Request, read_inputs
 from variode._input.table import Data
@@ -19,14 +21,9 @@ from variode._parallel import Workers
 from variode._results.adjust import check_correction
 from variode._results.spatial_de import tidy, write_tests
 from variode._results.store import COMPANIONS, CURVES_KIND, SECTIONS_KIND, check_writable, companion_key, write_mask
-from variode._spatial.analysis import fit_families
-from variode._spatial.combine.units import across_replicates
 from variode._spatial.field.covariance import CORRELATIONS
 from variode._spatial.models.protocol import Model
 from variode._spatial.models.registry import MODELS
-from variode._spatial.sample import Family
-from variode._spatial.scores import FamilyScores, Scores
-from variode._trees import select
 from variode._wording import check_choice, listing
 
 
@@ -79,6 +76,9 @@ def run_test(
         question, model = within_types(question, inputs, inputs.proportions, CORRELATIONS[settings.covariance])
     if question.needs_coordinates:  # others compare whole samples, which have no effect of their own
         check_section_effects(question.n_comparisons, study, inputs.used, len(inputs.expression.genes))
+    else:
+        check_size(question.n_comparisons, study, adata.n_vars)
+        check_unit_levels(study, inputs.used, len(inputs.expression.genes))
     cells = cells_of(inputs, with_coordinates=question.needs_coordinates)
     types = None if inputs.proportions else choose_cell_types(settings.cell_type_key, given_types, cells, inputs)
     comparisons = plan_comparisons(question, cells, inputs.used)
@@ -96,7 +96,11 @@ def run_test(
     tests = build_tests(inputs.expression.genes, answer, question.params | inputs.params() | settings.params() | notes)
     if key is None:
         return tidy(tests)
-    sections = build_sections(tests.genes, answer.comparisons, fits, study) if answer.has_sections else None
+    sections = None
+    if answer.has_sections and question.needs_coordinates:
+        sections = build_sections(tests.genes, answer.comparisons, fits, study)
+    elif answer.has_sections:
+        sections = build_levels(tests.genes, answer.comparisons, fits, study, model.reported)
     found = {SECTIONS_KIND: sections, CURVES_KIND: build_curves(tests.genes, answer.curves)}
     companions = {kind: result for kind, result in found.items() if result is not None}
     write_tests(adata, key, inputs.expression.gene_index, tests, companions, np.where(inputs.used, inputs.depth, 0))
@@ -108,25 +112,3 @@ def cells_of(inputs: Inputs, *, with_coordinates: bool = True) -> Cells:
     """Return what planning needs to know of each cell."""
     xy = inputs.coordinates() if with_coordinates else np.zeros((len(inputs.used), 0))
     return Cells(inputs.study, xy, inputs.depth, inputs.covariates)
-
-
-def score_comparisons(
-    comparisons: list[Comparison], inputs: Inputs, model: Model[Any]
-) -> tuple[list[Scores | None], dict[Family, FamilyScores]]:
-    """Return the scores of each comparison that can be tested, and those of the families that they came from."""
-    families = list(dict.fromkeys(each.family for each in comparisons if each.family is not None))
-    fits = dict(zip(families, fit_families(families, inputs.expression, model, inputs.workers), strict=True))
-
-    def score(comparison: Comparison) -> Scores | None:
-        if comparison.family is None:
-            return None
-        scores, _, by_unit = fits[comparison.family]
-        scores = select(scores, comparison.index)
-        if comparison.plan is None or by_unit is None:
-            return scores
-        if "condition" in comparison.labels:  # the cells' score tests the effect, not the difference of effects
-            scores = scores._replace(details=scores.details | {"z_nonspatial": np.full(len(scores.z), np.nan)})
-        by_unit = select(by_unit, np.s_[:, comparison.index])
-        return across_replicates(scores, by_unit, comparison.plan.layouts, model, comparison.family.scale)
-
-    return inputs.workers.map(score, comparisons, "Comparing replicates"), fits

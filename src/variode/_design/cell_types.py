@@ -65,6 +65,8 @@ class WithinTypes(Question):
         """Put the types of each comparison next to each other, in the list and in the hypothesis."""
         families: dict[Family, Family] = {}
         for comparison in self.parts.plan(cells, rows):
+            if comparison.plan and comparison.plan.is_joint:  # it has no effect from which to take the types' leaks
+                continue
             labels = [comparison.labels | {"cell_type": name} for name in self.names]
             if comparison.family is None:
                 yield from (replace(comparison, labels=own) for own in labels)

@@ -1,6 +1,6 @@
 """The question of a difference between groups: inside each sample, or between samples if they are conditions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from variode._arrays import Indices
+from variode._arrays import Indices, renumber
+from variode._design.conditions import compare_settings, plan_interaction
+from variode._design.contrasts import LinearHypothesis
 from variode._design.plan import within_samples
 from variode._design.question import Comparison, Question
 from variode._design.replicates import plan_difference
@@ -59,7 +61,7 @@ class GroupsDiffer(Question):
                 f"groupby={self.groups.key!r} is constant within samples, so it has no effect inside them for "
                 "condition_key= to compare. Put the domains in groupby=, or leave out condition_key=."
             )
-        return ConditionsDiffer(_name_the_rest(self.groups, np.flatnonzero(np.bincount(self.codes[used])).tolist()))
+        return ConditionsDiffer(self.groups.name_the_rest(np.flatnonzero(np.bincount(self.codes[used])).tolist()))
 
     def plan(self, cells: Cells, rows: Indices) -> Iterator[Comparison]:
         """Make one family of all comparisons with the rest, or else one of each pair, on its own cells."""
@@ -76,12 +78,12 @@ class GroupsDiffer(Question):
             )
             yield from within_samples(build, [self._names(*pair)], cells)
 
+    def plan_jointly(self, cells: Cells, rows: Indices, parts: Sequence[Comparison]) -> Comparison | None:
+        """With conditions, test the interaction as a whole."""
+        return plan_interaction(parts, cells, len(np.unique(self.codes[rows])))
+
     def _names(self, group: int, reference: tuple[int, ...]) -> dict[str, str]:
-        names = self.groups.labels.names
-        return {
-            "group": names[group],
-            "reference": "rest" if reference == REST else " + ".join(names[code] for code in reference),
-        }
+        return dict(zip(("group", "reference"), self.groups.names_of(group, reference), strict=True))
 
     def _pair_rows(self, rows: Indices, group: int, reference: tuple[int, ...]) -> tuple[Indices, NDArray[np.bool_]]:
         """Return the rows that one comparison uses, and which of them are in the group."""
@@ -106,15 +108,20 @@ class ConditionsDiffer(GroupsDiffer):
             try:
                 if not len(part):
                     raise few_cells()
-                family, units, cases = cells.conditions(part, is_case)
-                yield replace(comparison, family=family, plan=plan_difference(units, cases, ~cases))
+                keys, unit = renumber(2 * cells.study.replicates.codes[part] + is_case)
+                cases = keys % 2 == 1
+                plan = plan_difference(cells.units(part, unit), cases, ~cases)
+                units = [{"level": comparison.labels["group" if case else "reference"]} for case in cases]
+                yield replace(comparison, family=cells.between(part, unit, 2.0 * cases - 1), plan=plan, units=units)
             except UntestableError as problem:
                 yield replace(comparison, problem=problem)
 
-
-def _name_the_rest(groups: Groups, present: list[int]) -> Groups:
-    """Of two conditions, each is the other's rest. They are compared once: the later with the earlier, unless asked."""
-    asked = [group for group, reference in groups.pairs if reference == REST and group in present]
-    if len(present) != 2 or not asked:
-        return groups
-    return replace(groups, pairs=[(max(asked), (sum(present) - max(asked),))])
+    def plan_jointly(self, cells: Cells, rows: Indices, parts: Sequence[Comparison]) -> Comparison:
+        """Test that all sides of the pairs are alike. Labels that no pair tells apart count as one."""
+        labels, pairs = np.arange(len(self.groups.labels.names)), self.groups.pairs
+        sides = [(group,) for group, _ in pairs] + [reference or labels for _, reference in pairs]
+        is_on = np.array([np.isin(labels, side) for side in sides]).T
+        rows = rows[is_on.any(axis=1)[self.codes[rows]]]
+        _, setting = renumber(np.unique(is_on, axis=0, return_inverse=True)[1][self.codes[rows]])
+        n_settings = int(setting.max()) + 1
+        return compare_settings(cells, rows, setting, [{}] * n_settings, LinearHypothesis.of_equality(n_settings), None)

@@ -64,20 +64,32 @@ class Joint(Question):
         return replace(self, parts=self.parts.settle(study, used))
 
     def plan(self, cells: Cells, rows: Indices) -> Iterable[Comparison]:
-        """Plan the parts."""
-        return self.parts.plan(cells, rows)
+        """Plan the parts and, where they have one, their own joint test."""
+        parts = list(self.parts.plan(cells, rows))
+        if len(parts) == 1 or all(each.problem for each in parts):
+            return parts
+        whole = self.parts.plan_jointly(cells, rows, parts)
+        return parts if whole is None or whole.problem else [*parts, whole]
 
     def conclude(self, answer: Answer) -> Answer:
         """Merge the p-values, and name the comparison that has the smallest, with its effect."""
+        pairs = list(zip(answer.comparisons, answer.scores, strict=True))
+        wholes = {each.labels.get("within"): (each, own) for each, own in pairs if each.plan and each.plan.is_joint}
+        parts = [(each, own) for each, own in pairs if not (each.plan and each.plan.is_joint)]
+        answer = Answer([each for each, _ in parts], [own for _, own in parts])
         names = {name: code for code, name in enumerate(dict.fromkeys(map(_name, answer.comparisons)))}
         comparisons: list[Comparison] = []
         joint: list[Scores | None] = []
         for comparison, members, scores in merge(answer, _MERGED):
+            whole, tested = wholes.get(comparison.labels.get("within"), (comparison, None))
+            comparison = replace(whole, sizes=(max(sum(whole.sizes), *comparison.sizes), 0))
             comparisons.append(
                 replace(comparison, labels={"group": self.name, "reference": "joint"} | comparison.labels)
             )
             if scores is not None:
                 scores, strongest = any_effect(scores)
+                if tested is not None:
+                    scores = scores._replace(z=tested.z, dof=tested.dof)
                 lead = {f"strongest_{name}": effect.value for name, effect in list(scores.estimates.items())[:1]}
                 codes = np.array([names[_name(member)] for member in members], dtype=np.float64)
                 scores = described(scores, {"strongest": codes[strongest]} | lead)
@@ -117,5 +129,5 @@ def described(scores: Scores, details: dict[str, Floats]) -> Scores:
 
 def _name(comparison: Comparison) -> str:
     labels = comparison.labels
-    against = "" if labels["reference"] in ("rest", "trend") else f" vs {labels['reference']}"
+    against = "" if labels["reference"] in ("rest", "trend", "contrast") else f" vs {labels['reference']}"
     return labels["group"] + against + (f" in {labels['condition']}" if "condition" in labels else "")

@@ -17,6 +17,7 @@ from variode._status import UntestableError
 MAX_COMPARISONS = 5000
 MAX_TESTS = 20_000_000  # about 3.5 GB of results
 MAX_SECTION_EFFECTS = 100_000_000  # three numbers each: 2.4 GB
+MAX_UNIT_LEVELS = 100_000_000  # of one comparison of conditions, which holds about 80 bytes for each
 
 
 def check_size(n_comparisons: int, study: Study, n_genes: int) -> None:
@@ -39,6 +40,16 @@ def check_section_effects(n_comparisons: int, study: Study, used: NDArray[np.boo
         raise ValueError(
             f"That is {n_effects:,} effects per section (genes times comparisons times sections); the limit is "
             f"{MAX_SECTION_EFFECTS:,}. Choose fewer comparisons with groups=, or fewer genes with mask_var=."
+        )
+
+
+def check_unit_levels(study: Study, used: NDArray[np.bool_], n_genes: int) -> None:
+    """Refuse a test of conditions whose samples' levels could not be held."""
+    n_samples = int(np.count_nonzero(np.bincount(study.samples.codes[used])))
+    if n_samples * n_genes > MAX_UNIT_LEVELS:
+        raise ValueError(
+            f"That is {n_samples:,} samples of {n_genes:,} genes; the limit is {MAX_UNIT_LEVELS:,} samples times "
+            "genes. Choose fewer genes with mask_var=."
         )
 
 
@@ -66,8 +77,7 @@ def within_samples(build: Callable[[], Family], names: list[dict[str, str]], cel
         n_conditions = len(study.conditions.names)
         keys, units = renumber(study.replicates.codes[first_rows] * n_conditions + study.conditions.codes[first_rows])
         condition, family = keys % n_conditions, replace(family, units=units)
-        lengths = [len(sample.cells) for sample in family.samples]
-        described = cells.units(np.concatenate([sample.cells for sample in family.samples]), units.repeat(lengths))
+        described = cells.units_of(family)
     elif study.has_replicates:
         family = replace(family, units=renumber(study.replicates.codes[first_rows])[1])
 

@@ -1,7 +1,7 @@
 """What a question must offer to be answered. A new question is one new file that follows this protocol."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -24,6 +24,7 @@ class Comparison:
     """One test of every gene, named by `labels`: number `index` of its `family`, or else the `problem` with it.
 
     `plan` is set where replicates are the observations. `sizes` counts the cells of the group and of the reference.
+    Between samples, `units` labels each unit's condition, and `is_contrast` marks a test that need not have two sides.
     """
 
     labels: dict[str, str]
@@ -32,6 +33,8 @@ class Comparison:
     plan: Plan | None = None
     problem: UntestableError | None = None
     sizes: tuple[int, int] = (0, 0)
+    units: Sequence[dict[str, str]] = ()
+    is_contrast: bool = False
 
     @property
     def samples(self) -> list[Sample]:
@@ -110,6 +113,10 @@ class Question(ABC):
     @abstractmethod
     def plan(self, cells: Cells, rows: Indices) -> Iterable[Comparison]:
         """List the comparisons among the `rows` of one stratum."""
+
+    def plan_jointly(self, cells: Cells, rows: Indices, parts: Sequence[Comparison]) -> Comparison | None:
+        """Return one test of all the `parts` that `plan` listed, if one is better than merging their p-values."""
+        return None
 
     def conclude(self, answer: Answer) -> Answer:
         """Take any step that looks across the comparisons or across all genes."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from variode._arrays import Floats, Indices, independent_columns, renumber, split, summing
-from variode._design.replicates import Units, collinear
+from variode._arrays import Floats, Indices, independent_columns, split, summing
+from variode._design.layouts import Units, collinear
 from variode._input.covariates import Covariates
 from variode._input.study import Study
 from variode._spatial.sample import Family, Hypothesis, Sample
@@ -14,6 +14,7 @@ from variode._status import Status, UntestableError
 
 logger = logging.getLogger("variode")
 
+MAX_FITTED_SAMPLES = 2000  # a large tissue array; each holds its factorisations throughout the pass
 FEWEST_CELLS = 2  # on each side of a comparison
 _FEWEST_DOF = 2  # below this, a sample says nothing about its own variance
 _CONSTANT = 1e-9  # variance, of a covariate that has variance 1 over all cells
@@ -34,7 +35,12 @@ class Cells:
         """Return the samples of `rows` that can make any of the comparisons. `labels` and `columns` follow `rows`."""
         columns = np.zeros((len(rows), 0)) if columns is None else columns
         samples, confounded = [], []
-        for part in split(self.study.samples.codes[rows]):
+        if len(parts := split(self.study.samples.codes[rows])) > MAX_FITTED_SAMPLES:
+            raise ValueError(
+                f"That fits {len(parts):,} sections, or patients' parts of them, at once; the limit is "
+                f"{MAX_FITTED_SAMPLES:,}. Choose fewer with mask_obs=, and check that library_key= names sections."
+            )
+        for part in parts:
             own = rows[part]
             sample = Sample(
                 own, self.xy[own], self.depth[own], np.zeros((len(own), 0)), labels[part], columns[part], hypothesis
@@ -53,15 +59,21 @@ class Cells:
             logger.warning("%d of the sections take no part. %s", len(confounded), confounded[0])
         return Family(samples, scale=scale)
 
-    def conditions(self, rows: Indices, is_case: np.ndarray) -> tuple[Family, Units, np.ndarray]:
-        """Return the family that sums each replicate's side of a comparison, its units, and which of them are cases."""
-        keys, unit = renumber(2 * self.study.replicates.codes[rows] + is_case)
+    def between(self, rows: Indices, unit: Indices, sides: Floats) -> Family:
+        """Return the family that sums each unit. `sides` is 1 for the group's, -1 for the reference's, or else 0."""
         matrix = self.covariates.matrix[rows]
         per_cell = matrix[:, _varying(_within(matrix, self.study.samples.codes[rows]))]
         per_cell = per_cell[:, _kept(_within(per_cell, unit))]
-        hypothesis = Hypothesis.of_groups(keys[None] % 2 == 1)
+        hypothesis = Hypothesis.of_groups(sides[None] > 0)
+        hypothesis = hypothesis if sides.all() else replace(hypothesis, on_labels=sides[None] / 2)
         sample = Sample(rows, self.xy[rows], self.depth[rows], per_cell, unit, np.zeros((len(rows), 0)), hypothesis)
-        return Family([sample], between_samples=True), self.units(rows, unit), keys % 2 == 1
+        return Family([sample], between_samples=True)
+
+    def units_of(self, family: Family) -> Units:
+        """Describe the units that a family's samples are pooled in."""
+        assert family.units is not None
+        lengths = [len(sample.cells) for sample in family.samples]
+        return self.units(np.concatenate([sample.cells for sample in family.samples]), family.units.repeat(lengths))
 
     def units(self, rows: Indices, unit: Indices) -> Units:
         """Describe the units that `rows` belong to."""

@@ -32,6 +32,18 @@ class Groups:
     labels: Labels
     pairs: list[tuple[int, tuple[int, ...]]]
 
+    def names_of(self, group: int, reference: tuple[int, ...]) -> tuple[str, str]:
+        """Return the text of a pair's two sides."""
+        names = self.labels.names
+        return names[group], "rest" if reference == REST else " + ".join(names[code] for code in reference)
+
+    def name_the_rest(self, present: list[int]) -> "Groups":
+        """Compare two conditions once, since each is the other's rest: the later with the earlier, unless asked."""
+        asked = [group for group, reference in self.pairs if reference == REST and group in present]
+        if len(present) != 2 or not asked:
+            return self
+        return Groups(self.key, self.labels, [(max(asked), (sum(present) - max(asked),))])
+
 
 @dataclass(frozen=True)
 class Trend:

@@ -15,7 +15,7 @@ from variode._input.table import as_keys
 
 logger = logging.getLogger("variode")
 
-MAX_SAMPLES = 2000  # a large tissue array; more are fields of view or cells
+MAX_SAMPLES = 20_000  # above the largest cohorts; more are fields of view or cells
 _JOIN = " | "
 
 

@@ -21,7 +21,7 @@ from variode._wording import listing
 
 #: The settings that name columns of `obs`, and the columns of `runs` that hold their labels.
 LABEL_SETTINGS = {
-    "groupby": ("group", "reference"),
+    "groupby": ("group", "reference", "level"),
     "within": ("within",),
     "condition_key": ("condition", "reference_condition"),
     "library_key": ("section",),

@@ -139,7 +139,9 @@ class Sample:
     @cached_property
     def _to_sides(self) -> Floats:
         is_upper, to_sides = self.label_scores[self.tested] > 0, np.zeros((len(self.hypothesis), 2, self.n_labels))
-        to_sides[self.tested] = np.stack([~is_upper, is_upper], axis=1)
+        # Where a contrast has negative weights, the labels that it gives none are on neither side.
+        is_lower = self.label_scores[self.tested] < 0 if (self.hypothesis.on_labels < 0).any() else ~is_upper
+        to_sides[self.tested] = np.stack([is_lower, is_upper], axis=1)
         return to_sides
 
 

@@ -129,15 +129,20 @@ def section_effects_df(
     -------
     One row per comparison, section and gene: `gene`, the comparison's labels, `section`, `replicate`, `log2fc`,
     `log2fc_se`, `z` and `pval`. A gene with no counts in a section has NaN there.
+
+    For a test of conditions, one row per comparison, replicate, condition and gene: `replicate`, `level` (its label in
+    `groupby`; with a formula, `setting` has all its columns' values) and `log2_rate`, its rate over that of all the
+    comparison's cells. `log2_rate_se` is counting noise alone.
     """
     table = open_table(adata, table_key)
     read_entry(table, key, kind=KIND)
     if table.uns.get(sections_key(key), {}).get("kind") != SECTIONS_KIND:
         raise KeyError(
-            f"key={key!r} has no effects per section. They need library_key= and groups that share their sections."
+            f"key={key!r} has no effects per section. They need library_key= or replicate_key=, and a test with a "
+            "sign. A test of conditions keeps them unless they are very many: choose fewer genes with mask_var=."
         )
     effects = select(read_result(table, sections_key(key), kind=SECTIONS_KIND), group, where).table()
-    return effects.assign(pval=two_sided(effects["z"].to_numpy()))
+    return effects.assign(pval=two_sided(effects["z"].to_numpy())) if "z" in effects else effects
 
 
 def _symbols(adata: AnnData, column: str) -> pd.Series:

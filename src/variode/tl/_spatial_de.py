@@ -1,6 +1,6 @@
 """Markers of domains, niches and conditions."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import pandas as pd
@@ -24,6 +24,8 @@ def spatial_de(
     reference: str | int | Sequence[str | int] = "rest",
     pairwise: bool = False,
     joint: bool = False,
+    design: str | None = None,
+    contrast: str | Sequence[str | int | float] | Mapping[str, object] | ArrayLike | None = None,
     within: str | Sequence[str] | None = None,
     proportions: str | None = None,
     method: Literal["rate", "lmm"] = "rate",
@@ -64,6 +66,14 @@ def spatial_de(
     joint
         Make one test of each gene: does any of these comparisons show a difference? With `condition_key`, does any
         group's effect differ between any conditions? The table then has no sign, and names the `strongest` comparison.
+    design
+        For conditions, a formula over obs columns that describe whole samples, such as `"~ genotype * treatment"`.
+        `groupby` is the column under test: its labels are compared, or its slope tested, with the other columns at
+        their reference. With `joint=True`, all its terms are.
+    contrast
+        What to test in `design` instead: `["treatment", "drug", "vehicle"]`; a term, such as `"genotype:treatment"`, or
+        a coefficient; a dict that gives some columns a (tested, reference) pair and holds others at one value; or
+        weights on the design's columns.
     within
         Obs columns; the test is repeated inside each combination of their labels.
     proportions
@@ -155,9 +165,17 @@ def spatial_de(
         cell_type_key=cell_type_key,
     )
     table = open_table(adata, table_key)
-    question: Question = GroupsDiffer(
-        read_groups(table, groupby, groups=groups, reference=reference, pairwise=pairwise)
-    )
+    question: Question
+    if design is not None:
+        from variode._design.formula import FormulaContrasts  # formulaic is slow to import
+
+        question = FormulaContrasts.read(
+            table, groupby, design, contrast, joint, groups=groups, reference=reference, pairwise=pairwise
+        )
+    elif contrast is not None:
+        raise ValueError("contrast= needs design=, the formula whose terms it weighs, such as '~ batch + treatment'.")
+    else:
+        question = GroupsDiffer(read_groups(table, groupby, groups=groups, reference=reference, pairwise=pairwise))
     question = Joint(question, groupby) if joint else question
     notes = {"descriptive": are_own_clusters(table, groupby, layer)}
     return run_test(adata, table, question, settings, None if copy else key_added, notes)

@@ -7,6 +7,7 @@ import numpy as np
 
 from variode._arrays import Floats, ratio
 from variode._jit import kernel
+from variode._spatial.combine.joint import simes
 from variode._spatial.combine.moderation import moderate, score_of_chi2, score_of_f, score_of_t
 from variode._spatial.combine.unit_regression import Layout, UnitFit, regress
 from variode._spatial.scores import Effects
@@ -16,7 +17,7 @@ _CHANCE_DEPARTURE = 3.0  # the factor by which one section's estimate of a varia
 
 
 class Verdict(NamedTuple):
-    """Per gene, and NaN where too few units have counts. The `z` of a joint test has no sign."""
+    """Per gene, and NaN where too few units have counts."""
 
     estimate: Floats
     error: Floats
@@ -24,25 +25,42 @@ class Verdict(NamedTuple):
     dof: Floats
 
 
-def compare_units(effects: Effects, layouts: Sequence[Layout], *, is_skewed: bool = False) -> Verdict:
-    """Test units' effects (U, G). Several layouts estimate one effect from different units, and are pooled.
+def compare_units(blocks: Sequence[Effects], layouts: Sequence[Layout], *, is_skewed: bool = False) -> Verdict:
+    """Test units' effects, which come in blocks (U, G). Several layouts estimate one effect, and are pooled.
 
     With `is_skewed`, the sampling noise is taken to be as skewed as that of Poisson counts.
     """
-    by_gene = [np.ascontiguousarray(array.T) for array in effects]
-    values, variances = _working_values(*by_gene), _steadied(by_gene[3])
-    fits = [_moderated_fit(layout, values.T, variances.T, by_gene[0].T) for layout in layouts]
+    fits = _fits(blocks, layouts)
     fit = fits[0] if len(fits) == 1 else _pooled(fits)
-    # Units that all lack a rare gene agree perfectly and prove nothing, so the counts' own noise caps the score.
-    counted = fit.explained / fit.floor * (_skew_allowance(fit) if is_skewed else 1)
-    if layouts[0].n_tested > 1:
-        z = score_of_f(fit.explained / (fit.rank * fit.scale), fit.rank, fit.dof)
-        z = np.minimum(z, score_of_chi2(counted, fit.rank))
-        return Verdict(fit.estimate, np.full(len(z), np.nan), z, fit.dof)
-    z = np.minimum(score_of_t(np.sqrt(fit.explained / fit.scale), fit.dof), np.sqrt(counted))
+    z = np.minimum(score_of_t(np.sqrt(fit.explained / fit.scale), fit.dof), np.sqrt(_counted(fit, is_skewed)))
     estimate = np.clip(fit.estimate, fit.lowest, fit.highest)
     error = np.sqrt(fit.variance * np.maximum(fit.scale, fit.floor))
     return Verdict(estimate, error, np.sign(estimate) * z * (estimate * fit.estimate >= 0), fit.dof)
+
+
+def compare_jointly(blocks: Sequence[Effects], layouts: Sequence[Layout], *, is_skewed: bool = False) -> Verdict:
+    """Make the F test of each layout's hypothesis, and merge those by Simes's rule. There is no estimate."""
+    fits = _fits(blocks, layouts)
+    scores = [
+        np.minimum(
+            score_of_f(fit.explained / (fit.rank * fit.scale), fit.rank, fit.dof),
+            score_of_chi2(_counted(fit, is_skewed), fit.rank),
+        )
+        for fit in fits
+    ]
+    z, strongest = simes(np.stack(scores))
+    blank = np.full(len(z), np.nan)
+    return Verdict(blank, blank, z, np.choose(strongest, [fit.dof for fit in fits]))
+
+
+def _fits(blocks: Sequence[Effects], layouts: Sequence[Layout]) -> list[UnitFit]:
+    def prepare(effects: Effects) -> tuple[Floats, Floats, Floats]:
+        by_gene = Effects(*(np.ascontiguousarray(array.T) for array in effects))
+        return _working_values(*by_gene), _steadied(by_gene.null_variance), by_gene.estimate
+
+    arrays = (parts[0] if len(parts) == 1 else np.hstack(parts) for parts in zip(*map(prepare, blocks), strict=True))
+    values, variances, shown = (array.T for array in arrays)
+    return [_moderated_fit(layout, values, variances, shown) for layout in layouts]
 
 
 @kernel
@@ -80,7 +98,8 @@ def _steadied(variances: Floats) -> Floats:
     n_known, sums = np.maximum(known @ ones, 1), logs @ ones
     by_unit = ratio(logs.sum(axis=0) - (sums / n_known) @ known, known.sum(axis=0))
     usual = np.outer(np.exp((sums - known @ by_unit) / n_known), np.exp(by_unit))
-    steadied: Floats = usual.clip(variances / _CHANCE_DEPARTURE, variances * _CHANCE_DEPARTURE, out=usual)
+    np.maximum(usual, np.divide(variances, _CHANCE_DEPARTURE, out=logs), out=usual)
+    steadied: Floats = np.minimum(usual, np.multiply(variances, _CHANCE_DEPARTURE, out=logs), out=usual)
     return steadied
 
 
@@ -130,8 +149,14 @@ def _pooled(fits: Sequence[UnitFit]) -> UnitFit:
     )
 
 
-def _skew_allowance(fit: UnitFit) -> Floats:
-    """Return the Poisson deviance over its normal approximation, for a count with the estimate's skewness."""
-    rise = np.maximum(fit.skew * np.sqrt(fit.explained / fit.floor), 1e-6)
-    allowance: Floats = 2 * ((1 + rise) * np.log1p(rise) - rise) / rise**2
-    return allowance
+def _counted(fit: UnitFit, is_skewed: bool) -> Floats:
+    """Return the chi-squared statistic if sampling noise were all, which caps the score.
+
+    Units that all lack a rare gene agree perfectly and prove nothing.
+    """
+    squares: Floats = fit.explained / fit.floor
+    if not is_skewed:
+        return squares
+    # The deviance of a Poisson count that has the estimate's skewness.
+    rise = np.maximum(fit.skew * np.sqrt(squares), 1e-6)
+    return squares * 2 * ((1 + rise) * np.log1p(rise) - rise) / rise**2

@@ -96,7 +96,7 @@ def regress(layout: Layout, values: Floats, variances: Floats, shown: Floats, be
     return UnitFit(*out)
 
 
-@kernel
+@kernel(fastmath={"reassoc"})
 def _regress(
     values: Floats,
     variances: Floats,

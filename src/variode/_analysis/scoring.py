@@ -1,0 +1,65 @@
+"""The scores of each comparison, from the fits of the families and the tests across replicates."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from variode._arrays import runs
+from variode._design.plan import MAX_UNIT_LEVELS
+from variode._design.question import Comparison
+from variode._input.request import Inputs
+from variode._spatial.analysis import fit_families
+from variode._spatial.combine.units import across_replicates
+from variode._spatial.models.protocol import Model
+from variode._spatial.sample import Family
+from variode._spatial.scores import FamilyScores, Scores
+from variode._trees import select
+
+#: Each replicate's level is a by-product of a test of conditions, so it is left out rather than refused beyond 320 MB.
+MAX_KEPT_LEVELS = 20_000_000
+
+
+def score_comparisons(
+    comparisons: list[Comparison], inputs: Inputs, model: Model[Any]
+) -> tuple[list[Scores | None], dict[Family, FamilyScores]]:
+    """Return the scores of each comparison that can be tested, and those of the families that they came from."""
+    families = list(dict.fromkeys(each.family for each in comparisons if each.family is not None))
+    n_units = np.array([family.samples[0].n_labels * family.between_samples for family in families])
+    n_levels = n_units * len(inputs.expression.genes)
+    scores: dict[int, Scores] = {}
+    kept: dict[Family, FamilyScores] = {}
+    # Thousands of replicates in each of many strata could not all be held at once.
+    for batch in runs(n_levels, MAX_UNIT_LEVELS / 4):
+        fits = dict(
+            zip(families[batch], fit_families(families[batch], inputs.expression, model, inputs.workers), strict=True)
+        )
+        scores |= _score_batch(comparisons, fits, inputs, model)
+        kept |= (
+            fits
+            if n_levels.sum() <= MAX_KEPT_LEVELS
+            else {key: fit._replace(by_unit=None) for key, fit in fits.items()}
+        )
+        del fits
+    return [scores.get(number) for number in range(len(comparisons))], kept
+
+
+def _score_batch(
+    comparisons: list[Comparison], fits: Mapping[Family, FamilyScores], inputs: Inputs, model: Model[Any]
+) -> dict[int, Scores]:
+    due = {
+        number: (each, each.family) for number, each in enumerate(comparisons) if each.family and each.family in fits
+    }
+
+    def score(number: int) -> Scores:
+        comparison, family = due[number]
+        scores, by_unit, plan = select(fits[family].scores, comparison.index), fits[family].by_unit, comparison.plan
+        if plan is None or by_unit is None:
+            return scores
+        # The cells' own score tests a plain difference of two sides, which these comparisons are not.
+        if "z_nonspatial" in scores.details and ("condition" in comparison.labels or comparison.is_contrast):
+            scores = scores._replace(details=scores.details | {"z_nonspatial": np.full(len(scores.z), np.nan)})
+        effects = [select(by_unit, np.s_[:, index]) for index in plan.stacked or [comparison.index]]
+        return across_replicates(scores, effects, plan.layouts, model, family.scale, is_joint=plan.is_joint)
+
+    return dict(zip(due, inputs.workers.map(score, list(due), "Comparing replicates"), strict=True))
