@@ -132,7 +132,7 @@ def test_too_few_replicates_is_an_error():
     adata = vd.datasets.study(50, 10, n_patients=1, n_sections=3)
     with pytest.raises(ValueError, match="Too few replicates: 1 against 1"):
         run(adata, "condition", **PATIENTS)
-    assert set(run(adata, "condition", library_key="sample")["n_replicates"]) == {6}
+    assert set(run(adata, "condition", library_key="sample", replicate_key="sample")["n_replicates"]) == {6}
     with pytest.raises(ValueError, match="Too few replicates"):
         run(adata, mask_obs=adata.obs["condition"] == "control", **PATIENTS)
 
