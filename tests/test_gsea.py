@@ -225,6 +225,21 @@ def test_trends_along_a_table():
     assert (top["group"], top["term"], top["pval_adj"] < 0.05) == ("distance", "near vessels", True)
 
 
+def test_each_cell_type_of_mixed_spots_has_its_own_ranking():
+    rng = np.random.default_rng(0)
+    xy, shares = rng.random((800, 2)), rng.dirichlet([1, 1], 800)
+    rates = np.ones((800, 2, 150))
+    rates[xy[:, 0] > 0.5, 0, :20] = 3
+    adata = ad.AnnData(rng.poisson(5 * np.einsum("ct,ctg->cg", shares, rates)), obsm={"spatial": xy})
+    adata.obs["side"] = np.where(xy[:, 0] > 0.5, "right", "left")
+    adata.obs["depth"] = 750.0
+    adata.obsm["types"] = pd.DataFrame(shares, adata.obs_names, ["A", "B"])
+    vd.tl.spatial_de(adata, "side", groups="right", proportions="types", library_size="depth")
+    sets = {"raised": adata.var_names[:20], "other": adata.var_names[-20:]}
+    called = vd.tl.gsea(adata, sets, copy=True).query("pval_adj < 0.01 and nes > 0")
+    assert called[["cell_type", "term"]].to_numpy().tolist() == [["A", "raised"]]
+
+
 def test_hallmarks_of_an_immune_infiltrate(shared_data):
     adata = shared_data("st_her2_8patients")
     vd.tl.spatial_de(adata, "pathology", groups="immune infiltrate", library_key="sample")

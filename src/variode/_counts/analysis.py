@@ -37,7 +37,7 @@ class Analysis:
     def panel(self) -> int:
         """How many genes to take at once: few enough to stay in the cache, and to answer an interrupt soon."""
         n_points = sum(len(run.points.offset) for *_, run in self.runs)
-        return int(np.clip(min(_PANEL_BYTES // self.bytes_per_gene, _PANEL_POINTS // n_points), 4, 512))
+        return int(np.clip(min(_PANEL_BYTES // self.bytes_per_gene, _PANEL_POINTS // n_points), 4, 1024))
 
     def summarise(self, block: sp.csr_array, cells: slice) -> tuple[Any, ...]:
         """Sum a block of counts for every layout."""

@@ -34,7 +34,7 @@ def gsea_df(
     A table with these columns.
 
     `group`, `reference`, `ranking`, `term`
-        The comparison (also `within` and the conditions, if used), `"spatial"` or `"nonspatial"`, and the set.
+        The comparison (also `within`, `cell_type` or conditions, if used), `"spatial"` or `"nonspatial"`, and the set.
     `es`, `nes`, `leading_edge`
         gseapy's enrichment score, positive for a set that is up in the group; its normalised form; and the genes
         before its peak, joined by `;`.
