@@ -128,6 +128,51 @@ def test_forest_of_conditions(study, adata):
         vd.pl.forest(adata, "D1")
 
 
+def test_conditions_have_a_point_for_each_patient(study):
+    study = study.copy()
+    vd.tl.spatial_de(study, "condition", library_key="sample", replicate_key="patient")
+    (ax,) = vd.pl.forest(study, n_genes=1, show=False)
+    assert texts(ax.get_xticklabels()) == ["control", "disease"]
+    cells = study.obs.assign(
+        count=study[:, genes_of([ax])].X.toarray()[:, 0], depth=study.obsm["spatial_de_depth"][:, 0]
+    )
+    sums = cells.groupby(["condition", "patient"], observed=True)[["count", "depth"]].sum()
+    expected = np.log2(sums["count"] / sums["depth"] * sums["depth"].sum() / sums["count"].sum())
+    x, y = np.array(sorted(ax.collections[0].get_offsets().tolist())).T
+    assert x.round().tolist() == [0, 0, 1, 1]
+    np.testing.assert_allclose(y, expected, atol=0.05)
+    assert not ax.lines
+    assert texts(vd.pl.forest(study, "control", n_genes=1, show=False)[0].get_xticklabels()) == ["disease", "control"]
+
+    study.obs["patient"] = study.obs["patient"].map({"P1": "A", "P2": "B", "P3": "A", "P4": "B"})
+    vd.tl.spatial_de(study, "condition", library_key="sample", replicate_key="patient")
+    pairs = vd.pl.forest(study, n_genes=1, show=False)[0].lines
+    assert [pair.get_xdata().round().tolist() for pair in pairs] == [[0, 1], [0, 1]]
+
+
+def test_a_dose_in_a_formula():
+    study = vd.datasets.study(60, 30, n_patients=5, n_domains=2)
+    study.obs["dose"] = 1.5 * study.obs["sample"].cat.codes
+    vd.tl.spatial_de(study, "dose", design="~ dose", library_key="sample")
+    (ax,) = vd.pl.forest(study, n_genes=1, show=False)
+    assert (ax.get_xlabel(), sorted(ax.collections[0].get_offsets()[:, 0])) == ("dose", list(1.5 * np.arange(10)))
+    titles = [ax.get_title() for ax in vd.pl.markers(study, n_genes=1, show=False)]
+    assert (len(titles), titles[0], titles[-1]) == (8, "S1 (0)", "S10 (13.5)")
+
+
+def test_cell_types_in_mixed_spots(adata):
+    shares = np.random.default_rng(0).dirichlet([1, 1], adata.n_obs)
+    adata.obsm["types"] = pd.DataFrame(shares, adata.obs_names, ["T", "B"])
+    vd.tl.spatial_de(adata, "domain", groups="D1", proportions="types")
+    assert vd.pl.volcano(adata, where={"cell_type": "B"}, show=False).get_title() == "D1 vs rest in B"
+    ax = vd.pl.dotplot(adata, genes="gene001", show=False)
+    assert texts(ax.get_yticklabels()) == ["D1 in T", "D1 in B"]
+    rows = vd.get.spatial_de_df(adata).query("gene == 'gene001'").dropna(subset="log2fc")
+    assert np.ptp(ax.collections[0].get_sizes() / rows["type_share"]) < 1e-9
+    with pytest.raises(ValueError, match="whole spots"):
+        vd.pl.markers(adata, where={"cell_type": "B"})
+
+
 def test_trend(adata, study):
     axes = vd.pl.trend(adata, n_genes=2, n_bins=10, show=False)
     assert adata.var.at[genes_of(axes)[0], "role"] == "trend"

@@ -1,6 +1,6 @@
 """Choosing comparisons of a stored result, and reading a comparison from its other side."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,9 +8,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from variode._input.labels import label_name, rows_labelled
+from variode._input.table import as_keys
 from variode._results.result import Result
 from variode._results.spatial_de import LABELS, tidy
-from variode._wording import listing
+from variode._wording import listing, suggestion
 
 type Label = str | int
 type Where = Mapping[str, Label | Iterable[Label]] | None
@@ -47,7 +48,7 @@ def select(result: Result, groups: object, where: Where = None, *, argument: str
     if (
         groups is not None
         and len(references) == 1
-        and references[0] not in ("rest", "trend", "joint", *result.runs["group"])
+        and references[0] not in ("rest", "trend", "joint", "contrast", *result.runs["group"])
     ):
         asked = groups if isinstance(groups, Iterable) and not isinstance(groups, str) else [groups]
         if references[0] in map(label_name, asked):
@@ -58,6 +59,18 @@ def select(result: Result, groups: object, where: Where = None, *, argument: str
     chosen = rows_where(result.runs, where)
     columns = {name: values[:, chosen] for name, values in result.columns.items()}
     return replace(result, runs=result.runs[chosen].reset_index(drop=True), columns=columns)
+
+
+def of_genes(result: Result, genes: str | Sequence[str] | None) -> Result:
+    """Keep the named genes, in that order; `None` keeps all."""
+    if genes is None:
+        return result
+    names = as_keys(genes)
+    rows = result.genes.get_indexer(pd.Index(names))
+    if (rows < 0).any():
+        name = names[rows.argmin()]
+        raise KeyError(f"genes: {name!r} is not in this result. {suggestion(name, result.genes)}")
+    return replace(result, genes=result.genes[rows], columns={name: own[rows] for name, own in result.columns.items()})
 
 
 def mirrored(result: Result) -> Result:

@@ -9,7 +9,7 @@ from anndata import AnnData
 from variode._input.table import Data, in_memory, open_table
 from variode._input.values import check_gene_names
 from variode._normal import two_sided
-from variode._results.selection import Where, effect_column, lowered_first, select
+from variode._results.selection import Where, effect_column, lowered_first, of_genes, select
 from variode._results.spatial_de import KIND, tidy
 from variode._results.store import SECTIONS_KIND, read_entry, read_result, sections_key
 from variode._wording import suggestion
@@ -119,11 +119,19 @@ def section_effects_df(
     adata: Data,
     group: str | int | Sequence[str | int] | None = None,
     *,
+    genes: str | Sequence[str] | None = None,
     where: Where = None,
     key: str = "spatial_de",
     table_key: str | None = None,
 ) -> pd.DataFrame:
-    """Return each section's own effect, for a test that pooled several. Parameters are those of :func:`spatial_de_df`.
+    """Return each section's own effect, for a test that pooled several, or each replicate's level in a condition.
+
+    All other parameters are those of :func:`spatial_de_df`.
+
+    Parameters
+    ----------
+    genes
+        The genes to return; by default all.
 
     Returns
     -------
@@ -141,7 +149,7 @@ def section_effects_df(
             f"key={key!r} has no effects per section. They need library_key= or replicate_key=, and a test with a "
             "sign. A test of conditions keeps them unless they are very many: choose fewer genes with mask_var=."
         )
-    effects = select(read_result(table, sections_key(key), kind=SECTIONS_KIND), group, where).table()
+    effects = select(of_genes(read_result(table, sections_key(key), kind=SECTIONS_KIND), genes), group, where).table()
     return effects.assign(pval=two_sided(effects["z"].to_numpy())) if "z" in effects else effects
 
 

@@ -27,10 +27,21 @@ from variode.pl._tests import Tests
 def read_genes(data: Data, adata: AnnData, key: str, kind: str, genes: Collection[str]) -> Inputs:
     """Open the named genes in the layer that was tested, with the depth that the test used."""
     params, depth = read_params(adata, key, kind), read_depth(adata, key, kind)
-    request = replace(Request.from_params(params), covariates=(), mask_var=adata.var_names.isin(genes))
+    request = replace(Request.from_params(params), covariates=())
+    if request.values is None:
+        request = replace(request, mask_var=adata.var_names.isin(genes))
     inputs = read_inputs(data, adata, request, Workers(show_progress_bar=False), depth=depth)
     expression = inputs.expression
-    if expression.is_counts and expression.depth_source == ROW_SUMS and adata.n_vars < params["n_vars"] / 2:
+    if request.values is not None:
+        names = tuple(expression.var_names)
+        columns = np.unique([_code(names, name, f"values={request.values!r}") for name in genes])
+        return replace(inputs, expression=replace(expression, gene_index=columns))
+    if (
+        depth is None
+        and expression.is_counts
+        and expression.depth_source == ROW_SUMS
+        and adata.n_vars < params["n_vars"] / 2
+    ):
         raise ValueError(
             f"Depth was the sum over {params['n_vars']} genes, and only {adata.n_vars} are left. Plot the whole "
             "object, or store the depths as obs['total_counts'] before dropping genes."
@@ -49,11 +60,8 @@ class Cells:
     def __init__(self, tests: Tests, genes: pd.Series) -> None:
         tests.need_own_values()
         self.tests, self.inputs = tests, read_genes(tests.data, tests.adata, tests.key, KIND, genes)
-        self.study, self.depth, self.is_signed = (
-            self.inputs.study,
-            self.inputs.depth,
-            tests.params.get("values") is not None,
-        )
+        self.study, self.depth = self.inputs.study, self.inputs.depth
+        self.is_signed = self.inputs.request.values is not None
         self._order = self.inputs.expression.genes.get_indexer(pd.Index(genes))
         known = np.isfinite(self.predictor()) if tests.is_trend else self.labels().codes >= 0
         self.used = self.inputs.used & known

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import log_ndtr
+from scipy.special import log_ndtr, stdtrit
 
 from variode._results.selection import Where, label_columns, rows_where
 from variode._status import Status
@@ -37,7 +37,7 @@ def describe(labels: Mapping[str, Any] | pd.Series, *, brief: bool = False) -> l
     phrases = [labels["group"]]
     if labels["reference"] == "joint":
         phrases.append("(any difference)")
-    elif labels["reference"] != "trend" and not (brief and labels["reference"] == "rest"):
+    elif labels["reference"] not in ("trend", "contrast") and not (brief and labels["reference"] == "rest"):
         phrases.append(f"vs {labels['reference']}")
     phrases += [f"in {labels[name]}" for name in ("within", "cell_type") if name in labels]
     if "condition" in labels:
@@ -61,6 +61,11 @@ def candidates(rows: pd.DataFrame, what: str = "gene") -> pd.DataFrame:
 def evidence(z: Any) -> np.ndarray:
     """Return −log10 of the p-value of `z`, which stays finite where the p-value underflows."""
     return np.asarray(-(log_ndtr(-np.abs(np.asarray(z))) + np.log(2)) / np.log(10))
+
+
+def interval(row: Any, effect: str) -> tuple[float, float]:
+    """Return a row's effect, and half the width of its 95% interval."""
+    return getattr(row, effect), stdtrit(row.dof, 0.975) * getattr(row, f"{effect}_se")
 
 
 def gene_title(row: Any) -> str:

@@ -13,6 +13,7 @@ from variode.pl._genes import Genes
 from variode.pl._tests import ALPHA, Direction, Tests
 
 _FULL_DOT = 110  # in square points
+_SHARES = {"pct_group": "cells with a count", "type_share": "type's share of the gene"}
 
 
 def dotplot(
@@ -32,9 +33,9 @@ def dotplot(
 ) -> Axes | None:
     """Plot each comparison's top discoveries in all comparisons.
 
-    A dot's area is the share of the group's cells with a count, its colour is the effect, and it has a ring if the
-    adjusted p-value is below `alpha`. An effect that neighbours' transcripts explain is a cross. All other parameters
-    are those of :func:`volcano`.
+    A dot's area is the share of the group's cells with a count or, in mixed spots, the cell type's share of the gene's
+    counts. Its colour is the effect, and it has a ring if the adjusted p-value is below `alpha`. An effect that
+    neighbours' transcripts explain is a cross. All other parameters are those of :func:`volcano`.
 
     Parameters
     ----------
@@ -62,7 +63,8 @@ def dotplot(
 
     (ax,) = style.panels(ax, 1, size, margin=style.text_width(names) + 2.6)
     limit = np.quantile(dots[effect].abs(), 0.98) if len(dots) else 1
-    shares, entries = dots.get("pct_group"), {}
+    column = next((name for name in _SHARES if name in dots), None)
+    shares, entries = dots.get(column), {}
     if shares is not None:
         # Sparse data would otherwise have only specks.
         full = min(np.ceil(np.max(shares.to_numpy(), initial=0.01) * 5) / 5, 1)
@@ -87,6 +89,6 @@ def dotplot(
     style.label_rows(ax, names)
     style.label_genes(ax, shown)
     ax.set_xlim(-0.7, len(shown) - 0.3)
-    style.legend(ax, entries, beside=True, title=None if shares is None else "cells with a count")
+    style.legend(ax, entries, beside=True, title=column and _SHARES[column])
     style.colour_key(ax, painted, tests.effect_label())
     return style.finish(ax, show)

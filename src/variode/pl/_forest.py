@@ -5,13 +5,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from scipy.special import ndtri
 
 from variode import get
 from variode._input.table import Data
 from variode._results.selection import Label, Where
 from variode.pl import _style as style
-from variode.pl._comparisons import gene_title, title
+from variode.pl._comparisons import gene_title, interval, title
 from variode.pl._genes import Genes
+from variode.pl._replicates import draw_replicates
 from variode.pl._tests import Direction, Tests
 
 
@@ -29,7 +31,10 @@ def forest(
     ax: style.Panels = None,
     show: bool | None = None,
 ) -> list[Axes] | None:
-    """Plot genes' effects in each section and pooled, with 95% intervals.
+    """Plot genes' effects in each section and pooled, with 95% intervals, or their levels in each replicate.
+
+    A test of conditions gets a point for each replicate instead: lines join a replicate's points, a bar marks each
+    condition's mean, and the title has the effect with its 95% interval.
 
     With `condition_key`, sections are coloured by condition, and the last row is the difference between conditions.
     All other parameters are those of :func:`volcano`.
@@ -43,20 +48,19 @@ def forest(
     -------
     Unless the figure is shown, the axes, one per gene.
     """
-    from scipy.special import ndtri, stdtrit
-
     tests = Tests(adata, group, where=where, gene_symbols=gene_symbols, key=key, table_key=table_key)
     effect, shown = tests.need_effect("vd.pl.heatmap"), tests.pick(genes, n_genes, direction)
     labels = shown.iloc[0]
-    effects = get.section_effects_df(tests.adata, labels["group"], key=key)
+    effects = get.section_effects_df(tests.adata, labels["group"], genes=shown["gene"].tolist(), key=key)
     for name in effects.columns.intersection(["reference", "within", "cell_type"]):
         effects = effects[effects[name] == labels[name]]
+    if effects.empty:
+        raise ValueError("No section holds both sides of this comparison, so none has an effect of its own.")
+    if tests.between_samples:
+        return style.finish(draw_replicates(tests, shown, effects, ax), show)
     conditions = [labels[name] for name in ("reference_condition", "condition") if name in labels]
     if conditions:
         effects = pd.concat(effects[effects["condition"] == condition] for condition in conditions)
-    effects = effects[effects["gene"].isin(shown["gene"])]
-    if effects.empty:
-        raise ValueError("No section holds both sides of this comparison, so none has an effect of its own.")
     sections = effects[effects["gene"] == shown["gene"].iloc[0]]
     names = [_name(section) for section in sections.itertuples()]
     names.append(" − ".join(conditions[::-1]) if conditions else "pooled")
@@ -73,13 +77,8 @@ def forest(
         panel.axvline(0, color=style.GREY, linewidth=0.8, zorder=0)
         panel.hlines(range(last), own[effect] - reach, own[effect] + reach, colors=colours)
         panel.scatter(own[effect], np.arange(last), color=colours, marker="s", s=20)
-        panel.errorbar(
-            getattr(row, effect),
-            last,
-            xerr=stdtrit(row.dof, 0.975) * getattr(row, f"{effect}_se"),
-            color=style.INK,
-            marker="D",
-        )
+        pooled, pooled_reach = interval(row, effect)
+        panel.errorbar(pooled, last, xerr=pooled_reach, color=style.INK, marker="D")
         style.label_rows(panel, names)
         panel.tick_params(labelleft=ax is not None or panel.get_subplotspec().is_first_col())  # type: ignore[union-attr]
         panel.set_xlabel(tests.effect_label(of_sections=True))

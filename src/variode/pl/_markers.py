@@ -74,7 +74,8 @@ def markers(
     shown = tests.pick(genes, n_genes, direction)
     cells = Cells(tests, shown["gene"])
     labels, row = cells.labels(), shown.iloc[0]
-    in_group = cells.used if tests.effect is None else cells_labelled(labels, row["group"], tests.predictor)
+    has_group = tests.effect is not None and row["reference"] != "contrast"
+    in_group = cells_labelled(labels, row["group"], tests.predictor) if has_group else cells.used
     conditions = labels if tests.between_samples else cells.study.conditions
     if section is None:
         chosen = _best_sections(cells, row, in_group, conditions)
@@ -88,7 +89,7 @@ def markers(
     is_domain = [slide.tissue.is_domain(in_group[slide.rows]) for slide in maps.slides]
     colours = style.category_colours(tests.adata, tests.predictor, labels.names)
     present = np.unique(np.concatenate(held))
-    if tests.effect is not None and not (tests.between_samples or outline or any(is_domain)):
+    if has_group and not (tests.between_samples or outline or any(is_domain)):
         # Scattered cells would be lost among many colours.
         labels = Labels(np.where(labels.codes < 0, -1, ~in_group), (row["group"], "other labels"))
         colours, present = [style.INK, style.GREY], np.arange(2)
@@ -99,7 +100,7 @@ def markers(
         if has_labels:
             painted = to_rgba_array([*colours, "none"])[labels.codes[slide.rows]]
             slide.tissue.draw_labels(column[0], painted, in_group[slide.rows])
-        if tests.effect is not None and (keeps_together if outline is None else outline):
+        if has_group and (keeps_together if outline is None else outline):
             slide.tissue.outline(list(column), in_group[slide.rows])
     if has_labels:
         style.legend(grid[0, -1], entries, beside=True, columnspacing=0.5)
@@ -113,6 +114,8 @@ def _best_sections(cells: Cells, row: pd.Series, in_group: NDArray[np.bool_], co
     if conditions is not None:
         pair = row[["reference_condition", "condition"] if "condition" in row else ["reference", "group"]].tolist()
         names = pair if set(pair) <= set(conditions.names) else conditions.names
+        if len(names) > _MOST_SECTIONS:  # the values of a measurement
+            names = [names[place] for place in np.linspace(0, len(names) - 1, _MOST_SECTIONS).astype(int)]
         sides = [cells.used & (conditions.codes == conditions.names.index(name)) for name in names]
         most = max(_MOST_SECTIONS // len(sides), 1)
     codes = []

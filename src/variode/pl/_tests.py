@@ -62,7 +62,8 @@ class Tests:
     @property
     def between_samples(self) -> bool:
         """Whether the labels are conditions, which whole samples have."""
-        return "condition" not in self.table and bool(self.table["design"].str.contains("paired").any())
+        are_compared = self.table["design"].str.contains("paired").any() or self.params.get("design")
+        return bool(are_compared) and self.params["condition_key"] is None
 
     def one(self) -> pd.DataFrame:
         """Return the table, which must hold one comparison."""
