@@ -1,14 +1,13 @@
 """The curves of smooth trends."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import pandas as pd
 
-from variode._input.table import Data, as_keys, open_table
+from variode._input.table import Data, open_table
+from variode._results.selection import of_genes
 from variode._results.spatial_de import KIND
 from variode._results.store import CURVES_KIND, companion_key, read_params, read_result
-from variode._wording import suggestion
 
 
 def trend_curves_df(
@@ -45,11 +44,4 @@ def trend_curves_df(
     if read_params(table, key, KIND).get("shape") != "smooth":
         raise KeyError(f"key={key!r} has no curves. Run vd.tl.spatial_trend with shape='smooth'.")
     curves = read_result(table, companion_key(key, CURVES_KIND), kind=CURVES_KIND)
-    if genes is not None:
-        names = as_keys(genes)
-        rows = curves.genes.get_indexer(pd.Index(names))
-        if (rows < 0).any():
-            name = names[rows.argmin()]
-            raise KeyError(f"genes: {name!r} is not in this result. {suggestion(name, curves.genes)}")
-        curves = replace(curves, genes=curves.genes[rows], columns={n: c[rows] for n, c in curves.columns.items()})
-    return curves.table()
+    return of_genes(curves, genes).table()
