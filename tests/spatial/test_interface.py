@@ -220,17 +220,3 @@ def test_scanpy_reads_and_plots_the_result(adata):
         adata, key="spatial_de", n_genes=2, values_to_plot="logfoldchanges", show=False
     )
     plt.close("all")
-
-
-def test_own_clusters_are_marked_descriptive_unless_held_out(adata, recwarn):
-    vd.tl.split_counts(adata)
-    adata.obsm["train"] = np.log1p(adata.layers["train"].toarray())
-    sc.pp.neighbors(adata, use_rep="train")
-    sc.tl.leiden(adata, flavor="igraph", n_iterations=2)
-    with pytest.warns(UserWarning, match="split_counts"):
-        vd.tl.spatial_de(adata, "leiden")
-    assert adata.uns["spatial_de"]["params"]["descriptive"]
-    recwarn.clear()
-    vd.tl.spatial_de(adata, "leiden", layer="test")
-    assert not adata.uns["spatial_de"]["params"]["descriptive"]
-    assert not recwarn

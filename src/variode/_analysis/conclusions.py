@@ -45,12 +45,13 @@ def build_tests(genes: pd.Index, answer: Answer, params: dict[str, Any]) -> Resu
     columns["pval_adj"] = adjust_pvalues(candidates, params["corr_method"])
     if params["within"]:
         columns["pval_adj_all"] = adjust_pvalues(candidates.ravel(), params["corr_method"]).reshape(candidates.shape)
+    shown = {"clustered": params["clustered"]} if "clustered" in params else {}
     first = {name: columns[name] for name in (*list(effects)[:2], *_NEXT_COLUMNS) if name in columns}
     return build_result(
         genes,
         columns=first | {"status": status} | columns,
         categories={"status": list(Status)} | answer.categories,
-        runs=pd.DataFrame([each.labels | _describe(each) for each in answer.comparisons]),
+        runs=pd.DataFrame([each.labels | _describe(each) | shown for each in answer.comparisons]),
         params=params,
         extra={},
     )

@@ -34,7 +34,7 @@ def score_comparisons(
         fits = dict(
             zip(families[batch], fit_families(families[batch], inputs.expression, model, inputs.workers), strict=True)
         )
-        scores |= _score_batch(comparisons, fits, inputs, model)
+        scores |= score_fits(comparisons, fits, inputs, model)
         kept |= (
             fits
             if n_levels.sum() <= MAX_KEPT_LEVELS
@@ -44,9 +44,10 @@ def score_comparisons(
     return [scores.get(number) for number in range(len(comparisons))], kept
 
 
-def _score_batch(
+def score_fits(
     comparisons: list[Comparison], fits: Mapping[Family, FamilyScores], inputs: Inputs, model: Model[Any]
 ) -> dict[int, Scores]:
+    """Return the scores of the comparisons whose families have `fits`, by their positions."""
     due = {
         number: (each, each.family) for number, each in enumerate(comparisons) if each.family and each.family in fits
     }

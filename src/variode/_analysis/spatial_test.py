@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from variode._analysis.clusters import correct_for_clustering, settle_clustered
 from variode._analysis.conclusions import build_curves, build_sections, build_tests
 from variode._analysis.levels import build_levels
 from variode._analysis.scoring import score_comparisons
@@ -36,6 +37,7 @@ class Settings:
     covariance: str = "exponential"
     corr_method: str = "benjamini-hochberg"
     cell_type_key: CellTypeKey = None
+    clustered: bool | None = None
 
     def __post_init__(self) -> None:
         check_choice("method", self.request.method, MODELS)
@@ -54,9 +56,9 @@ class Settings:
 
 
 def run_test(
-    data: Data, adata: AnnData, question: Question, settings: Settings, key: str | None, notes: dict[str, Any]
+    data: Data, adata: AnnData, question: Question, settings: Settings, key: str | None
 ) -> pd.DataFrame | None:
-    """Answer the question, and store the result and the `notes` under `key` or, without one, return its table."""
+    """Answer the question, and store the result under `key` or, without one, return its table."""
     if key is not None:
         for name in (key, *(companion_key(key, kind) for kind in COMPANIONS)):
             check_writable(adata, name)
@@ -69,6 +71,7 @@ def run_test(
     )
 
     question = question.settle(study, inputs.used)
+    notes = settle_clustered(inputs, question, settings.clustered)
     model = settings.model(inputs)
     if inputs.proportions is not None:
         from variode._analysis.mixtures import within_types
@@ -88,6 +91,8 @@ def run_test(
         warnings.warn(f"Not tested, and left as NaN: {listing(dict.fromkeys(untested), 10)}.", stacklevel=3)
 
     scores, fits = score_comparisons(comparisons, inputs, model)
+    if notes.get("clustered"):
+        scores, fits = correct_for_clustering(question, Answer(comparisons, scores), fits, cells, inputs, model)
     if types is not None:
         scores = with_spillover(scores, comparisons, cells, types, inputs)
     answer = question.conclude(Answer(comparisons, scores))

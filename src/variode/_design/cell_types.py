@@ -61,6 +61,10 @@ class WithinTypes(Question):
         """Those of the parts, and how the proportions were read."""
         return self.parts.params | {"molecules_per_cell": self.sizes}
 
+    def relabelled(self, codes: Indices) -> Question:
+        """Relabel the parts."""
+        return replace(self, parts=self.parts.relabelled(codes))
+
     def plan(self, cells: Cells, rows: Indices) -> Iterator[Comparison]:
         """Put the types of each comparison next to each other, in the list and in the hypothesis."""
         families: dict[Family, Family] = {}

@@ -63,6 +63,10 @@ class GroupsDiffer(Question):
             )
         return ConditionsDiffer(self.groups.name_the_rest(np.flatnonzero(np.bincount(self.codes[used])).tolist()))
 
+    def relabelled(self, codes: Indices) -> Question:
+        """Keep the names and the pairs."""
+        return replace(self, groups=replace(self.groups, labels=replace(self.groups.labels, codes=codes)))
+
     def plan(self, cells: Cells, rows: Indices) -> Iterator[Comparison]:
         """Make one family of all comparisons with the rest, or else one of each pair, on its own cells."""
         pairs = self.groups.pairs

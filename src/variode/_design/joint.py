@@ -63,6 +63,10 @@ class Joint(Question):
         """Settle the parts."""
         return replace(self, parts=self.parts.settle(study, used))
 
+    def relabelled(self, codes: Indices) -> Question:
+        """Relabel the parts."""
+        return replace(self, parts=self.parts.relabelled(codes))
+
     def plan(self, cells: Cells, rows: Indices) -> Iterable[Comparison]:
         """Plan the parts and, where they have one, their own joint test."""
         parts = list(self.parts.plan(cells, rows))

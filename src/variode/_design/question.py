@@ -110,6 +110,10 @@ class Question(ABC):
         """Return the question to ask, now that the cells are known."""
         return self
 
+    def relabelled(self, codes: Indices) -> "Question":
+        """Return the same comparisons of groups, for cells with other `codes`."""
+        raise NotImplementedError
+
     @abstractmethod
     def plan(self, cells: Cells, rows: Indices) -> Iterable[Comparison]:
         """List the comparisons among the `rows` of one stratum."""

@@ -2,7 +2,6 @@
 
 import logging
 import warnings
-from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -110,22 +109,6 @@ def read_trend(adata: AnnData, along: str | tuple[str, str]) -> Trend:
     if n_missing := np.isnan(values).sum():
         logger.info("%d cells have no value of %r and take no part.", n_missing, name)
     return Trend(str(name), values)
-
-
-def are_own_clusters(adata: AnnData, groupby: str, layer: str | None) -> bool:
-    """Whether scanpy made these labels, from other counts than a held-out part; says so if it did."""
-    entry = adata.uns.get(groupby)
-    if not isinstance(entry, Mapping) or "resolution" not in entry.get("params", ()):
-        return False
-    if layer is not None and layer == list(adata.uns.get("split_counts", {}).get("layers", [None]))[-1]:
-        return False
-    warnings.warn(
-        f"obs[{groupby!r}] holds scanpy's clusters of these counts, and clusters differ in the counts that made them "
-        "even in pure noise. The result is marked as descriptive: use it to rank markers. For p-values that hold, "
-        "cluster one part of vd.tl.split_counts and test the other.",
-        stacklevel=3,
-    )
-    return True
 
 
 def _chosen(labels: Labels, groups: object) -> list[int]:

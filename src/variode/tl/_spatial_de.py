@@ -10,7 +10,7 @@ from variode._analysis.spatial_test import Settings, run_test
 from variode._design.groups import GroupsDiffer
 from variode._design.joint import Joint
 from variode._design.question import Question
-from variode._input.question import are_own_clusters, read_groups
+from variode._input.question import read_groups
 from variode._input.request import Request
 from variode._input.table import Data, open_table
 from variode._parallel import Workers
@@ -26,6 +26,7 @@ def spatial_de(
     joint: bool = False,
     design: str | None = None,
     contrast: str | Sequence[str | int | float] | Mapping[str, object] | ArrayLike | None = None,
+    clustered: bool | None = None,
     within: str | Sequence[str] | None = None,
     proportions: str | None = None,
     method: Literal["rate", "lmm"] = "rate",
@@ -74,6 +75,10 @@ def spatial_de(
         What to test in `design` instead: `["treatment", "drug", "vehicle"]`; a term, such as `"genotype:treatment"`, or
         a coefficient; a dict that gives some columns a (tested, reference) pair and holds others at one value; or
         weights on the design's columns.
+    clustered
+        Whether the labels were made from these counts. If so, each gene is tested on labels that are found again
+        without it; see :doc:`/count-splitting`. By default they count as such if they are a clustering tool's column,
+        or rename, merge or subdivide one.
     within
         Obs columns; the test is repeated inside each combination of their labels.
     proportions
@@ -163,6 +168,7 @@ def spatial_de(
         covariance=covariance,
         corr_method=corr_method,
         cell_type_key=cell_type_key,
+        clustered=clustered,
     )
     table = open_table(adata, table_key)
     question: Question
@@ -177,5 +183,4 @@ def spatial_de(
     else:
         question = GroupsDiffer(read_groups(table, groupby, groups=groups, reference=reference, pairwise=pairwise))
     question = Joint(question, groupby) if joint else question
-    notes = {"descriptive": are_own_clusters(table, groupby, layer)}
-    return run_test(adata, table, question, settings, None if copy else key_added, notes)
+    return run_test(adata, table, question, settings, None if copy else key_added)

@@ -108,7 +108,7 @@ def spatial_trend(
     )
     table = open_table(adata, table_key)
     question = _question(table, along, shape, joint=joint)
-    return run_test(adata, table, question, settings, None if copy else key_added, {"descriptive": False})
+    return run_test(adata, table, question, settings, None if copy else key_added)
 
 
 def _question(adata: AnnData, along: str | tuple[str, str], shape: str, *, joint: bool) -> Question:

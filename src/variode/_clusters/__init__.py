@@ -1,0 +1,1 @@
+"""Labels made from the tested counts: find them again without a fold of the genes. Arrays only."""

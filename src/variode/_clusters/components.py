@@ -1,0 +1,52 @@
+"""Principal components of cells' profiles, which never see the labels or the genes that are held out."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from variode._arrays import Floats, ratio
+
+type Singles = NDArray[np.float32]
+
+_USUAL_COMPONENTS, _MOST_COMPONENTS = 30, 60  # the first is what clusterings use; more labels than that need more
+# The classifier learns from labels that the tested gene helped to make. With p features and n cells, about √(p / n) of
+# the gene's false signal comes through; this keeps it under a fifth.
+_CELLS_PER_COMPONENT = 60
+_FEWEST_COMPONENTS = 4
+_SPARE_COMPONENTS, _POWER_STEPS = 5, 2  # the classifier needs the leading subspace only roughly
+
+
+class Projection(NamedTuple):
+    """Turns the roots of counts into components: ``roots @ loadings / √(counts @ is_kept)``, up to a constant."""
+
+    loadings: Floats
+    is_kept: NDArray[np.bool_]
+
+
+def n_components(n_cells: int, n_labels: int) -> int:
+    """Return how many components to describe the cells by."""
+    wanted = min(max(_USUAL_COMPONENTS, n_labels), _MOST_COMPONENTS)
+    return min(wanted, max(n_cells // _CELLS_PER_COMPONENT, _FEWEST_COMPONENTS))
+
+
+def find_components(roots: Singles, is_kept: NDArray[np.bool_], n_wanted: int) -> tuple[Projection, Singles]:
+    """Return the leading components of the root shares of the kept genes, and these cells' values of them.
+
+    `roots` holds the roots of counts, cells by genes. Shares are of the kept genes' own sum: the whole cell's total
+    would carry the held-out genes back in.
+    """
+    from sklearn.utils.extmath import randomized_svd
+
+    profiles = roots.compress(is_kept, axis=1)
+    profiles *= ratio(np.ones(1), np.sqrt(np.einsum("cg,cg->c", profiles, profiles))).astype(np.float32)[:, None]
+    profiles -= profiles.mean(axis=0)
+    n_wanted = min(n_wanted, *profiles.shape)
+    loadings = np.zeros((len(is_kept), n_wanted))
+    if not n_wanted:
+        return Projection(loadings, is_kept), profiles
+    left, sizes, right = randomized_svd(
+        profiles, n_wanted, n_oversamples=_SPARE_COMPONENTS, n_iter=_POWER_STEPS, random_state=0, flip_sign=False
+    )
+    loadings[is_kept] = right.T
+    return Projection(loadings, is_kept), left * sizes

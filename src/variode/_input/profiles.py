@@ -1,0 +1,137 @@
+"""The counts by which cells are told apart: choose the genes, read a subsample, and project every cell."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from variode._arrays import Floats, Indices, ratio
+from variode._input.expression import Expression
+from variode._jit import kernel
+from variode._matrix.blocks import Unlog
+
+_FEWEST_COUNTS = 10  # below this a gene's dispersion is one cell's luck
+
+
+def telling_genes(expression: Expression, rows: Indices, order: Indices, most: int) -> Indices:
+    """Return the `most` genes of the whole matrix whose counts in `rows` vary most beyond depth, keeping `order`.
+
+    Each gene is judged by its own counts alone, so no gene has a say in which others describe the cells.
+    """
+    if len(order) <= most:
+        return order
+    weights, sums = np.zeros(expression.n_cells), np.zeros((2, len(order)))
+    weights[rows] = expression.depth[rows].sum() / expression.depth[rows]
+    for _, columns, part in expression.matrix.scan(partial(_moments, expression.unlog, weights), "Choosing genes"):
+        sums[:, columns] += part
+    totals, squares = sums[:, order]
+    pearson = np.where(totals >= _FEWEST_COUNTS * expression.is_counts, ratio(squares, totals) - totals, 0)
+    # Rounded, so that the order in which blocks were added cannot break a tie.
+    return order[np.sort(np.argsort(-pearson.astype(np.float32), kind="stable")[:most])]
+
+
+def read_roots(expression: Expression, rows: Indices, genes: Indices) -> NDArray[np.float32]:
+    """Return the square roots of the counts of `genes` in the ascending `rows`, as a dense array."""
+    roots = np.zeros((len(rows), len(genes)), dtype=np.float32)
+    visit = partial(_dense_roots, expression.unlog, rows, _slots(expression, genes), len(genes))
+    for cells, _, part in expression.matrix.scan(visit, "Reading profiles"):
+        roots[slice(*rows.searchsorted([cells.start, cells.stop]))] += part
+    return roots
+
+
+def project_roots(expression: Expression, genes: Indices, loadings: Floats) -> NDArray[np.float32]:
+    """Return, for every cell, the roots of its shares of the counts of `genes`, times their `loadings`."""
+    sums = np.zeros((expression.n_cells, loadings.shape[1] + 1))
+    visit = partial(_projected, expression.unlog, _slots(expression, genes), loadings)
+    for cells, _, part in expression.matrix.scan(visit, "Describing cells"):
+        sums[cells] += part
+    sums[:, :-1] *= ratio(np.ones(1), np.sqrt(sums[:, -1:]))
+    return sums[:, :-1].astype(np.float32)
+
+
+def _slots(expression: Expression, genes: Indices) -> NDArray[np.uint32]:
+    """Return each column's position among `genes`. The other columns share one spare place after them."""
+    slots = np.full(len(expression.var_names), len(genes), dtype=np.uint32)
+    slots[genes] = np.arange(len(genes))
+    return slots
+
+
+def _moments(unlog: Unlog | None, weights: Floats, values: sp.csr_array, cells: slice, columns: slice) -> Floats:
+    counts, sums = values if unlog is None else unlog(values, cells), np.zeros((values.shape[1], 2))
+    _add_moments(counts.data, counts.indices, counts.indptr, weights[cells].copy(), sums)
+    return sums.T
+
+
+def _dense_roots(
+    unlog: Unlog | None,
+    rows: Indices,
+    slots: NDArray[np.uint32],
+    n_genes: int,
+    values: sp.csr_array,
+    cells: slice,
+    columns: slice,
+) -> NDArray[np.float32]:
+    counts = values if unlog is None else unlog(values, cells)
+    local = rows[slice(*rows.searchsorted([cells.start, cells.stop]))] - cells.start
+    dense = np.zeros((len(local), n_genes + 1), dtype=np.float32)
+    _place(counts.data, counts.indices, counts.indptr, local, slots[columns].copy(), dense)
+    return np.sqrt(dense[:, :-1])
+
+
+def _projected(
+    unlog: Unlog | None, slots: NDArray[np.uint32], loadings: Floats, values: sp.csr_array, cells: slice, columns: slice
+) -> Floats:
+    counts = values if unlog is None else unlog(values, cells)
+    sums = np.zeros((values.shape[0], loadings.shape[1] + 1))
+    _add_loadings(counts.data, counts.indices, counts.indptr, slots[columns].copy(), loadings.copy(), sums)
+    return sums
+
+
+@kernel
+def _add_moments(
+    data: NDArray[Any], indices: NDArray[Any], indptr: NDArray[Any], weights: Floats, sums: Floats
+) -> None:
+    for row in range(len(weights)):
+        if (weight := weights[row]) > 0:
+            for k in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+                gene, value = np.uint32(indices[k]), np.float64(data[k])
+                sums[gene, 0] += value
+                sums[gene, 1] += value * value * weight
+
+
+@kernel
+def _place(
+    data: NDArray[Any],
+    indices: NDArray[Any],
+    indptr: NDArray[Any],
+    rows: Indices,
+    slots: NDArray[np.uint32],
+    dense: NDArray[np.float32],
+) -> None:
+    for i in range(len(rows)):
+        own = dense[i]
+        for k in range(np.uint64(indptr[rows[i]]), np.uint64(indptr[rows[i] + 1])):
+            own[slots[np.uint32(indices[k])]] = data[k]
+
+
+@kernel
+def _add_loadings(
+    data: NDArray[Any],
+    indices: NDArray[Any],
+    indptr: NDArray[Any],
+    slots: NDArray[np.uint32],
+    loadings: Floats,
+    sums: Floats,
+) -> None:
+    """Add root counts times their loadings, and in the last column the counts."""
+    n_genes, width = loadings.shape
+    for row in range(len(sums)):
+        own = sums[row]
+        for k in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+            if (slot := slots[np.uint32(indices[k])]) < n_genes:
+                root, weights = np.sqrt(np.float64(data[k])), loadings[slot]
+                for column in range(width):
+                    own[column] += root * weights[column]
+                own[width] += data[k]
