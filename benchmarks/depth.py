@@ -42,10 +42,17 @@ def thinned(path):
             adata.obs["size_factor"] = deseq2_norm(values)[1]
         for name, table in tests(adata, "kept", depths, groups=[True], mask_var=rank < 2000).items():
             is_true, is_found = table["gene"].isin(adata.var_names[is_changed]), table["pval_adj"] < 0.05
-            figures[name].append([table["log2fc"][~is_true].mean(), (~is_true)[is_found].mean(), is_found[is_true].mean()])
+            figures[name].append(
+                [table["log2fc"][~is_true].mean(), (~is_true)[is_found].mean(), is_found[is_true].mean()]
+            )
     for name, draws in figures.items():
         bias, false, found = np.mean(draws, axis=0)
-        yield {"Depth": name, "Null log2fc": f"{bias:.3f}", "False discoveries": f"{false:.0%}", "Found": f"{found:.0%}"}
+        yield {
+            "Depth": name,
+            "Null log2fc": f"{bias:.3f}",
+            "False discoveries": f"{false:.0%}",
+            "Found": f"{found:.0%}",
+        }
 
 
 def markers(name):

@@ -2,11 +2,15 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, overload
 
 import numba
 
 
+@overload
+def kernel[R](function: Callable[..., R], /, **options: Any) -> Callable[..., R]: ...
+@overload
+def kernel[R](**options: Any) -> Callable[[Callable[..., R]], Callable[..., R]]: ...
 def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Compile a function with numba, as ``@kernel`` or ``@kernel(inline="always")``.
 

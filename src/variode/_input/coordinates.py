@@ -1,6 +1,6 @@
 """Cell positions, from `obsm` or from the elements that a SpatialData table annotates."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import pandas as pd
@@ -100,16 +100,16 @@ def _centroids(sdata: "SpatialData", adata: AnnData) -> Floats:
     link = adata.uns["spatialdata_attrs"]
     regions = obs_column(adata, link["region_key"], argument="region_key")
     instances = obs_column(adata, link["instance_key"], argument="instance_key").to_numpy()
-    rows_of = regions.groupby(regions.to_numpy()).indices
+    rows_of = {str(name): rows for name, rows in regions.groupby(regions.to_numpy()).indices.items()}
     if absent := [name for name in rows_of if name not in sdata]:
         raise KeyError(f"The table has no obsm['spatial'], and the elements it annotates are gone: {listing(absent)}.")
-    systems = {name: set(get_transformation(sdata[name], get_all=True)) for name in rows_of}
+    systems = {name: set(cast(dict[str, object], get_transformation(sdata[name], get_all=True))) for name in rows_of}
     shared = set.intersection(*systems.values())
     positions, n_axes = np.full((adata.n_obs, 3), np.nan), 3
     for name, rows in rows_of.items():
         choices = shared or systems[name]
         system = "global" if "global" in choices else min(choices)
-        centroids = get_centroids(sdata[name], coordinate_system=system).compute()
+        centroids = in_memory(get_centroids(sdata[name], coordinate_system=system))
         axes = [axis for axis in "xyz" if axis in centroids]
         ids = pd.Index(instances[rows])
         if ids.dtype != centroids.index.dtype:  # 7 and "7" are one id

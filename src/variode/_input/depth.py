@@ -74,7 +74,7 @@ def default_depth(
     def sums_of(genes: NDArray[np.bool_]) -> Floats:
         if not genes.any():
             return np.zeros(adata.n_obs)
-        return weighted_row_sums(matrix, unlog, genes[None] * 1.0, np.zeros(adata.n_obs, dtype=np.intp))
+        return weighted_row_sums(matrix, unlog, genes[None].astype(np.float64), np.zeros(adata.n_obs, dtype=np.intp))
 
     is_other = other_features(adata)
     in_others = sums_of(is_other)
@@ -84,7 +84,7 @@ def default_depth(
     if is_other.any() and (total >= survey.row_sums * (1 - ROUNDING)).all():
         total = np.maximum(total - in_others, own)
 
-    share, is_selection = own.sum() / max(total.sum(), 1), _only_variable_genes_remain(adata)
+    share, is_selection = float(own.sum() / max(total.sum(), 1)), _only_variable_genes_remain(adata)
     if is_row_sum := np.allclose(total, own, rtol=ROUNDING):
         _refuse_lost_total(adata, is_selection)
     elif not is_selection and (share >= _WHOLE_CELL_SHARE or adata.n_vars >= _WHOLE_CELL_GENES):

@@ -18,6 +18,8 @@ def nearest(positions: Floats, k: int, frames: Indices | None = None) -> Indices
 
     if frames is not None:
         positions = np.column_stack([positions, frames * 2 * np.ptp(positions, axis=0).sum()])
-    found = KDTree(positions, balanced_tree=False).query(positions, k=np.arange(1, min(k + 1, len(positions)) + 1))[1]
+    found: Indices = KDTree(positions, balanced_tree=False).query(
+        positions, k=np.arange(1, min(k + 1, len(positions)) + 1)
+    )[1]
     # Among cells at one position, a cell need not come first in its own list.
     return np.where(found[:, 1:] == np.arange(len(found))[:, None], found[:, :1], found[:, 1:])

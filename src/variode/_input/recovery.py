@@ -5,6 +5,7 @@ that divides them all is that unit, unless the counts share a factor, which only
 """
 
 import logging
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -81,7 +82,7 @@ def _log_bases(adata: AnnData) -> list[float | None]:
     """List the natural logarithms of the bases to try, the recorded one first; `None` is no logarithm."""
     record = adata.uns.get("log1p")
     recorded = np.ravel(record.get("base", ()) if isinstance(record, Mapping) else ())
-    bases = [*(recorded[recorded > 1] if recorded.dtype.kind in "iuf" else ()), np.e, 2, 10]
+    bases = [*(recorded[recorded > 1] if recorded.dtype.kind in "iuf" else ()), math.e, 2, 10]
     return [*dict.fromkeys(float(np.log(base)) for base in bases), None]
 
 

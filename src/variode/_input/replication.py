@@ -50,7 +50,7 @@ def find_replicates(
         _is_of_samples(study.samples, study.sections, predictor, rows, f"obs[{key!r}]") if study.has_sections else False
     )
     if study.conditions is not None:
-        predictor, key = study.conditions.codes * 1.0, "the condition"
+        predictor, key = study.conditions.codes.astype(np.float64), "the condition"
         is_of_samples = _is_of_samples(study.sections, study.sections, predictor, rows, "The column of condition_key=")
     if study.has_replicates:
         return None

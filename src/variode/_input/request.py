@@ -82,7 +82,7 @@ class Request:
             return self, study
         locate = partial(rough_positions, data, adata, self.spatial_key, study.sections)
         if isinstance(predictor, Groups):
-            values, known = predictor.labels.codes * 1.0, predictor.labels.codes >= 0
+            values, known = predictor.labels.codes.astype(np.float64), predictor.labels.codes >= 0
         else:
             values, known = predictor.values, predictor.known
         rows = np.flatnonzero(known & study.known & read_mask(adata, self.mask_obs, axis="obs"))

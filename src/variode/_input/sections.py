@@ -1,5 +1,6 @@
 """Evidence that several sections share one coordinate frame, where their cells would pass for neighbours."""
 
+import math
 import re
 from collections.abc import Mapping
 
@@ -79,7 +80,7 @@ def _repeated_positions(positions: Floats) -> str | None:
     if len(x) > CELLS_EXAMINED:  # a strip holds all the repeats of its cells
         low, high = np.quantile(x[:: len(x) // 5000], 0.5 + np.array([-0.5, 0.5]) * CELLS_EXAMINED / len(x))
         positions = positions[(x >= low) & (x <= high)]
-    places = positions @ np.array([1, np.pi, np.e])[: positions.shape[1]]
+    places = positions @ np.array([1, math.pi, math.e])[: positions.shape[1]]
     n_places = np.bincount(np.unique(places, return_counts=True)[1])
     times = len(n_places) - 1
     # The segments of one region of interest follow each other; the rows of concatenated sections do not.
@@ -128,10 +129,8 @@ def _superposed_column(adata: AnnData, positions: Floats, rows: Indices) -> str 
 
 def overlap(positions: Floats, codes: Indices, rows: Indices, frames: Indices | None = None) -> bool:
     """Whether, among `rows`, near neighbours in one frame differ in their codes nearly as often as if shuffled."""
-    rows = some_rows(
-        rows,
-        max(CELLS_EXAMINED // 4, _CELLS_PER_PART * (codes.max() + 1) * (1 if frames is None else frames.max() + 1)),
-    )
+    n_parts = int(codes.max() + 1) * (1 if frames is None else int(frames.max() + 1))
+    rows = some_rows(rows, max(CELLS_EXAMINED // 4, _CELLS_PER_PART * n_parts))
     codes, frames = codes[rows], np.zeros_like(rows) if frames is None else frames[rows]
     parts = [np.unique(codes[part], return_counts=True)[1] for part in split(frames)]
     shuffled = sum(sizes.sum() - np.square(sizes).sum() / sizes.sum() for sizes in parts)

@@ -32,7 +32,7 @@ def read_signed(
         depth_source="none",
         used=wanted & is_complete,
         is_counts=False,
-        gene_totals=wanted @ np.abs(numbers),
+        gene_totals=np.abs(numbers[wanted]).sum(axis=0),
         whole_cell=False,
         depth_genes=np.zeros(len(names), dtype=bool),
         var_names=pd.Index(names),

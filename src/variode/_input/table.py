@@ -50,6 +50,11 @@ def column_names(adata: AnnData) -> list[str]:
     return [key for key in columns if isinstance(key, str)]
 
 
+def layer_names(adata: AnnData) -> list[str]:
+    """Return the names of the layers, without the `None` under which anndata lists `X`."""
+    return [name for name in adata.layers.keys() if name is not None]  # noqa: SIM118  # its __iter__ is mistyped
+
+
 def read_mask(adata: AnnData, mask: str | ArrayLike | None, *, axis: Literal["obs", "var"]) -> NDArray[np.bool_]:
     """Return a new boolean array along `axis` from `None` (all), a column name or a boolean array.
 
@@ -66,7 +71,7 @@ def read_mask(adata: AnnData, mask: str | ArrayLike | None, *, axis: Literal["ob
     values = pd.Series(values.to_numpy(dtype=object) if isinstance(values, pd.Series) else np.asarray(values))
     if pd.api.types.infer_dtype(values) != "boolean":
         raise TypeError(f"{argument} must be boolean, such as `adata.{axis}[column] == value`, or name such a column.")
-    selected = values.to_numpy(dtype=bool, na_value=False, copy=True)
+    selected: NDArray[np.bool_] = values.to_numpy(dtype=bool, na_value=False, copy=True)
     if not selected.any():
         raise ValueError(f"{argument} selects nothing: it must be True for the rows to keep.")
     return selected
@@ -90,7 +95,7 @@ def _column(adata: AnnData, axis: str, key: str, argument: str) -> pd.Series:
         raise TypeError(f"{argument} must be the name of a column of {axis}; got a {type(key).__name__}.")
     if key not in frame.columns:
         raise KeyError(f"{argument}={key!r} is not a column of {axis}. {suggestion(key, frame.columns)}")
-    selected = in_memory(frame[[key]])
+    selected: pd.DataFrame = in_memory(frame[[key]])
     if selected.shape[1] > 1:
         raise ValueError(f"{argument}={key!r} names {selected.shape[1]} columns of {axis}. Rename or drop the others.")
     return selected[key]

@@ -3,13 +3,14 @@
 import logging
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from variode._arrays import Floats
-from variode._input.table import as_numbers, column_names, in_memory, obs_column
+from variode._input.table import as_numbers, column_names, in_memory, layer_names, obs_column
 
 logger = logging.getLogger("variode")
 
@@ -106,7 +107,7 @@ def _sums_other_layer(adata: AnnData, layer: str | None, total: Floats, row_sums
     head = slice(0, _CELLS_EXAMINED)
     if np.allclose(total[head], row_sums[head], rtol=ROUNDING):
         return False
-    others = [adata.layers[name] for name in adata.layers if name is not None and name != layer]
+    others: list[Any] = [adata.layers[name] for name in layer_names(adata) if name != layer]
     others += [] if layer is None or adata.X is None else [adata.X]
     others += [adata.raw.X] if adata.raw is not None and adata.raw.n_vars == adata.n_vars else []
     sums = (np.ravel(in_memory(values[head]).sum(axis=1)) for values in others if values.dtype.kind in "iuf")

@@ -42,8 +42,8 @@ def read_trend_table(adata: AnnData, key: str) -> TrendTable:
     names, values = read_obsm_table(adata, key, argument="along", limit=MAX_COLUMNS)
     sums = values.sum(axis=1)
     has_any = np.nan_to_num(sums) > 0
-    are_shares = len(names) > 1 and not (values < 0).any() and has_any.any()
-    if are_shares := bool(are_shares and np.ptp(sums[has_any]) <= 2 * _SAME_SUM * sums[has_any].max()):
+    may_be_shares = len(names) > 1 and not (values < 0).any() and has_any.any()
+    if are_shares := bool(may_be_shares and np.ptp(sums[has_any]) <= 2 * _SAME_SUM * sums[has_any].max()):
         values /= np.where(has_any, sums, np.nan)[:, None]  # a cell with no neighbours has no shares
     else:
         values = np.column_stack([without_wild_values(*column) for column in zip(values.T, names, strict=True)])

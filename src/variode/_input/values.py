@@ -8,7 +8,7 @@ from anndata import AnnData
 
 from variode._arrays import Floats
 from variode._input.survey import Survey
-from variode._input.table import in_memory
+from variode._input.table import in_memory, layer_names
 from variode._matrix.blocks import unlogged, wrap_csr
 from variode._matrix.jobs import Matrix
 from variode._wording import listing, suggestion
@@ -25,8 +25,8 @@ def stored_values(adata: AnnData, layer: str | None) -> Any:
     if 0 in adata.shape:
         raise ValueError(f"There is nothing to test: the data has {adata.n_obs} cells and {adata.n_vars} genes.")
     if layer is not None and layer not in adata.layers:
-        raise KeyError(f"layer={layer!r} is not in layers. {suggestion(layer, adata.layers)}")
-    values = adata.X if layer is None else adata.layers[layer]
+        raise KeyError(f"layer={layer!r} is not in layers. {suggestion(layer, layer_names(adata))}")
+    values: Any = adata.X if layer is None else adata.layers[layer]
     if values is None:
         raise ValueError(f"adata.X is empty. {_where_counts_are(adata, layer) or _STORE_COUNTS}")
     if values.dtype.kind not in "biuf":
@@ -89,7 +89,7 @@ def _name(layer: str | None) -> str:
 
 
 def _where_counts_are(adata: AnnData, layer: str | None) -> str | None:
-    for other in [*(name for name in adata.layers if name is not None), None]:
+    for other in [*layer_names(adata), None]:
         values = adata.X if other is None else adata.layers[other]
         if other != layer and values is not None and _looks_like_counts(_corner(values)):
             return f"{_name(other)} looks like counts: pass layer={other!r}."

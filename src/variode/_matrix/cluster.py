@@ -11,6 +11,7 @@ from typing import Any
 from uuid import uuid4
 
 import dask
+from dask.delayed import delayed
 from numpy.typing import NDArray
 
 from variode._arrays import spans
@@ -51,9 +52,9 @@ class ClusterMatrix:
             for stripe in stripes:
                 parts = self._on_stripe(summarise_panel, shared, stripe)
                 while len(parts) > 1:
-                    parts = [dask.delayed(_add_panels)(*parts[few]) for few in spans(len(parts), _SUMMANDS)]
+                    parts = [delayed(_add_panels)(*parts[few]) for few in spans(len(parts), _SUMMANDS)]
                 for panel, genes in enumerate(stripe.panels):
-                    finished[genes.start] = dask.delayed(_finish)(shared, parts[0][panel], genes)
+                    finished[genes.start] = delayed(_finish)(shared, parts[0][panel], genes)
             results |= dict(zip(finished, self._compute(list(finished.values()), description), strict=True))
         return [results[start] for start in sorted(results)]
 
@@ -63,14 +64,14 @@ class ClusterMatrix:
         for stripe in self.grid.regrouping(job):
             parts = self._on_stripe(pack_panel, shared, stripe)
             for panel, genes in enumerate(stripe.panels):
-                fits.append(dask.delayed(fit_panel)(shared, genes, [part[panel] for part in parts]))
+                fits.append(delayed(fit_panel)(shared, genes, [part[panel] for part in parts]))
         return list(self._compute(fits, description))
 
     def _on_stripe(self, work: Callable[..., Any], job: Any, stripe: Stripe) -> list[Any]:
         return [self._on_tile(_each_panel, tile, work, job, stripe.panels) for tile in stripe.tiles]
 
     def _on_tile(self, work: Callable[..., Any], tile: Tile, *arguments: Any) -> Any:
-        return dask.delayed(work)(*arguments, tile, [self.chunks[chunk] for chunk in tile.chunks])
+        return delayed(work)(*arguments, tile, [self.chunks[chunk] for chunk in tile.chunks])
 
     def _compute(self, tasks: list[Any], description: str) -> Iterator[Any]:
         # The job makes the graph large on purpose: scattered data would be lost with the workers that hold it.
@@ -86,7 +87,7 @@ class ClusterMatrix:
 
 
 def _node(job: Any) -> Any:
-    return dask.delayed(job, name=f"variode-job-{uuid4().hex}", traverse=False)
+    return delayed(job, name=f"variode-job-{uuid4().hex}", traverse=False)
 
 
 def _each_panel[T](work: Callable[..., T], job: Any, panels: list[slice], tile: Tile, chunks: list[Any]) -> list[T]:

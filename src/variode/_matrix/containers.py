@@ -46,10 +46,14 @@ def _open_client() -> Any:
         return None
 
 
+def _is_sparse_dataset(values: object) -> bool:
+    return isinstance(values, CSRDataset | CSCDataset)
+
+
 def _backed_grid(values: Any) -> Grid:
     """Split a dataset on disk along the axis in which it is contiguous."""
     n_rows, n_columns = values.shape
-    if not isinstance(values, CSRDataset | CSCDataset):
+    if not _is_sparse_dataset(values):
         return Grid(spans(n_rows, tile_size(n_rows * n_columns) // n_columns), [slice(0, n_columns)])
     indptr = values.group["indptr"][...]
     major = runs(np.diff(indptr), tile_size(indptr[-1]))
@@ -58,14 +62,14 @@ def _backed_grid(values: Any) -> Grid:
 
 def _for_workers(values: Any, grid: Grid) -> Any:
     """Return a dataset on disk as a dask array whose tasks open the file themselves."""
-    element = values.group if isinstance(values, CSRDataset | CSCDataset) else values
+    element = values.group if _is_sparse_dataset(values) else values
     if hasattr(element, "file") and element.file.mode != "r":
         raise ValueError("Dask workers cannot read a file that is open for writing. Open it with backed='r'.")
     return read_elem_lazy(element, chunks=tuple(-(-axis[-1].stop // len(axis)) for axis in (grid.rows, grid.columns)))
 
 
 def _dask_matrix(array: Any, client: Any, workers: Workers) -> Matrix:
-    import dask
+    from dask.local import get_sync
     from dask.optimization import cull
 
     from variode._matrix.cluster import ClusterMatrix
@@ -78,6 +82,6 @@ def _dask_matrix(array: Any, client: Any, workers: Workers) -> Matrix:
 
     def read(row: int, column: int) -> Any:
         key = chunks[row, column].key
-        return dask.get(cull(graph, [key])[0], key)
+        return get_sync(cull(graph, [key])[0], key)  # type: ignore[no-untyped-call]
 
     return StreamedMatrix(grid, read, workers)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import starmap
 from operator import iadd
 from typing import Any, Protocol
 
@@ -32,7 +33,7 @@ def add(first: Summary, second: Summary) -> Summary:
 
 def accumulate(total: Summary, part: Summary) -> Summary:
     """Add to a running total that nothing else holds, in place."""
-    return tuple(iadd(a, b) for a, b in zip(total, part, strict=True))
+    return tuple(starmap(iadd, zip(total, part, strict=True)))
 
 
 @dataclass(frozen=True)
