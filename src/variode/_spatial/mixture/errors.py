@@ -6,53 +6,60 @@ import numpy as np
 
 from variode._arrays import Floats, ratio
 from variode._spatial.mixture.rates import Counts, Design, dense, few_genes
-from variode._trees import join_genes
+from variode._trees import join_genes, stack
 
 # How far a type's share may be wrong on one side against the other, before the genes have spoken.
 _PRIOR_SD = 0.15
 # A gene counts for less the more standard errors it lies from the others, and for next to nothing at three times this.
 _WIDTH = 2.0
 # The second start, with a wide window, finds a large bias that the first would take for changes of single genes.
+# The steps are fixed: the estimate is defined as where they end, and each of them already removes most of the bias.
 _WINDOWS = (np.ones(12), np.concatenate([np.geomspace(16, 1, 8), np.ones(8)]))
 _MISFIT = 0.2  # share of a bias that may be wrong, since each gene weights the spots in its own way
 _N_MARKERS = 3  # that measure one type's leak into another
 
 
 class Bias(NamedTuple):
-    """The false change of each type, as `slopes` (K, K) on a gene's rates, and their `covariance` (K, K, K)."""
+    """Each of R false changes as `slopes` (R, K) on a gene's rates, and the slopes' `covariance` (R, K, K)."""
 
     slopes: Floats
     covariance: Floats
 
-    def of(self, rates: Floats) -> tuple[Floats, Floats]:
-        """Return the false changes (K, G) of genes with these rates (K, G), and their variances."""
-        bias = self.slopes @ rates
-        return bias, np.maximum(((self.covariance @ rates) * rates).sum(axis=1), 0) + (_MISFIT * bias) ** 2
+    def of(self, rates: Floats) -> Floats:
+        """Return the false changes (R, G) of genes with these rates (K, G)."""
+        return self.slopes @ rates
+
+    def variance(self, rates: Floats, covariance: Floats) -> Floats:
+        """Return the variance of those, given that of the rates (G, K, K)."""
+        of_slopes = ((self.covariance @ rates) * rates).sum(axis=1)
+        of_rates = ((covariance @ self.slopes.T) * self.slopes.T).sum(axis=1).T
+        variance: Floats = np.maximum(of_slopes + of_rates, 0) + (_MISFIT * self.of(rates)) ** 2
+        return variance
 
 
-def fit_bias(changes: Floats, variances: Floats, rates: Floats, means: Floats, scatter: float) -> Bias:
-    """Regress each type's `changes` (K, G) on all types' `rates`, following the bulk of the genes.
+def fit_bias(changes: Floats, variances: Floats, rates: Floats, floor: Floats) -> Bias:
+    """Regress each row of `changes` (R, G) on all types' `rates` (K, G), following the bulk of the genes.
 
     If one side has more cells of type j than its proportions say, every gene seems to change in proportion to its rate
-    in j. `scatter` is how much, of its rate, even an unchanged gene varies; it keeps any one gene from deciding.
+    in j. `floor` is how much even an unchanged gene varies; it keeps any one gene from deciding.
     """
-    seen = means > 0
-    variances = variances + np.square(scatter * (np.maximum(rates, 0) + means))
-    fits = []
-    for change, error in zip(changes[:, seen], np.sqrt(variances[:, seen]), strict=True):
-        tries = [_robust_fit(change / error, (rates[:, seen] / error).T, windows) for windows in _WINDOWS]
-        fits.append(min(tries, key=lambda fit: fit[0])[1:])
-    return Bias(*map(np.stack, zip(*fits, strict=True)))
+    precision = ratio(np.ones(1), variances + floor**2)
+    losses, slopes, covariances = stack([_descend(changes, precision, rates, windows) for windows in _WINDOWS])
+    best = losses.argmin(axis=0), np.arange(len(changes))
+    return Bias(slopes[best], covariances[best])
 
 
-def _robust_fit(values: Floats, design: Floats, windows: Floats) -> tuple[float, Floats, Floats]:
-    """Descend Welsch's loss; every step lowers it, and the few left out would move the slopes within their error."""
-    slopes, prior = np.zeros(design.shape[1]), np.eye(design.shape[1]) / _PRIOR_SD**2
+def _descend(values: Floats, precision: Floats, rates: Floats, windows: Floats) -> tuple[Floats, Floats, Floats]:
+    """Take a step down Welsch's loss for each window; return each row's loss, slopes and their covariance."""
+    size = len(rates)
+    slopes, products = np.zeros((len(values), size)), (rates[:, None] * rates).reshape(size * size, -1)
     for window in windows:
-        weights = np.exp(-np.square((values - design @ slopes) / (window * _WIDTH)) / 2)
-        covariance = np.linalg.inv((design.T * weights) @ design + prior)
-        slopes = covariance @ (design.T @ (weights * values))
-    return float(_WIDTH**2 * (1 - weights).sum() + slopes @ prior @ slopes / 2), slopes, covariance
+        squares = np.square(values - slopes @ rates) * precision
+        trust = np.exp(-np.minimum(squares / (2 * (window * _WIDTH) ** 2), 50))  # denormal numbers are slow
+        weights = trust * precision
+        covariance = np.linalg.inv((weights @ products.T).reshape(-1, size, size) + np.eye(size) / _PRIOR_SD**2)
+        slopes = np.einsum("rij,rj->ri", covariance, (weights * values) @ rates.T)
+    return _WIDTH**2 * (1 - trust).sum(axis=1) + np.square(slopes / _PRIOR_SD).sum(axis=1) / 2, slopes, covariance
 
 
 def measure_leaks(design: Design, counts: Counts) -> Floats:

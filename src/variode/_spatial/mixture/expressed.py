@@ -13,12 +13,16 @@ _LEAST_SHARE = 0.05
 _COMMON_ERRORS, _SIDE_ERRORS = 2.0, 4.5
 
 
+def is_expressed_overall(rates: Floats, variances: Floats, own_counts: Floats, counts: Floats) -> NDArray[np.bool_]:
+    """Mark the rates that are clearly above 0, and whose counts are a fair share of all types' `counts`."""
+    return (rates > _COMMON_ERRORS * np.sqrt(variances)) & (own_counts > _LEAST_SHARE * counts)
+
+
 def is_expressed(
     common: Floats, common_variance: Floats, rates: Floats, variances: Floats, own_counts: Floats, counts: Floats
 ) -> NDArray[np.bool_]:
     """Mark the genes (C, G) that the type clearly adds to, overall or on one side. Arguments are as in `TypeFit`."""
-    overall = common > _COMMON_ERRORS * np.sqrt(common_variance)
-    overall &= own_counts.sum(axis=1) > _LEAST_SHARE * counts.sum(axis=1)
+    overall = is_expressed_overall(common, common_variance, own_counts.sum(axis=1), counts.sum(axis=1))
     on_a_side = (rates > _SIDE_ERRORS * np.sqrt(variances)) & (own_counts > _LEAST_SHARE * counts)
     expressed: NDArray[np.bool_] = (overall | on_a_side.any(axis=1)) & (counts.sum(axis=1) > 0)
     return expressed

@@ -28,7 +28,7 @@ class Spots:
 
     @classmethod
     def of(cls, sample: Sample, shares: Floats) -> "Spots":
-        """Take a sample's rows of all spots' `shares`. Rates are linear here, so numbers also enter as their squares."""
+        """Take a sample's rows of all spots' `shares`. Rates are linear here, so numbers also enter squared."""
         centred = sample.covariates - sample.covariates.mean(axis=0)
         is_number = np.array([len(np.unique(column)) > 2 for column in centred.T], dtype=bool)
         terms = np.hstack([centred, centred[:, is_number] ** 2 - centred[:, is_number].var(axis=0)])

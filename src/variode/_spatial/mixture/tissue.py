@@ -20,7 +20,7 @@ from variode._trees import join_genes, map_arrays, stack
 _N_TILES = 96  # 64 and 128 gave the same error rates and power
 _SPOTS_PER_TILE = 4  # at the least
 _N_RANGES = 5
-_SCATTER = 0.03  # see `fit_bias`
+_SCATTER = 0.03  # of its rate, by which even an unchanged gene differs between two regions
 
 
 class TypeFit(NamedTuple):
@@ -29,7 +29,7 @@ class TypeFit(NamedTuple):
     Attributes
     ----------
     z, precision
-        (C, 3, G): normal scores of the level, the edge and the non-spatial test, and how fast they grow with the effect.
+        (C, 3, G): normal scores of the level, the edge and the non-spatial test, and their growth with the effect.
     rates, variances, own_counts, counts
         (C, 2, G): on each side, the type's rate and its variance, the counts that this implies, and all types' counts.
     common, common_variance
@@ -115,7 +115,8 @@ class _Comparison:
         """Take out what errors in the proportions have put in, and score what is left. Types are on the first axis."""
         found, n_types = self.differences(common), len(self.is_usable)
         level, level_variance = common.rates[:n_types], common.variances[:n_types]
-        bias, added = map(np.stack, zip(*(each.of(level) for each in (*biases, biases[0])), strict=True))
+        covariance = common.inverse[:, :n_types, :n_types]
+        bias, added = stack([(each.of(level), each.variance(level, covariance)) for each in (*biases, biases[0])])
         variance = found.variance + added
         t, doubt = (found.change - bias) / np.sqrt(variance), found.doubt * (found.variance / variance) ** 2
         # Doubt about the variance makes this a t statistic, and Wallace's formula turns that into a normal score.
@@ -151,8 +152,9 @@ class MixedTissue:
             return common.rates[:n_types], common.mean, tuple(own.differences(common) for own in self.comparisons)
 
         rates, means, differences = join_genes(each(measure, few_genes(reference)))
+        floor = _SCATTER * (np.maximum(rates, 0) + means)
         self.biases = [
-            [fit_bias(found.change[test], found.variance[test], rates, means, _SCATTER) for test in range(2)]
+            [fit_bias(found.change[test], found.variance[test] * (means > 0), rates, floor) for test in range(2)]
             for found in differences
         ]
 

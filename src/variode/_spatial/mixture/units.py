@@ -14,7 +14,7 @@ from variode._spatial.sums import Summer, Sums
 from variode._status import Status
 from variode._trees import join_genes, stack
 
-_SCATTER = 0.3  # see `fit_bias`; a gene differs by about this much between two healthy people
+_SCATTER = 0.3  # of its rate, by which a gene differs between two healthy people
 
 
 class MixedUnits:
@@ -33,13 +33,15 @@ class MixedUnits:
 
         rates, variances, counts = self._fit_units(reference)
         common, means = self._mean(rates), counts.sum(axis=0) / spots.depth.sum()
-        self.biases = [fit_bias(*own, common, means, _SCATTER) for own in zip(rates - common, variances, strict=True)]
+        floor = _SCATTER * (np.maximum(common, 0) + means)
+        own = zip(rates - common, variances * (means > 0), strict=True)
+        self.biases = [fit_bias(change, variance, common, floor) for change, variance in own]
 
     def fit(self, sums: list[Sums]) -> UnitLevels:
         """Fit a panel of genes. The comparisons of the result are the types."""
         rates, variances, counts = self._fit_units(sums[0].values.whole())
         common = self._mean(rates)
-        rates = rates - np.stack([bias.of(common)[0] for bias in self.biases])
+        rates = rates - np.stack([bias.of(common) for bias in self.biases])
         common, common_variance = self._mean(rates), self._mean(variances, power=2)
 
         sides = [side[:, None, None] for side in self.to_sides]

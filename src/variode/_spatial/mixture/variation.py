@@ -1,0 +1,145 @@
+"""Spatially variable genes inside cell types: the test of any values, run on each type's rates in tiles.
+
+Every tile gets its own rate for every type. So a pattern in one type cannot pass for one in the others, as it would in
+the residuals from one fit of the whole section.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import scipy.sparse as sp
+
+from variode._arrays import Floats, Indices, ratio, split, summing
+from variode._spatial.field.covariance import squared_distances
+from variode._spatial.mixture.errors import fit_bias
+from variode._spatial.mixture.expressed import is_expressed_overall
+from variode._spatial.mixture.rates import CommonRates, Counts, few_genes
+from variode._spatial.mixture.spots import Spots
+from variode._spatial.sample import Sample
+from variode._spatial.variable.scan import Pool, SampleScan, Variation
+from variode._status import Status
+from variode._tiles import partition
+from variode._trees import join_genes, stack
+
+FEWEST_TILES = 10  # that can give the type a rate; the null distribution is too coarse below that
+_MOST_TILES = 256
+_SPOTS_PER_TYPE = 3  # in a tile: fewer leave its rates nearly unidentified, more hide fine patterns
+_SCATTER = 0.03  # of its rate, by which even a gene without a pattern differs between tiles
+_N_NEIGHBOURS = 6
+_CLEAR = 2.0  # standard errors of a pattern that may have leaked
+# Proportions vary less inside a tile than over the section, so their noise blurs the types by this much more.
+_LOCAL_LEAK = 0.25
+
+
+class TileRates:
+    """Each type's rate in each tile of one sample, as a departure from its rate in the whole sample."""
+
+    def __init__(self, sample: Sample, shares: Floats, reference: Counts, leaks: Floats) -> None:
+        spots, n_types = Spots.of(sample, shares), shares.shape[1]
+        n_tiles = int(np.clip(len(sample.cells) // (_SPOTS_PER_TYPE * n_types), 1, _MOST_TILES))
+        tile = partition(sample.xy, np.ones(len(sample.cells)), n_tiles)
+        self.cells, self.rows, self.design, self.leaks = sample.cells, split(tile), spots.design(), leaks
+        self.exposure = spots.exposure.sum(axis=0)[:, None]
+        tiles = [replace(spots, covariates=spots.covariates[:, :0])[rows] for rows in self.rows]
+        #: (K, T)
+        self.is_usable = np.stack([own.statuses() == Status.OK.code for own in tiles], axis=1)
+        self.is_usable &= self.is_usable.sum(axis=1, keepdims=True) >= FEWEST_TILES
+        self.solvers = [own.design().solver for own in tiles]
+        self.centres = summing(tile, len(tiles)) @ sample.xy / np.bincount(tile)[:, None]
+        self.neighbours = {kind: _neighbours(self.centres, own) for kind, own in enumerate(self.is_usable) if own.any()}
+
+        def measure(counts: Counts) -> tuple[Floats, Floats, Floats, Floats]:
+            common = CommonRates(self.design, counts)
+            return *self._departures(common), common.rates[:n_types], common.mean
+
+        departures, variances, rates, means = join_genes([measure(part) for part in few_genes(reference)])
+        floor = _SCATTER * (np.maximum(rates, 0) + means)[np.nonzero(self.is_usable)[0]]
+        self.bias = fit_bias(departures[self.is_usable], variances[self.is_usable] * (means > 0), rates, floor)
+
+    def __call__(self, counts: Counts) -> tuple[Floats, Floats]:
+        """Return standardised departures (K, T, G), 0 where there is nothing to test, and the types' counts (K, G)."""
+        common, n_types = CommonRates(self.design, counts), len(self.is_usable)
+        rates, (departures, variances) = common.rates[:n_types], self._departures(common)
+        departures[self.is_usable] -= self.bias.of(rates)
+        variances[self.is_usable] += self.bias.variance(rates, common.inverse[:, :n_types, :n_types])
+        own_counts = rates * self.exposure
+        expressed = is_expressed_overall(rates, common.variances[:n_types], own_counts, common.counts.sum(axis=0))
+        precision = ratio(self.is_usable[:, :, None] * expressed[:, None] * 1.0, variances)
+
+        # Variation from tile to tile is noise too. Without it the precise tiles, which lie together, would stand out.
+        n_usable = self.is_usable.sum(axis=1)[:, None]
+        excess = (precision * _centred(departures, precision) ** 2).sum(axis=1) - n_usable
+        precision /= 1 + precision * ratio(np.maximum(excess, 0), precision.sum(axis=1))[:, None]
+        departures = self._without_leaks(_centred(departures, precision), precision)
+        return _centred(departures, precision) * np.sqrt(precision), own_counts * expressed
+
+    def _departures(self, common: CommonRates) -> tuple[Floats, Floats]:
+        residuals = common.counts - self.design.columns @ common.rates
+        pairs = list(zip(self.solvers, self.rows, strict=True))
+        departures = np.stack([solver @ residuals[rows] for solver, rows in pairs], axis=1)
+        return departures, np.stack([solver**2 @ (1 / common.weights[rows]) for solver, rows in pairs], axis=1)
+
+    def _without_leaks(self, departures: Floats, precision: Floats) -> Floats:
+        """Take from each type as much of another's clear pattern as may have leaked.
+
+        A tile's rates share their noise, so the pattern is read from the neighbouring tiles.
+        """
+        cleaned = departures.copy()
+        for source, neighbours in self.neighbours.items():
+            around = ratio(neighbours @ (precision[source] * departures[source]), neighbours @ precision[source])
+            terms = precision[source] * departures[source] * around
+            # Each pair of neighbours occurs twice among the terms.
+            genes = np.flatnonzero(terms.sum(axis=0) > _CLEAR * np.sqrt(2 * np.square(terms).sum(axis=0)))
+            around, weights = around[:, genes], precision[:, :, genes]
+            pattern = np.where(self.is_usable[source, :, None], departures[source][:, genes], around)
+            slopes = ratio((weights * around * cleaned[:, :, genes]).sum(axis=1), (weights * around * pattern).sum(axis=1))
+            leak = self.leaks[:, source, None]
+            slopes = slopes.clip(np.minimum(leak, 0) - _LOCAL_LEAK, np.maximum(leak, 0) + _LOCAL_LEAK)
+            slopes[source] = 0
+            cleaned[:, :, genes] -= slopes[:, None] * pattern
+        return cleaned
+
+
+class TypeScans:
+    """The samples of one stratum. With `replicates`, a code per sample, the claim is about most replicates."""
+
+    def __init__(self, samples: Sequence[Sample], tiles: Sequence[TileRates], replicates: Indices | None) -> None:
+        self.tiles = tiles
+        starts = np.cumsum([0, *(len(own.rows) for own in tiles)])
+        #: For each type that any sample can test.
+        self.pools: dict[int, Pool] = {}
+        for kind in range(len(tiles[0].is_usable)):
+            if able := [index for index, own in enumerate(tiles) if own.is_usable[kind].any()]:
+                scans = [_scan_of_tiles(samples[index], tiles[index], kind, starts[index]) for index in able]
+                self.pools[kind] = Pool(scans, None if replicates is None else replicates[able])
+
+    def fit(self, block: sp.csr_array, genes: slice) -> Variation:
+        """Return arrays of `pools` by genes. `mean` is the type's counts per spot, and 0 if it does not express the gene."""
+        found = [join_genes([own(part) for part in few_genes(block[own.cells].tocsc())]) for own in self.tiles]
+        values = np.concatenate([values for values, _ in found], axis=1)
+        means = sum(counts for _, counts in found) / sum(len(own.cells) for own in self.tiles)
+        return stack([pool(sp.csr_array(values[kind]))._replace(mean=means[kind]) for kind, pool in self.pools.items()])
+
+
+def _scan_of_tiles(sample: Sample, tiles: TileRates, kind: int, start: int) -> SampleScan:
+    """Scan a sample whose cells are the type's tiles, in a matrix that has them from row `start`."""
+    own = np.flatnonzero(tiles.is_usable[kind])
+    nothing = np.zeros((len(own), 0))
+    as_cells = Sample(
+        start + own, tiles.centres[own], np.ones(len(own)), nothing, np.zeros_like(own), nothing, sample.hypothesis
+    )
+    return SampleScan(as_cells, is_counts=False)
+
+
+def _centred(departures: Floats, precision: Floats) -> Floats:
+    return departures - ratio((precision * departures).sum(axis=1), precision.sum(axis=1))[:, None]
+
+
+def _neighbours(centres: Floats, is_usable: np.ndarray) -> sp.csr_array:
+    """Return the matrix that adds, for every tile, the nearest other tiles among the usable ones."""
+    distances = np.where(is_usable, squared_distances(centres, centres), np.inf)
+    np.fill_diagonal(distances, np.inf)
+    # Ties are common on a grid of spots; the margin keeps a change of unit from breaking them.
+    reach = np.sort(distances, axis=1)[:, _N_NEIGHBOURS - 1, None] * (1 + 1e-6)
+    return sp.csr_array((distances <= reach) * 1.0)
