@@ -1,4 +1,4 @@
-"""What the tests of mixed spots learn from the whole object before any gene is tested."""
+"""The tests of mixed spots, and what they learn from the whole object before any gene is tested."""
 
 import logging
 from dataclasses import replace
@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from variode._arrays import Floats, ratio, split
+from variode._arrays import Floats, Indices, ratio, split
 from variode._design.cell_types import WithinTypes
 from variode._design.plan import check_size
 from variode._design.question import Question
@@ -19,6 +19,11 @@ from variode._spatial.mixture.errors import measure_leaks
 from variode._spatial.mixture.model import MixtureModel
 from variode._spatial.mixture.molecules import as_shares, molecules_per_cell
 from variode._spatial.mixture.rates import Design
+from variode._spatial.mixture.variation import FEWEST_TILES, SPOTS_PER_TYPE, TileRates, TypeScans
+from variode._spatial.sample import Sample
+from variode._spatial.variable.scan import Variation
+from variode._status import Status
+from variode._trees import join_genes
 
 logger = logging.getLogger("variode")
 
@@ -47,6 +52,45 @@ def within_types(
     check_size(question.n_comparisons * len(proportions.names), inputs.study, inputs.adata.n_vars)
     names, shares, sizes, leaks, reference = measure_mixture(inputs, proportions)
     return WithinTypes(question, names, shares, sizes, leaks), MixtureModel(correlation, shares, reference)
+
+
+def scan_types(
+    inputs: Inputs,
+    proportions: Proportions,
+    samples: list[list[Sample]],
+    replicates: list[Indices],
+    problems: list[Status | None],
+) -> tuple[Floats, list[Status | None]]:
+    """Test for patterns inside each type, in each stratum that has no problem.
+
+    Return the fields of `Variation` and the problems, with the types of each stratum next to each other.
+    """
+    n_types, expression = len(proportions.names), inputs.expression
+    check_size(n_types, inputs.study, inputs.adata.n_vars)
+    mixture = measure_mixture(inputs, proportions)
+    found = np.full((len(Variation._fields), len(samples), n_types, len(expression.genes)), np.nan)
+    left: list[Status | None] = []
+
+    def prepare(sample: Sample) -> TileRates:
+        return TileRates(sample, mixture.shares, mixture.reference[sample.cells].tocsc(), mixture.leaks)
+
+    for index, (own, codes, problem) in enumerate(zip(samples, replicates, problems, strict=True)):
+        if problem is not None:
+            left += [problem] * n_types
+            continue
+        with serial_blas():
+            tiles = inputs.workers.map(prepare, own, "Fitting tiles")
+            scans = TypeScans(own, tiles, codes if inputs.study.has_replicates else None)
+        if scans.pools:
+            panels = expression.map_panels(scans.fit, description="Testing genes")
+            found[:, index, list(scans.pools)] = join_genes(panels)
+        left += [None if kind in scans.pools else Status.FEW_CELLS for kind in range(n_types)]
+    if all(left):
+        raise ValueError(
+            f"Too few spots: a pattern needs {FEWEST_TILES} tiles of {SPOTS_PER_TYPE * n_types} spots that hold the "
+            "type and tell it from the others. Merge cell types, or pass the table as covariates= instead."
+        )
+    return found.reshape(len(found), -1, found.shape[-1]), left
 
 
 def measure_mixture(inputs: Inputs, proportions: Proportions) -> Mixture:

@@ -39,16 +39,29 @@ def find_variable_genes(inputs: Inputs, corr_method: str) -> Result:
     tested = np.flatnonzero([problem is None for problem in problems])
     if not len(tested):
         raise ValueError(_CURES[problems[0] or Status.FEW_CELLS])
-    if untested := [f"{name}: {problem}" for name, problem in zip(strata, problems, strict=True) if problem]:
-        warnings.warn(f"Not tested, and left as NaN: {listing(untested, 10)}.", stacklevel=3)
+    described = pd.DataFrame(({} if study.strata is None else {"within": list(strata)}), index=range(len(strata)))
+    labels = [[] if name is None else [name] for name in strata]
+    described["n_cells"] = [sum(len(sample.cells) for sample in own) for own in samples]
+    described["n_sections"], described["n_replicates"] = [len(own) for own in samples], n_replicates
 
-    found = np.full((len(Variation._fields), len(strata), len(inputs.expression.genes)), np.nan)
-    for batch in runs(np.array([len(samples[index]) for index in tested]), _SAMPLES_PER_PASS):
-        found[:, tested[batch]] = _scan(inputs, [(samples[index], replicates[index]) for index in tested[batch]])
+    if inputs.proportions is None:
+        found = np.full((len(Variation._fields), len(strata), len(inputs.expression.genes)), np.nan)
+        for batch in runs(np.array([len(samples[index]) for index in tested]), _SAMPLES_PER_PASS):
+            found[:, tested[batch]] = _scan(inputs, [(samples[index], replicates[index]) for index in tested[batch]])
+    else:
+        from variode._analysis.mixtures import scan_types
+
+        names = inputs.proportions.names
+        found, problems = scan_types(inputs, inputs.proportions, samples, replicates, problems)
+        labels = [[*own, name] for own in labels for name in names]
+        described = described.loc[described.index.repeat(len(names))].assign(cell_type=names * len(strata))
+    if untested := [f"{', '.join(own)}: {problem}" for own, problem in zip(labels, problems, strict=True) if problem]:
+        warnings.warn(f"Not tested, and left as NaN: {listing(untested, 10)}.", stacklevel=3)
     share, length, pval, mean = found.transpose(0, 2, 1)
 
+    when_empty = Status.NO_COUNTS if inputs.proportions is None else Status.NOT_EXPRESSED
     status = np.where(np.isfinite(pval), Status.OK.code, Status.NO_VARIATION.code)
-    status[np.isnan(pval) & (mean == 0) & inputs.expression.is_counts] = Status.NO_COUNTS.code
+    status[np.isnan(pval) & (mean == 0) & inputs.expression.is_counts] = when_empty.code
     for index, problem in enumerate(problems):
         if problem is not None:
             status[:, index] = problem.code
@@ -56,16 +69,11 @@ def find_variable_genes(inputs: Inputs, corr_method: str) -> Result:
     columns["pval_adj"] = adjust_pvalues(pval, corr_method)
     if study.strata is not None:
         columns["pval_adj_all"] = adjust_pvalues(pval.ravel(), corr_method).reshape(pval.shape)
-    described = {
-        "n_cells": [sum(len(sample.cells) for sample in own) for own in samples],
-        "n_sections": [len(own) for own in samples],
-        "n_replicates": n_replicates,
-    }
     return build_result(
         inputs.expression.genes,
         columns=columns | {"mean": mean, "status": status},
         categories={"status": list(Status)},
-        runs=pd.DataFrame(({} if study.strata is None else {"within": list(strata)}) | described),
+        runs=described,
         params=inputs.params() | {"corr_method": corr_method},
         extra={},
     )

@@ -23,7 +23,7 @@ def with_flags(result: Result, alpha: float, n_top_genes: int | None) -> Result:
 def tidy(result: Result) -> pd.DataFrame:
     """Return the table of :func:`variode.get.spatially_variable_genes_df`."""
     table = result.table(_best_first(result)).astype({"variable": bool})
-    labels = [name for name in ("within",) if name in result.runs]
+    labels = [name for name in ("within", "cell_type") if name in result.runs]
     return table[["gene", *labels, *result.columns, *result.runs.columns.drop(labels)]]
 
 

@@ -25,8 +25,8 @@ def spatially_variable_genes_df(
     -------
     A table with these columns.
 
-    `gene`, `within`
-        The gene and, if there are strata, which one.
+    `gene`, `within`, `cell_type`
+        The gene and, if there are strata or proportions, which stratum and which type.
     `spatial_share`
         The share of a cell's variance that it has in common with its neighbours, from 0 to 1.
     `length_scale`

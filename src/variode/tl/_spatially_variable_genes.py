@@ -22,6 +22,7 @@ def spatially_variable_genes(
     *,
     covariates: str | Sequence[str] = (),
     within: str | Sequence[str] | None = None,
+    proportions: str | None = None,
     library_key: str | None = None,
     replicate_key: str | None = None,
     alpha: float = 0.05,
@@ -48,6 +49,9 @@ def spatially_variable_genes(
         Obs columns and obsm tables, such as domains or cell-type proportions. Only variation beyond them counts.
     within
         Obs columns; the test is repeated inside each combination of their labels, such as each cell type.
+    proportions
+        For spots that mix cells: the `obsm` table of each cell type's share or abundance. The test is then of a pattern
+        in each type's own rate; see :doc:`/mixed-spots`.
     library_key
         The obs column of sections. Each has its own coordinates, level and pattern; the evidence is pooled over them.
     replicate_key
@@ -106,6 +110,7 @@ def spatially_variable_genes(
             raise ValueError(f"var[{key_added!r}] holds something other than flags. Choose another key_added=.")
     request = Request(
         within=within,
+        proportions=proportions,
         covariates=covariates,
         library_key=library_key,
         replicate_key=replicate_key,

@@ -24,7 +24,7 @@ from variode._trees import join_genes, stack
 
 FEWEST_TILES = 10  # that can give the type a rate; the null distribution is too coarse below that
 _MOST_TILES = 256
-_SPOTS_PER_TYPE = 3  # in a tile: fewer leave its rates nearly unidentified, more hide fine patterns
+SPOTS_PER_TYPE = 3  # in a tile: fewer leave its rates nearly unidentified, more hide fine patterns
 _SCATTER = 0.03  # of its rate, by which even a gene without a pattern differs between tiles
 _N_NEIGHBOURS = 6
 _CLEAR = 2.0  # standard errors of a pattern that may have leaked
@@ -37,7 +37,7 @@ class TileRates:
 
     def __init__(self, sample: Sample, shares: Floats, reference: Counts, leaks: Floats) -> None:
         spots, n_types = Spots.of(sample, shares), shares.shape[1]
-        n_tiles = int(np.clip(len(sample.cells) // (_SPOTS_PER_TYPE * n_types), 1, _MOST_TILES))
+        n_tiles = int(np.clip(len(sample.cells) // (SPOTS_PER_TYPE * n_types), 1, _MOST_TILES))
         tile = partition(sample.xy, np.ones(len(sample.cells)), n_tiles)
         self.cells, self.rows, self.design, self.leaks = sample.cells, split(tile), spots.design(), leaks
         self.exposure = spots.exposure.sum(axis=0)[:, None]
@@ -93,7 +93,9 @@ class TileRates:
             genes = np.flatnonzero(terms.sum(axis=0) > _CLEAR * np.sqrt(2 * np.square(terms).sum(axis=0)))
             around, weights = around[:, genes], precision[:, :, genes]
             pattern = np.where(self.is_usable[source, :, None], departures[source][:, genes], around)
-            slopes = ratio((weights * around * cleaned[:, :, genes]).sum(axis=1), (weights * around * pattern).sum(axis=1))
+            slopes = ratio(
+                (weights * around * cleaned[:, :, genes]).sum(axis=1), (weights * around * pattern).sum(axis=1)
+            )
             leak = self.leaks[:, source, None]
             slopes = slopes.clip(np.minimum(leak, 0) - _LOCAL_LEAK, np.maximum(leak, 0) + _LOCAL_LEAK)
             slopes[source] = 0
@@ -115,7 +117,7 @@ class TypeScans:
                 self.pools[kind] = Pool(scans, None if replicates is None else replicates[able])
 
     def fit(self, block: sp.csr_array, genes: slice) -> Variation:
-        """Return arrays of `pools` by genes. `mean` is the type's counts per spot, and 0 if it does not express the gene."""
+        """Return arrays of `pools` by genes. `mean` is the type's counts per spot, if it expresses the gene, or 0."""
         found = [join_genes([own(part) for part in few_genes(block[own.cells].tocsc())]) for own in self.tiles]
         values = np.concatenate([values for values, _ in found], axis=1)
         means = sum(counts for _, counts in found) / sum(len(own.cells) for own in self.tiles)
