@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 import variode as vd
 from variode._diagnostics.blind import SHAPES, draw_domains
-from variode._enrichment.correlation import set_correlation
+from variode._enrichment.correlation import _remove_factors, set_correlation
 from variode._enrichment.ranking import untie
 from variode._results.store import read_result, write_result
 
@@ -174,6 +174,16 @@ def test_correlation_recovers_a_known_value():
     found = set_correlation(counts, np.ones(400), [np.arange(400) // 200], members)
     np.testing.assert_allclose(found.mean, [0.5, 0], atol=0.05)
     assert found.dof == 398
+
+
+def test_crossed_factors_are_removed_as_by_least_squares():
+    rng = np.random.default_rng(0)
+    factors, weight = [rng.integers(3, size=40), np.arange(40) // 4], rng.lognormal(size=40)
+    design = np.hstack([np.eye(levels.max() + 1)[levels] for levels in factors]) * weight[:, None]
+    values = rng.normal(size=(5, 40))
+    expected = values - values @ design @ np.linalg.pinv(design)
+    assert _remove_factors(values, weight, factors) == np.linalg.matrix_rank(design)
+    np.testing.assert_allclose(values, expected, atol=1e-10)
 
 
 def test_sets_that_share_a_field_are_not_called_in_blind_domains():

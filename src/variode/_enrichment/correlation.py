@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.special import stdtr
 
-from variode._arrays import Floats, Indices, independent_columns, ratio
+from variode._arrays import Floats, Indices, independent_columns, ratio, renumber, summing
 
 
 class Correlation(NamedTuple):
@@ -19,16 +19,13 @@ class Correlation(NamedTuple):
 def set_correlation(counts: Floats, exposure: Floats, factors: list[Indices], members: sp.csr_array) -> Correlation:
     """Correlate the genes of each set over regions, from `counts` (genes, regions), once the `factors` are fitted."""
     weight = np.sqrt(exposure)
-    design = np.hstack([levels[:, None] == np.unique(levels) for levels in factors]) * weight[:, None]
-    design /= np.linalg.norm(design, axis=0)
-    basis = np.linalg.qr(design[:, independent_columns(design.T @ design)])[0]
     residuals = counts / weight
     size = np.linalg.norm(residuals, axis=1)
-    residuals -= (residuals @ basis) @ basis.T
+    rank = _remove_factors(residuals, weight, factors)
     length = np.linalg.norm(residuals, axis=1)
     varies = length > 1e-9 * size
     residuals, members = residuals[varies] / length[varies, None], members[:, varies]
-    dof, n_members = len(exposure) - basis.shape[1], members.sum(axis=1)
+    dof, n_members = len(exposure) - rank, members.sum(axis=1)
     if len(residuals) < 2:
         return Correlation(np.zeros(len(n_members)), dof)
     # What all genes share moves no set against the others.
@@ -46,6 +43,20 @@ def inflated_test(z: Floats, members: sp.csr_array, correlation: Correlation, si
     dof = min(correlation.dof, len(z) - 2)
     pval = np.minimum(2 * stdtr(dof, -t * sign), 1)
     return {"t": t, "pval": pval, "variance_inflation": inflation, "dof": np.full(len(t), float(dof))}
+
+
+def _remove_factors(values: Floats, weight: Floats, factors: list[Indices]) -> int:
+    """Project the factors out of `values` (genes, regions) in place, and return the degrees of freedom they took."""
+    widest, *others = sorted((renumber(levels)[1] for levels in factors), key=np.max, reverse=True)
+    # One factor's levels are orthogonal, so the widest costs no more than its regions.
+    means = summing(widest, widest.max() + 1, weight / np.sqrt(np.bincount(widest, weight**2))[widest])
+    values -= values @ means.T @ means
+    design = np.hstack([np.empty((len(weight), 0)), *(np.eye(levels.max() + 1)[levels] for levels in others)])
+    design *= weight[:, None] / np.sqrt(weight**2 @ design)
+    design -= means.T @ (means @ design)
+    basis = np.linalg.qr(design[:, independent_columns(design.T @ design)])[0]
+    values -= values @ basis @ basis.T
+    return int(means.shape[0] + basis.shape[1])
 
 
 def _sampling_variance(n_members: Floats, n_genes: int) -> Floats:
