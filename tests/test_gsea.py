@@ -250,6 +250,14 @@ def test_each_cell_type_of_mixed_spots_has_its_own_ranking():
     assert called[["cell_type", "term"]].to_numpy().tolist() == [["A", "raised"]]
 
 
+def test_tests_without_a_direction_are_refused(adata, sets):
+    vd.tl.spatial_de(adata, "domain", joint=True, key_added="joint")
+    vd.tl.spatially_variable_genes(adata, key_added="variable")
+    for key in ("joint", "variable"):
+        with pytest.raises(ValueError, match="direction"):
+            vd.tl.gsea(adata, sets, key=key)
+
+
 def test_hallmarks_of_an_immune_infiltrate(shared_data):
     adata = shared_data("st_her2_8patients")
     vd.tl.spatial_de(adata, "pathology", groups="immune infiltrate", library_key="sample")

@@ -83,6 +83,15 @@ def test_strata_and_sections_follow_their_columns():
         vd.get.spatial_de_df(study, key="joined")
 
 
+def test_a_formula_asks_for_a_new_test_after_a_renaming():
+    study = vd.datasets.study(30, 6, n_patients=4, n_domains=2)
+    study.obs["sex"] = pd.Categorical(study.obs["sample"].cat.codes % 2).rename_categories(["f", "m"])
+    vd.tl.spatial_de(study, "condition", design="~ condition + sex", library_key="sample")
+    study.rename_categories("sex", ["m", "f"])
+    with pytest.raises(ValueError, match="test again"):
+        vd.get.section_effects_df(study)
+
+
 def test_subsets_keep_their_table_but_enrichment_needs_every_cell(adata):
     before = vd.get.spatial_de_df(adata)
     for rows in (adata.obs["domain"] != "D2", np.arange(400)[::-3], []):

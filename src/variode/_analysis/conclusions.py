@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from variode._adjust import adjust_pvalues
 from variode._arrays import Floats, Indices
 from variode._design.question import Answer, Comparison, CurveAt
 from variode._input.study import Study
 from variode._normal import two_sided
-from variode._results.adjust import adjust_pvalues
 from variode._results.result import Result, build_result
 from variode._spatial.sample import Family
 from variode._spatial.scores import FamilyScores, SampleScores, Scores

@@ -7,6 +7,7 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
 
+from variode._adjust import adjust_pvalues
 from variode._analysis.scoring import score_comparisons
 from variode._analysis.spatial_test import Settings, cells_of
 from variode._arrays import Floats, split
@@ -20,7 +21,6 @@ from variode._input.question import REST, Groups
 from variode._input.request import read_inputs
 from variode._input.table import Data
 from variode._normal import two_sided
-from variode._results.adjust import adjust_pvalues
 
 _DRAWS_PER_PASS = 4  # each holds its own factorisations
 _QUANTILES = 200  # enough points for a smooth curve

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from variode._adjust import check_correction
 from variode._analysis.clusters import correct_for_clustering, settle_clustered
 from variode._analysis.conclusions import build_curves, build_sections, build_tests
 from variode._analysis.levels import build_levels
@@ -19,7 +20,6 @@ from variode._design.samples import Cells
 from variode._input.request import Inputs, Request, read_inputs
 from variode._input.table import Data
 from variode._parallel import Workers
-from variode._results.adjust import check_correction
 from variode._results.spatial_de import tidy, write_tests
 from variode._results.store import COMPANIONS, CURVES_KIND, SECTIONS_KIND, check_writable, companion_key, write_mask
 from variode._spatial.field.covariance import CORRELATIONS

@@ -99,6 +99,7 @@ class FormulaContrasts(Question):
             "groupby": self.key,
             "reference": references.pop() if len(references) == 1 else "pairwise",
             "design": self.variables.text,
+            "design_labels": [key for key, column in self.variables.columns.items() if isinstance(column, Labels)],
             "design_columns": list(self._design.spec.column_names),
             "contrast": np.stack([contrast.weights for contrast in self.contrasts]),
         }

@@ -26,6 +26,7 @@ LABEL_SETTINGS = {
     "condition_key": ("condition", "reference_condition"),
     "library_key": ("section",),
     "replicate_key": ("replicate",),
+    "design_labels": (),  # a formula's labels are only ever parts of joined names
 }
 _SETTINGS_WITH_LABELS = {"groups": "groupby", "reference": "groupby", "reference_condition": "condition_key"}
 
@@ -101,7 +102,8 @@ def find_renaming(adata: AnnData, key: str, entry: Mapping[str, Any], *, strict:
         if names is None:
             raise stale(key, f"cells have other labels in obs[{column!r}] than when they were tested")
         # A name that was joined from several labels cannot be taken apart again.
-        is_joined = cells["settings"].count(setting) > 1 or (setting, cells.get("reference")) == ("groupby", "labels")
+        is_joined = cells["settings"].count(setting) > 1 or not LABEL_SETTINGS[setting]
+        is_joined |= setting == "groupby" and cells["reference"] == "labels"
         if names and is_joined:
             raise stale(key, f"the labels {listing(names)} of obs[{column!r}] were renamed")
         if names:

@@ -35,6 +35,11 @@ def sections_key(key: str) -> str:
     return companion_key(key, SECTIONS_KIND)
 
 
+def holds(adata: AnnData, key: str, kind: str) -> bool:
+    """Whether `key` holds a result of this kind."""
+    return _is_result(entry := adata.uns.get(key, {})) and entry["kind"] == kind
+
+
 def check_writable(adata: AnnData, key: str, *, argument: str = "key_added") -> None:
     """Raise, before any fitting, if a result could not be stored under `key` or would replace other data."""
     if not isinstance(key, str) or not _PORTABLE_KEY.fullmatch(key):
@@ -123,7 +128,7 @@ def read_entry(adata: AnnData, key: str, *, kind: str) -> Mapping[str, Any]:
     """Return ``uns[key]`` in the present format, having checked that it is a result of this kind."""
     entry: Mapping[str, Any] = adata.uns.get(key, {})
     if not _is_result(entry):
-        stored = [name for name, other in adata.uns.items() if _is_result(other) and other["kind"] == kind]
+        stored = [name for name in adata.uns if holds(adata, name, kind)]
         cure = f"Pass key= as one of {listing(stored)}." if stored else f"Run vd.tl.{kind} first."
         raise KeyError(f"There is no {kind} result under key={key!r}. {cure}")
     if entry["kind"] != kind:
@@ -200,7 +205,7 @@ def _write_entry(
         adata.obsm.pop(name, None)
     adata.obsm.update(zip(cell_keys(key), per_cell, strict=False))
     for companion in COMPANIONS:
-        if _is_result(old := adata.uns.get(name := companion_key(key, companion), {})) and old["kind"] == companion:
+        if holds(adata, name := companion_key(key, companion), companion):
             del adata.uns[name]
             adata.varm.pop(name, None)
 

@@ -16,7 +16,8 @@ from variode._parallel import Workers
 from variode._results.gsea import write_gsea
 from variode._results.selection import select
 from variode._results.spatial_de import KIND
-from variode._results.store import check_writable, read_depth, read_result
+from variode._results.store import check_writable, holds, read_depth, read_result
+from variode._results.variable_genes import KIND as VARIABLE_KIND
 
 _MOUSE = ("mouse", "mm", "mus musculus", "m. musculus")  # gseapy's names for it
 
@@ -117,7 +118,8 @@ def gsea(
         n_permutations=n_permutations,
         seed=int(np.random.default_rng(rng).integers(2**31)),
     )
-    tests = read_result(table, key, kind=KIND)
+    # Variable genes are read too, so that the refusal can say why they cannot be ranked.
+    tests = read_result(table, key, kind=VARIABLE_KIND if holds(table, key, VARIABLE_KIND) else KIND)
     check_rankable(tests, key, nonspatial=nonspatial)
     if not copy:
         check_writable(table, key_added)
