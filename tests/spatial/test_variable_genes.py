@@ -109,6 +109,29 @@ def test_a_marker_that_is_absent_elsewhere_has_no_pattern_beyond_its_domain():
         assert (pvals < 0.001).mean() < 0.004
 
 
+def test_a_few_abundant_genes_do_not_lend_their_pattern_to_the_rest():
+    adata = section(lambda xy, rng: np.where((xy[:, 1:] < 25) & (np.arange(400) > 396), 60, 1), n_genes=400)
+    del adata.obs["total_counts"]
+    variable = run(adata).variable
+    assert variable[["397", "398", "399"]].all()
+    assert variable.sum() <= 6
+
+
+def test_signed_values_are_tested_whatever_their_offset():
+    adata, rng = section(flat, 3), np.random.default_rng(0)
+    scores = pd.DataFrame(rng.standard_t(5, (400, 500)), index=adata.obs_names).add_prefix("set ")
+    scores["set 0"] += np.sin(adata.obsm["spatial"][:, 0] / 10)
+    adata.obsm["scores"], adata.obsm["shifted"] = scores.assign(constant=-2.5), scores * 1e-3 - 100
+    vd.tl.spatially_variable_genes(adata, values="scores")
+    table = vd.get.spatially_variable_genes_df(adata).set_index("gene")
+    assert list(table.index[table.variable]) == ["set 0"]
+    assert table.status["constant"] == "no variation"
+    assert 0.02 < (table.pval < 0.05).mean() < 0.08
+    shifted = run(adata, values="shifted")
+    np.testing.assert_allclose(shifted[NUMBERS], table.loc[shifted.index, NUMBERS], rtol=1e-5)
+    assert adata.var.empty
+
+
 def test_share_and_length_follow_the_field():
     short, long, none = (run(section(fold, n_cells=800)).query("mean > 3") for fold in (field(4), field(20), flat))
     assert min(short.variable.mean(), long.variable.mean()) > 0.95

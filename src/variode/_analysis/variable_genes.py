@@ -1,6 +1,7 @@
 """The steps of the test for spatially variable genes: cut the cells into samples, scan, conclude."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,15 +9,18 @@ import pandas as pd
 from variode._adjust import adjust_pvalues
 from variode._arrays import Floats, Indices, independent_columns, runs, split
 from variode._input.request import Inputs
+from variode._input.steady import steady_depth
 from variode._results.result import Result, build_result
 from variode._spatial.sample import Hypothesis, Sample
 from variode._spatial.variable.scan import Pool, Pools, SampleScan, Variation
 from variode._status import Status
+from variode._tiles import partition
 from variode._trees import join_genes, stack
 from variode._wording import listing
 
 FEWEST_CELLS = 10  # besides one for each covariate; the null distribution is too coarse below that
 _SAMPLES_PER_PASS = 256  # each holds up to 2 MB of eigenvectors
+_N_REGIONS = 16  # of a section, in place of labels: each still has the counts to show which genes differ
 _NO_COMPARISON = Hypothesis.of_groups(np.zeros((0, 1), dtype=bool))
 _CURES = {
     Status.FEW_CELLS: f"Too few cells: a section needs {FEWEST_CELLS} at different positions, and one more for each "
@@ -28,6 +32,7 @@ _CURES = {
 def find_variable_genes(inputs: Inputs, corr_method: str) -> Result:
     """Test every gene in each stratum."""
     study, xy = inputs.study, inputs.coordinates()
+    inputs = _with_steady_depth(inputs, xy)
     strata = study.by_stratum(np.flatnonzero(inputs.used))
     samples = [_samples(inputs, xy, rows) for rows in strata.values()]
     replicates = [study.replicates.codes[[sample.cells[0] for sample in own]] for own in samples]
@@ -76,7 +81,18 @@ def find_variable_genes(inputs: Inputs, corr_method: str) -> Result:
         runs=described,
         params=inputs.params() | {"corr_method": corr_method},
         extra={},
+        of_genes=inputs.request.values is None,
     )
+
+
+def _with_steady_depth(inputs: Inputs, xy: Floats) -> Inputs:
+    """Take the depth from the genes that do not differ between regions, or a few abundant ones would move them all."""
+    if not (inputs.expression.is_counts and inputs.expression.depth_genes.any()):
+        return inputs
+    rows, regions = np.flatnonzero(inputs.used), np.full(len(xy), -1)
+    for number, part in enumerate(split(inputs.study.samples.codes[rows])):
+        regions[rows[part]] = number * _N_REGIONS + partition(xy[rows[part]], np.ones(len(part)), _N_REGIONS)
+    return replace(inputs, depth=steady_depth(inputs.expression, regions, inputs.study, inputs.used))
 
 
 def _samples(inputs: Inputs, xy: Floats, rows: Indices) -> list[Sample]:

@@ -94,7 +94,8 @@ def _add_moments(
     data: NDArray[Any], indices: NDArray[Any], indptr: NDArray[Any], weights: Floats, sums: Floats
 ) -> None:
     for row in range(len(weights)):
-        if (weight := weights[row]) > 0:
+        weight = weights[row]
+        if weight > 0:
             for k in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
                 gene, value = np.uint32(indices[k]), np.float64(data[k])
                 sums[gene, 0] += value

@@ -34,7 +34,7 @@ def spatially_variable_genes_df(
     `pval`, `pval_adj`
         The test. `pval_adj` is per stratum; with `within`, `pval_adj_all` is over all strata.
     `mean`
-        The mean count of a cell.
+        The mean count, or value, of a cell.
     `status`
         `"ok"`, or why there is no test.
     `variable`

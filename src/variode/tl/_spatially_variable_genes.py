@@ -27,6 +27,7 @@ def spatially_variable_genes(
     replicate_key: str | None = None,
     alpha: float = 0.05,
     n_top_genes: int | None = None,
+    values: str | Sequence[str] | None = None,
     layer: str | None = None,
     library_size: str | None = None,
     spatial_key: str = "spatial",
@@ -60,6 +61,9 @@ def spatially_variable_genes(
         The adjusted p-value below which a gene is flagged as variable.
     n_top_genes
         Flag at most so many of those, with the largest `spatial_share`; with `within`, so many in each stratum.
+    values
+        An obsm table or obs columns of signed numbers, such as pathway scores, to test in place of the counts. They are
+        no genes, so nothing is written to `var` or `varm`.
     layer
         The layer with the counts; `X` by default. Log-normalised counts give the same answer.
     library_size
@@ -114,6 +118,7 @@ def spatially_variable_genes(
         covariates=covariates,
         library_key=library_key,
         replicate_key=replicate_key,
+        values=values,
         layer=layer,
         library_size=library_size,
         spatial_key=spatial_key,
@@ -126,9 +131,10 @@ def spatially_variable_genes(
     result = with_flags(find_variable_genes(inputs, corr_method), alpha, n_top_genes)
     if copy:
         return tidy(result)
-    flags = np.zeros(table.n_vars, dtype=bool)
-    flags[inputs.expression.gene_index] = result.columns["variable"].any(axis=1)
     write_result(table, key_added, result, kind=KIND, gene_index=inputs.expression.gene_index)
     write_mask(table, key_added, mask_obs)
-    table.var[key_added] = flags
+    if result.of_genes:
+        flags = np.zeros(table.n_vars, dtype=bool)
+        flags[inputs.expression.gene_index] = result.columns["variable"].any(axis=1)
+        table.var[key_added] = flags
     return None
