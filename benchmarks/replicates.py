@@ -1,17 +1,20 @@
-"""Error rates across replicates, and power and time for conditions beside pseudobulk PyDESeq2, on simulated studies.
+"""Error rates and power across replicates, beside pseudobulk PyDESeq2, on simulated studies.
 
-Usage: python benchmarks/replicates.py [rates] [pydeseq2]
+Usage: python benchmarks/replicates.py [rates] [variances] [pydeseq2] [formulas] [joint] [cohort]
 
 Power is compared at an equal true error rate: each method's threshold is the 5% quantile of its null genes' p-values.
 """
 
 import sys
 import time
+import tracemalloc
 import warnings
 
+import anndata as ad
 import numpy as np
 import pandas as pd
 import scanpy as sc
+import scipy.sparse as sp
 
 import variode as vd
 from _common import print_table
@@ -38,47 +41,134 @@ def rates():
         }
 
 
-def with_variode(adata):
-    return vd.tl.spatial_de(adata, "condition", groups=["disease"], **OPTIONS).set_index("gene")["pval"]
+def summed_study(samples, effect, n_genes=3000, spread=1.0, seed=0):
+    """One row of counts for each sample. A tenth of the genes follow `effect`, in log2, up or down.
+
+    Each gene has its own variance between samples, which `spread` multiplies for each sample.
+    """
+    rng, n = np.random.default_rng(seed), len(samples)
+    signs = rng.choice([-1, 1], n_genes) * (np.arange(n_genes) < n_genes // 10)
+    noise = rng.normal(size=(n, n_genes)) * 0.3 * np.sqrt(6 / rng.chisquare(6, n_genes)) * np.reshape(spread, (-1, 1))
+    means = rng.lognormal(4, 1.5, n_genes) * rng.lognormal(0, 0.3, (n, 1)) * 2 ** (np.outer(effect, signs) + noise)
+    obs = samples.assign(sample=range(n), patient=range(n)).rename(index=str)
+    adata = ad.AnnData(sp.csr_matrix(rng.poisson(means).astype(np.float32)), obs=obs)
+    adata.var["is_true"] = signs != 0
+    return adata
 
 
-def with_pydeseq2(adata):
+def crossed(n, **levels):
+    table = pd.MultiIndex.from_product([*levels.values(), range(n)], names=[*levels, "copy"]).to_frame(index=False)
+    return table.drop(columns="copy")
+
+
+def with_variode(adata, groupby, **options):
+    return vd.tl.spatial_de(adata, groupby, **options, **OPTIONS).set_index("gene").loc[adata.var_names]
+
+
+def with_pydeseq2(adata, design, contrast, columns):
     from pydeseq2.dds import DeseqDataSet
     from pydeseq2.ds import DeseqStats
 
-    bulk = sc.get.aggregate(adata, ["patient", "condition"], "sum")
+    bulk = sc.get.aggregate(adata, "patient", "sum")
+    samples = adata.obs.groupby("patient", observed=True)[columns].first().rename(index=str).loc[bulk.obs_names]
     counts = pd.DataFrame(bulk.layers["sum"].astype(int), index=bulk.obs_names, columns=bulk.var_names)
     with warnings.catch_warnings(action="ignore"):
-        fitted = DeseqDataSet(counts=counts, metadata=bulk.obs[["condition"]], design="~condition", quiet=True)
+        fitted = DeseqDataSet(counts=counts, metadata=samples, design=design, quiet=True)
         fitted.deseq2()
-        tested = DeseqStats(fitted, contrast=["condition", "disease", "control"], quiet=True)
+        tested = DeseqStats(fitted, contrast=contrast, quiet=True)
         tested.summary()
-    return tested.results_df["pvalue"]
+    return tested.results_df.rename(columns={"pvalue": "pval", "log2FoldChange": "log2fc"})
+
+
+def error_and_power(table, is_true):
+    p = table["pval"].fillna(1).to_numpy()
+    return np.mean(p[~is_true] < 0.05), np.mean(p[is_true] < np.quantile(p[~is_true], 0.05))
+
+
+def side_by_side(adata, is_true, groupby, design, contrast):
+    """Return both methods' error rates and power, how their fold changes correlate, and their times."""
+    start = time.perf_counter()
+    ours = with_variode(adata, groupby, design=design, contrast=contrast)
+    middle = time.perf_counter()
+    peer = with_pydeseq2(adata, design, contrast, [name for name in adata.obs if name in design])
+    times = middle - start, time.perf_counter() - middle
+    (error, power), (peer_error, peer_power) = (error_and_power(table, is_true) for table in (ours, peer))
+    return error, peer_error, power, peer_power, ours["log2fc"].corr(peer["log2fc"]), *times
+
+
+def row(figures):
+    *shares, correlation, took, peer_took = np.mean(figures, axis=0)
+    names = ("Null p < 0.05", "PyDESeq2's nulls", "Power", "PyDESeq2's power")
+    shown = {name: f"{share:.1%}" for name, share in zip(names, shares, strict=True)}
+    return shown | {"r of log2fc": f"{correlation:.3f}", "Seconds": f"{took:.2f}", "PyDESeq2's": f"{peer_took:.2f}"}
 
 
 def pydeseq2():
-    methods = {"variode": with_variode, "PyDESeq2": with_pydeseq2}
-    for method in methods.values():
-        method(vd.datasets.study(50, 100))
+    test = "condition", "~ condition", ["condition", "disease", "control"]
+    side_by_side(vd.datasets.study(50, 100), np.arange(100) < 10, *test)
     for n in SIZES:
-        figures = {name: [] for name in methods}
-        for seed in SEEDS:
-            adata = vd.datasets.study(
-                500, 3000, n_patients=n, mean_count=0.3, log2fc=0.5, n_condition_genes=600, rng=seed
-            )
-            is_true = (adata.var["role"] == "condition").to_numpy()
-            for name, method in methods.items():
-                start = time.perf_counter()
-                p = method(adata).reindex(adata.var_names).fillna(1).to_numpy()
-                took, null = time.perf_counter() - start, p[~is_true]
-                figures[name].append([np.mean(null < 0.05), np.mean(p[is_true] < np.quantile(null, 0.05)), took])
-        for name, found in figures.items():
-            error, power, took = np.mean(found, axis=0)
-            row = {"Replicates a side": n, "Method": name, "Null p < 0.05": f"{error:.1%}"}
-            yield row | {"Power at 5% true errors": f"{power:.1%}", "Seconds": f"{took:.2f}"}
+        settings = {"n_patients": n, "mean_count": 0.3, "log2fc": 0.5, "n_condition_genes": 600}
+        studies = (vd.datasets.study(500, 3000, rng=seed, **settings) for seed in SEEDS)
+        figures = [side_by_side(adata, (adata.var["role"] == "condition").to_numpy(), *test) for adata in studies]
+        yield {"Replicates a side": n} | row(figures)
+
+
+def variances():
+    samples = pd.DataFrame({"arm": np.repeat(["case", "control"], [3, 9])})
+    for ratio in (0.5, 1, 2, 3):
+        is_case = samples["arm"] == "case"
+        adata = summed_study(samples, 1.0 * is_case, spread=np.where(is_case, ratio, 1))
+        figures = side_by_side(adata, adata.var["is_true"].to_numpy(), "arm", "~ arm", ["arm", "case", "control"])
+        yield {"Cases' SD over controls'": ratio} | row([figures])
+
+
+def formulas():
+    square, doses = crossed(4, genotype=["a", "b"], drug=["no", "yes"]), crossed(2, batch=["a", "b"], dose=[0, 1, 2, 4])
+    is_treated, is_mutant = square["drug"] == "yes", square["genotype"] == "b"
+    designs = {
+        "Main effect, 2 × 2 × 4": (square, 0.6 * is_treated, "drug", "~ genotype + drug", ["drug", "yes", "no"]),
+        "Effect in one genotype": (square, 0.8 * is_treated, "drug", "~ genotype * drug", ["drug", "yes", "no"]),
+        "Interaction": (square, 1.0 * (is_treated & is_mutant), "drug", "~ genotype * drug", np.array([0, 0, 0, 1])),
+        "Slope over 4 doses × 4": (doses, 0.2 * doses["dose"], "dose", "~ batch + dose", np.array([0, 0, 1])),
+    }
+    for name, (samples, effect, *test) in designs.items():
+        adata = summed_study(samples, effect)
+        yield {"Contrast": name} | row([side_by_side(adata, adata.var["is_true"].to_numpy(), *test)])
+
+
+def joint():
+    def beside_bonferroni(adata, is_true, groupby, **options):
+        whole = with_variode(adata, groupby, joint=True, **options)
+        each = vd.tl.spatial_de(adata, groupby, **options, **OPTIONS).groupby("gene", observed=True)["pval"]
+        merged = (each.min() * each.size()).loc[adata.var_names]
+        return {
+            "Null p < 0.05": f"{(whole['pval'][~is_true] < 0.05).mean():.1%}",
+            "Null p < 0.001": f"{(whole['pval'][~is_true] < 0.001).mean():.2%}",
+            "Found at p < 0.001": f"{(whole['pval'][is_true] < 0.001).mean():.0%}",
+            "By Bonferroni on the single tests": f"{(merged[is_true] < 0.001).mean():.0%}",
+        }
+
+    samples = crossed(3, stage=list("abcd"))
+    adata = summed_study(samples, 1.0 * samples["stage"].isin(["c", "d"]), 10_000)
+    yield {"Test": "Four conditions of 3"} | beside_bonferroni(adata, adata.var["is_true"], "stage")
+    settings = {"n_domains": 4, "n_interaction_genes": 200, "domain_effect_sd": 0.3, "log2fc": 1}
+    adata = vd.datasets.study(200, 3000, n_patients=4, rng=0, **settings)
+    found = beside_bonferroni(adata, adata.var["role"] == "interaction", "domain", condition_key="condition")
+    yield {"Test": "Four domains × two conditions of 4"} | found
+
+
+def cohort():
+    for n, n_genes in ((600, 20_000), (5000, 20_000)):
+        adata = summed_study(crossed(n // 2, arm=["a", "b"]), np.zeros(n), n_genes)
+        tracemalloc.start()
+        start = time.process_time()
+        vd.tl.spatial_de(adata, "arm", n_jobs=1, **OPTIONS)
+        took, peak = time.process_time() - start, tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        yield {"Patients": n, "Genes": n_genes, "CPU seconds": f"{took:.1f}", "Added memory, GB": f"{peak / 1e9:.1f}"}
 
 
 if __name__ == "__main__":
-    for part in (rates, pydeseq2):
+    for part in (rates, variances, pydeseq2, formulas, joint, cohort):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             print_table(part.__name__, part())
