@@ -23,6 +23,15 @@ def summing(groups: Indices, n_groups: int | np.integer[Any], weights: Floats | 
     return sp.csr_array((weights, (groups, np.arange(len(groups)))), shape=(n_groups, len(groups)))
 
 
+def centred(columns: Floats, groups: Indices) -> Floats:
+    """Subtract from each row the mean of its group. If `groups` is empty, there are none and nothing is subtracted."""
+    if not len(groups):
+        return columns
+    sizes = np.maximum(np.bincount(groups), 1)
+    means: Floats = summing(groups, len(sizes)) @ columns / sizes[:, None]
+    return columns - means[groups]
+
+
 def ratio(top: Floats, bottom: Floats | Indices | np.floating[Any], otherwise: float = 0.0) -> Floats:
     """Divide where `bottom` is positive."""
     out = np.full(np.broadcast_shapes(np.shape(top), np.shape(bottom)), otherwise)

@@ -114,6 +114,14 @@ def test_joint_tests_of_repeated_measures_are_calibrated_and_find_a_peak(groupby
     assert (table["pval_adj"][:100] < 0.05).mean() > 0.9
 
 
+def test_a_joint_test_allows_for_one_condition_that_varies_more():
+    samples = crossed(4, treatment=["a", "b", "c", "d"])
+    extra = np.random.default_rng(3).normal(0, 0.6, (16, 4000)) * (samples[["treatment"]] == "a").to_numpy()
+    table = run(simulate(samples, 4000, extra, mean=500), design=None, joint=True)
+    assert 0.03 < (table["pval"] < 0.05).mean() < 0.07
+    assert (table["pval"] < 0.001).mean() < 0.003
+
+
 def test_a_joint_test_of_a_domain_by_condition_interaction():
     adata = vd.datasets.study(150, 500, n_patients=4, n_domains=4, n_interaction_genes=20, domain_effect_sd=0.2)
     options = {"condition_key": "condition", "library_key": "sample", "replicate_key": "patient"}

@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from variode._arrays import Floats, Indices, ratio, renumber, summing
-from variode._design.layouts import ROUNDING, Units, beyond, centred, lay_out, lay_out_between, picking, spanning
+from variode._arrays import Floats, Indices, centred, ratio, renumber, summing
+from variode._design.layouts import ROUNDING, Units, beyond, lay_out, lay_out_between, picking, spanning
 from variode._design.replicates import FEWEST_REPLICATES, Plan, plan_of
 from variode._spatial.combine.unit_regression import Layout
 from variode._status import Status, UntestableError

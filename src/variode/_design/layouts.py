@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
-from variode._arrays import Floats, Indices, ratio, renumber, summing
+from variode._arrays import Floats, Indices, centred, ratio, renumber, summing
 from variode._spatial.combine.unit_regression import Layout
 from variode._status import Status, UntestableError
 
@@ -94,14 +94,6 @@ def collinear(source: str) -> UntestableError:
 def picking(chosen: Indices, n_units: int) -> sp.csr_array:
     """Return the matrix that takes the `chosen` units as they are."""
     return sp.csr_array(summing(chosen, n_units).T)
-
-
-def centred(columns: Floats, baselines: Indices) -> Floats:
-    """Subtract the mean of the rows that share a baseline."""
-    if not len(baselines):
-        return columns
-    sizes = np.bincount(baselines)
-    return columns - ratio(summing(baselines, len(sizes)) @ columns, sizes[:, None])[baselines]
 
 
 def spanning(columns: Floats, before: Floats) -> Floats:

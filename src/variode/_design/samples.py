@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from variode._arrays import Floats, Indices, independent_columns, split, summing
+from variode._arrays import Floats, Indices, centred, independent_columns, split, summing
 from variode._design.layouts import Units, collinear
 from variode._input.covariates import Covariates
 from variode._input.study import Study
@@ -62,8 +62,8 @@ class Cells:
     def between(self, rows: Indices, unit: Indices, sides: Floats) -> Family:
         """Return the family that sums each unit. `sides` is 1 for the group's, -1 for the reference's, or else 0."""
         matrix = self.covariates.matrix[rows]
-        per_cell = matrix[:, _varying(_within(matrix, self.study.samples.codes[rows]))]
-        per_cell = per_cell[:, _kept(_within(per_cell, unit))]
+        per_cell = matrix[:, _varying(centred(matrix, self.study.samples.codes[rows]))]
+        per_cell = per_cell[:, _kept(centred(per_cell, unit))]
         hypothesis = Hypothesis.of_groups(sides[None] > 0)
         hypothesis = hypothesis if sides.all() else replace(hypothesis, on_labels=sides[None] / 2)
         sample = Sample(rows, self.xy[rows], self.depth[rows], per_cell, unit, np.zeros((len(rows), 0)), hypothesis)
@@ -81,7 +81,7 @@ class Cells:
         replicate, section = np.zeros((2, n_units), dtype=np.intp)
         replicate[unit], section[unit] = study.replicates.codes[rows], study.sections.codes[rows]
         section[unit[section[unit] != study.sections.codes[rows]]] = -1
-        per_sample = np.flatnonzero(~_varying(_within(matrix, study.samples.codes[rows])))
+        per_sample = np.flatnonzero(~_varying(centred(matrix, study.samples.codes[rows])))
         means = summing(unit, n_units) @ matrix[:, per_sample] / np.bincount(unit)[:, None]
         return Units(replicate, section, means, [self.covariates.sources[column] for column in per_sample])
 
@@ -91,7 +91,7 @@ class Cells:
             return sample
         matrix, baseline = self.covariates.matrix[sample.cells], sample.hypothesis.baselines[sample.labels]
         varying = _kept(matrix - matrix.mean(axis=0))
-        design = _within(np.hstack([sample.columns, matrix[:, varying]]), baseline)
+        design = centred(np.hstack([sample.columns, matrix[:, varying]]), baseline)
         left = np.array(_kept(design), dtype=np.intp) - sample.columns.shape[1]
         if lost := set(range(len(varying))) - set(left):
             raise collinear(self.covariates.sources[varying[min(lost)]])
@@ -107,15 +107,9 @@ def few_cells() -> UntestableError:
     )
 
 
-def _within(matrix: Floats, groups: Indices) -> Floats:
-    """Subtract each group's mean."""
-    sizes = np.maximum(np.bincount(groups), 1)[:, None]
-    return matrix - (summing(groups, len(sizes)) @ matrix / sizes)[groups]
+def _varying(deviations: Floats) -> np.ndarray:
+    return np.square(deviations).mean(axis=0) > _CONSTANT
 
 
-def _varying(centred: Floats) -> np.ndarray:
-    return np.square(centred).mean(axis=0) > _CONSTANT
-
-
-def _kept(centred: Floats) -> list[int]:
-    return independent_columns(centred.T @ centred / len(centred))
+def _kept(deviations: Floats) -> list[int]:
+    return independent_columns(deviations.T @ deviations / len(deviations))
