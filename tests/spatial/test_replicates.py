@@ -33,7 +33,9 @@ def test_the_regression_agrees_with_dense_algebra(seed, n_tested):
     design, baselines = rng.normal(size=(14, 4)), np.arange(14) % 3
     values, noise = rng.normal(size=(14, 1)), rng.lognormal(size=(14, 1))
     noise[5] = np.inf
-    fit = regress(Layout(picking(np.arange(14), 14), design, baselines, n_tested), values, noise, values, 0.3)
+    fit = regress(
+        Layout(picking(np.arange(14), 14), design, baselines, n_tested), values, noise, values, np.full(14, 0.3)
+    )
 
     seen = np.arange(14) != 5
     root = 1 / np.sqrt(noise[seen] + 0.3)

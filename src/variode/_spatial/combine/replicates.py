@@ -7,9 +7,9 @@ import numpy as np
 
 from variode._arrays import Floats, ratio
 from variode._jit import kernel
-from variode._spatial.combine.evenness import evenness
 from variode._spatial.combine.joint import simes
 from variode._spatial.combine.moderation import moderate, score_of_chi2, score_of_f, score_of_t
+from variode._spatial.combine.spreads import relative_variances
 from variode._spatial.combine.unit_regression import Layout, UnitFit, regress
 from variode._spatial.scores import Effects
 
@@ -31,7 +31,7 @@ def compare_units(blocks: Sequence[Effects], layouts: Sequence[Layout], *, is_sk
 
     With `is_skewed`, the sampling noise is taken to be as skewed as that of Poisson counts.
     """
-    fits, _ = _fits(blocks, layouts)
+    fits = _fits(blocks, layouts)
     fit = fits[0] if len(fits) == 1 else _pooled(fits)
     z = np.minimum(score_of_t(np.sqrt(fit.explained / fit.scale), fit.dof), np.sqrt(_counted(fit, is_skewed)))
     estimate = np.clip(fit.estimate, fit.lowest, fit.highest)
@@ -41,30 +41,27 @@ def compare_units(blocks: Sequence[Effects], layouts: Sequence[Layout], *, is_sk
 
 def compare_jointly(blocks: Sequence[Effects], layouts: Sequence[Layout], *, is_skewed: bool = False) -> Verdict:
     """Make the F test of each layout's hypothesis, and merge those by Simes's rule. There is no estimate."""
-    fits, evens = _fits(blocks, layouts)
+    fits = _fits(blocks, layouts)
     scores = [
         np.minimum(
-            score_of_f(fit.explained / (fit.rank * fit.scale), np.maximum(fit.rank * even, 1), fit.dof),
+            score_of_f(fit.explained / (fit.rank * fit.scale), fit.rank, fit.dof),
             score_of_chi2(_counted(fit, is_skewed), fit.rank),
         )
-        for fit, even in zip(fits, evens, strict=True)
+        for fit in fits
     ]
     z, strongest = simes(np.stack(scores))
     blank = np.full(len(z), np.nan)
     return Verdict(blank, blank, z, np.choose(strongest, [fit.dof for fit in fits]))
 
 
-def _fits(blocks: Sequence[Effects], layouts: Sequence[Layout]) -> tuple[list[UnitFit], list[float]]:
-    """Return each layout's moderated fit, and its `evenness`."""
-
+def _fits(blocks: Sequence[Effects], layouts: Sequence[Layout]) -> list[UnitFit]:
     def prepare(effects: Effects) -> tuple[Floats, Floats, Floats]:
         by_gene = Effects(*(np.ascontiguousarray(array.T) for array in effects))
         return _working_values(*by_gene), _steadied(by_gene.null_variance), by_gene.estimate
 
     arrays = (parts[0] if len(parts) == 1 else np.hstack(parts) for parts in zip(*map(prepare, blocks), strict=True))
     values, variances, shown = (array.T for array in arrays)
-    found = [_moderated_fit(layout, values, variances, shown) for layout in layouts]
-    return [fit for fit, _ in found], [even for _, even in found]
+    return [_moderated_fit(layout, values, variances, shown) for layout in layouts]
 
 
 @kernel
@@ -107,24 +104,24 @@ def _steadied(variances: Floats) -> Floats:
     return steadied
 
 
-def _moderated_fit(layout: Layout, values: Floats, variances: Floats, shown: Floats) -> tuple[UnitFit, float]:
+def _moderated_fit(layout: Layout, values: Floats, variances: Floats, shown: Floats) -> UnitFit:
     plain = regress(layout, values, variances, shown, None)
     testable = np.isfinite(plain.scale)
     if not testable.any():
-        return plain, 1.0
+        return plain
     # Weights allow for the variation between units that is usual in the best measured genes, where it matters most.
     best_share = np.clip(_FEWEST_BEST_GENES / testable.sum(), _BEST_SHARE, 0.5)
     best, precise = (plain.noise <= limit for limit in np.quantile(plain.noise[testable], [best_share, 0.5]))
     between = max(float(np.median((plain.plain_scale - plain.noise)[best])), 1e-12 * plain.noise[best].mean())
-    fit = regress(layout, values, variances, shown, between)
-    is_complete = plain.plain_dof == np.max(plain.plain_dof[best])
-    even, kept_dof = (
-        evenness(layout, values[:, np.flatnonzero(best & is_complete)]) if layout.n_tested > 1 else (1.0, 1.0)
-    )
-    fit, testable = fit._replace(dof=fit.dof * kept_dof), np.isfinite(fit.scale)
+    betweens = np.full(len(layout.design), between)
+    if layout.n_tested > 1:
+        is_complete = plain.plain_dof == plain.plain_dof[best].max()
+        betweens *= relative_variances(layout, values[:, best & is_complete])
+    fit = regress(layout, values, variances, shown, betweens)
+    testable = np.isfinite(fit.scale)
     tested = UnitFit(*(field[testable] for field in fit))
     fit.scale[testable], fit.dof[testable] = moderate(tested, tested.noise + between, precise[testable])
-    return fit, even
+    return fit
 
 
 def _pooled(fits: Sequence[UnitFit]) -> UnitFit:

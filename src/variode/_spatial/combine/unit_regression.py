@@ -82,8 +82,8 @@ class UnitFit(NamedTuple):
     highest: Floats
 
 
-def regress(layout: Layout, values: Floats, variances: Floats, shown: Floats, between: float | None) -> UnitFit:
-    """Fit units' `values` (U, G), weighted by 1 / (sampling variance + `between`), or else equally.
+def regress(layout: Layout, values: Floats, variances: Floats, shown: Floats, between: Floats | None) -> UnitFit:
+    """Fit units' `values` (U, G), weighted by 1 / (sampling variance + `between` (N)), or else equally.
 
     A unit whose variance is infinite takes no part in that gene's fit.
     """
@@ -91,7 +91,7 @@ def regress(layout: Layout, values: Floats, variances: Floats, shown: Floats, be
     by_gene = (np.ascontiguousarray(array.T) for array in (values, variances, shown))
     parts = (mix.indptr.astype(np.intp), mix.indices.astype(np.intp), mix.data)
     design = np.array(layout.design.T, order="C")
-    weighting = (0.0, 1.0) if between is None else (1.0, between)
+    weighting = (0.0, np.ones(len(layout.design))) if between is None else (1.0, between)
     _regress(*by_gene, *parts, design, layout.baselines, layout.n_tested, *weighting, out)
     return UnitFit(*out)
 
@@ -108,7 +108,7 @@ def _regress(
     baselines: Indices,
     n_tested: int,
     noise_weight: float,
-    between: float,
+    between: Floats,
     out: Floats,
 ) -> None:
     n_columns, n = design.shape
@@ -128,7 +128,7 @@ def _regress(
                 noise[i] += sign**2 * variances[gene, unit]
                 third[i] += sign**3 * variances[gene, unit] ** 2
             if np.isfinite(noise[i]):
-                root[i] = 1 / np.sqrt(noise_weight * noise[i] + between)
+                root[i] = 1 / np.sqrt(noise_weight * noise[i] + between[i])
                 n_seen, total_noise = n_seen + 1, total_noise + noise[i]
             else:
                 root[i] = residuals[i] = noise[i] = third[i] = 0.0
