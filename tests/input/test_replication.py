@@ -52,6 +52,9 @@ def test_a_few_wrong_labels_do_not_hide_the_patients():
     adata.obs.loc[["0", "1"], "arm"] = "b"
     with pytest.raises(ValueError, match="replicate_key='origin'"):
         replicates(adata)
+    adata.obs["patient"] = adata.obs.pop("origin")
+    with pytest.raises(ValueError, match="2 cells in 'p'"):
+        replicates(adata)
 
 
 def test_patients_are_found_on_the_slides_own_coordinates():

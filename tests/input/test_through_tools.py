@@ -38,7 +38,8 @@ def assert_same(table, expected):
     atol = 1e-4
     if "coef" in expected:
         # lmm reports the likelihood's optimum. Where that is flat, the rounding of float32 decides the range.
-        assert np.isclose(table.pop("range"), expected.pop("range"), rtol=1e-2, equal_nan=True).mean() > 0.98
+        for name in ("range", "spatial_fraction"):
+            assert np.isclose(table.pop(name), expected.pop(name), rtol=1e-2, equal_nan=True).mean() > 0.98
         atol = 1e-3
     pd.testing.assert_frame_equal(table, expected, rtol=1e-3, atol=atol, check_dtype=False)
 

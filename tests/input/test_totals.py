@@ -127,15 +127,23 @@ def test_odd_records_of_the_logarithm(read, record):
     np.testing.assert_array_equal(counts_of(read(adata)), COUNTS)
 
 
-@pytest.mark.parametrize("method", ["rate", "lmm"])
 @pytest.mark.parametrize("digits", [2, 9])
-def test_expected_counts_get_a_cure_that_works(adata, method, digits):
+def test_expected_counts_get_a_cure_that_works(adata, digits):
     adata.X = adata.X.astype(np.float64)
     adata.X.data = (adata.X.data * np.random.default_rng(0).uniform(0.5, 1, adata.X.nnz)).round(digits)
     with pytest.raises(ValueError, match=r"adata.layers\['rounded'\] = np.rint\(adata.X\)"):
-        vd.tl.spatial_de(adata, "domain", method=method)
+        vd.tl.spatial_de(adata, "domain")
     adata.layers["rounded"] = np.rint(adata.X)
     assert vd.tl.spatial_de(adata, "domain", layer="rounded", copy=True)["pval"].notna().all()
+    with pytest.raises(ValueError, match="pass layer='rounded'"):
+        vd.tl.spatial_de(adata, "domain", method="lmm")
+
+
+def test_lmm_normalises_expected_counts(adata):
+    expected = vd.tl.spatial_de(adata, "domain", method="lmm", copy=True).set_index(["group", "gene"])["z"]
+    adata.X = adata.X.multiply(np.random.default_rng(0).uniform(0.98, 1, adata.shape)).tocsr()
+    found = vd.tl.spatial_de(adata, "domain", method="lmm", copy=True).set_index(["group", "gene"])["z"]
+    assert (found - expected).abs().median() < 0.02
 
 
 def test_logarithms_are_told_from_small_values_that_are_not(read):

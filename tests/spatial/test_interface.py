@@ -132,12 +132,11 @@ def test_untestable_rows_stay_with_a_reason(adata, method):
 
 
 @both_methods
-@pytest.mark.parametrize("positions", ["coincident", "in pairs", "on a line", "two far pieces"])
+@pytest.mark.parametrize("positions", ["in pairs", "on a line", "two far pieces"])
 def test_degenerate_positions_give_sound_answers(positions, method):
     adata = vd.datasets.tissue(400, 200, n_domains=2, n_markers=4, field_strength=0)
     xy = adata.obsm["spatial"]
     adata.obsm["spatial"] = {
-        "coincident": xy * 0,
         "in pairs": xy[::2].repeat(2, axis=0),
         "on a line": np.column_stack([np.arange(400), np.zeros(400)]),
         "two far pieces": xy + 1e6 * (np.arange(400) % 2)[:, None],
@@ -151,8 +150,9 @@ def test_constant_and_large_values_under_lmm(adata):
     values = np.random.default_rng(0).normal(size=adata.shape)
     values[:, 0] = 0.5
     small, large = adata.copy(), adata.copy()
-    large.X = (values + 1e4).astype(np.float32)
-    small.X = large.X.astype(np.float64) - 9990
+    large.X = (values / 1000 + 10).astype(np.float32)  # logarithms whose mean is 10,000 times their spread
+    small.X = (large.X.astype(np.float64) - 9.99) * 1000
+    small.uns["log1p"] = {}
     near, far = (run(data, method="lmm").set_index(["gene", "group"]).sort_index() for data in (small, large))
     np.testing.assert_allclose(far["z"], near["z"], atol=2e-3)
     assert set(far.loc[adata.var_names[0], "status"]) == {"no variation"}

@@ -21,7 +21,7 @@ from variode._input.labels import Labels
 from variode._input.recovery import recover_counts
 from variode._input.survey import survey_matrix
 from variode._input.table import read_mask
-from variode._input.values import check_gene_names, look_logged, not_counts_error, stored_values
+from variode._input.values import are_logged, check_gene_names, not_counts_error, stored_values
 from variode._matrix.blocks import Selection, Unlog
 from variode._matrix.containers import open_matrix
 from variode._matrix.jobs import LARGE_BLOCK, GeneFit, GeneResults, Matrix, Reduction, Summary
@@ -45,7 +45,7 @@ class Expression:
     used
         The cells inside `mask_obs` that have depth.
     is_counts
-        Whether blocks hold counts, stored or recovered, rather than other non-negative values.
+        Whether blocks are on the scale of counts, to be set against depth, rather than logarithms or scores.
     gene_totals
         Sums over the used cells, for every gene of `var`.
     whole_cell
@@ -147,9 +147,9 @@ def read_expression(
 ) -> Expression:
     """Check `X` or `layer` in one pass and settle each cell's depth.
 
-    Normalised counts are recovered, at the cost of two more passes. Other values are an error, except for logarithms
-    where `need_counts` is off. Genes that one of the `sections` did not measure stay out of the default depth.
-    A `known_depth`, as stored with a result, replaces both that and `library_size`.
+    Normalised counts are recovered, at the cost of two more passes. Other fractions are an error if `need_counts`; if
+    not, logarithms pass as they are, and expected counts as counts. Genes that one of the `sections` did not measure
+    stay out of the default depth. A `known_depth`, as stored with a result, replaces both that and `library_size`.
     """
     values = stored_values(adata, layer)
     check_gene_names(adata)
@@ -166,15 +166,16 @@ def read_expression(
     survey, recovery = survey_matrix(matrix, section), None
     if survey.has_negative or not survey.is_finite:
         raise not_counts_error(adata, layer, survey, need_counts=need_counts)
+    is_logged: bool | None = False
     if survey.has_fraction:
         if recovery := recover_counts(adata, layer, matrix):
             logger.info("Recovered the counts from normalised values.")
             survey = survey_matrix(matrix, section, recovery.unlog)
-        elif need_counts or not look_logged(adata, layer, matrix):
+        elif need_counts or (is_logged := are_logged(adata, layer, matrix)) is None:
             raise not_counts_error(adata, layer, survey, need_counts=need_counts)
     unlog, divided_by = (recovery.unlog, recovery.depth) if recovery else (None, None)
 
-    if depth is None and survey.is_counts:
+    if depth is None and not is_logged:
         depth = default_depth(adata, layer, matrix, survey, unlog, divided_by)
     depth = depth or fixed_depth(adata, survey.row_sums, ROW_SUMS)
     logger.info("Depth comes from %s.", depth.source)
@@ -188,7 +189,7 @@ def read_expression(
         depth=depth.values,
         depth_source=depth.source,
         used=used,
-        is_counts=survey.is_counts,
+        is_counts=not is_logged,
         gene_totals=survey.by_section.sum(axis=0),
         whole_cell=depth.is_row_sum,
         depth_genes=depth.genes,

@@ -88,8 +88,7 @@ class Request:
         rows = np.flatnonzero(known & study.known & read_mask(adata, self.mask_obs, axis="obs"))
         if (key := find_replicates(adata, study, predictor.key, values, rows, locate)) is None:
             return self, study
-        settled = replace(self, replicate_key=key)
-        return settled, settled.read_study(adata)
+        return replace(self, replicate_key=key).settle_study(data, adata, predictor)
 
 
 @dataclass(frozen=True)

@@ -81,7 +81,8 @@ def trend_bins(values: Floats, used: NDArray[np.bool_]) -> Indices:
 def _crossed(first: Indices, *others: Indices) -> Indices:
     """Return codes for the combinations that occur."""
     for codes in others:
-        first = renumber(first * (codes.max() + 1) + codes)[1]
+        joint = first * (codes.max() + 1) + codes
+        first = renumber(joint)[1] if joint.max() < _MOST_SUMS else np.unique(joint, return_inverse=True)[1]
     return first
 
 

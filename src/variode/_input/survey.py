@@ -27,10 +27,6 @@ class Survey:
     def is_finite(self) -> bool:
         return bool(np.isfinite(self.row_sums).all())
 
-    @property
-    def is_counts(self) -> bool:
-        return self.is_finite and not (self.has_negative or self.has_fraction)
-
 
 def survey_matrix(matrix: Matrix, sections: Indices, unlog: Unlog | None = None) -> Survey:
     """Survey the stored values or, with `unlog`, the counts behind them. Cells of section -1 are in no column's sum."""

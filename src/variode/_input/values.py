@@ -54,29 +54,25 @@ def not_counts_error(adata: AnnData, layer: str | None, survey: Survey, *, need_
         cure = cure or (
             f"{_STORE_COUNTS} If these are expected counts, as from Proseg or bin2cell, round them: "
             f"adata.layers['rounded'] = np.rint({name}), then pass layer='rounded'. If they are log-normalised, "
-            + (
-                "method='lmm' fits them as they are."
-                if need_counts
-                else "put them in X and set adata.uns['log1p'] = {}."
-            )
+            + ("method='lmm' fits them as they are." if need_counts else "put them in X and set uns['log1p'] = {}.")
         )
     needed = "counts" if need_counts else "counts or their logarithms"
     return ValueError(f"{name} holds {found}, but {needed} are needed. {cure or _STORE_COUNTS}")
 
 
-def look_logged(adata: AnnData, layer: str | None, matrix: Matrix) -> bool:
-    """Whether non-negative values that are not counts can be taken for logarithms."""
+def are_logged(adata: AnnData, layer: str | None, matrix: Matrix) -> bool | None:
+    """Whether fractional values are logarithms, or else stand in for counts; `None` if they had better not be used."""
     sums, largest = np.zeros(matrix.shape[0]), 0.0
     for cells, _, part in matrix.scan(_unlog_part, "Checking values"):
         sums[cells] += part[0]
         largest = max(largest, part[1])
     if largest > _LARGEST_LOGARITHM:
-        return False
+        return None if _where_counts_are(adata, layer) else False
     # scanpy's record does not say which matrix it logged, and nearly always it is X.
     if "log1p" in adata.uns and layer is None:
         return True
     typical, large = np.quantile(sums[sums > 0], [0.5, 0.99])
-    return bool(large < _UNEVEN_SUMS * typical)
+    return True if large < _UNEVEN_SUMS * typical else None
 
 
 def _unlog_part(values: sp.csr_array, _cells: slice, _columns: slice) -> tuple[Floats, float]:
