@@ -131,7 +131,8 @@ def _add_loadings(
     for row in range(len(sums)):
         own = sums[row]
         for k in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
-            if (slot := slots[np.uint32(indices[k])]) < n_genes:
+            slot = slots[np.uint32(indices[k])]
+            if slot < n_genes:
                 root, weights = np.sqrt(np.float64(data[k])), loadings[slot]
                 for column in range(width):
                     own[column] += root * weights[column]

@@ -51,6 +51,21 @@ def cut(piece: Piece, rows: slice, columns: slice) -> sp.csr_array:
     return wrap_csr(data[: indptr[-1]], indices[: indptr[-1]], indptr, columns.stop - columns.start)
 
 
+def _cut_columns(piece: Piece, rows: slice, columns: NDArray[np.intp]) -> sp.csr_array:
+    """Like :func:`cut`, for ascending columns that may have gaps."""
+    span = slice(int(columns[0]), int(columns[-1]) + 1)
+    if len(columns) == span.stop - span.start:
+        return cut(piece, rows, span)
+    if isinstance(piece, np.ndarray) or piece.format == "csc":
+        return cut(piece, rows, span)[:, (columns - span.start).astype(np.int32)]
+    place = np.full(span.stop, -1, np.int32)
+    place[columns] = np.arange(len(columns))
+    starts, stops = _row_spans(piece, rows, span)
+    data, indices, indptr = _empty_csr(len(starts), int(np.minimum(stops - starts, len(columns)).sum()))
+    _gather_some(piece.data, piece.indices, starts, stops, place, data, indices, indptr)
+    return wrap_csr(data[: indptr[-1]], indices[: indptr[-1]], indptr, len(columns))
+
+
 def _row_spans(piece: sp.csr_array, rows: slice, columns: slice) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Return where each row's values in `columns` start and stop."""
     pointers = piece.indptr[rows.start : rows.stop + 1].astype(np.int64)
@@ -123,9 +138,7 @@ class Selection:
     def block(self, piece: Piece, cells: slice, genes: slice, origin: tuple[int, int] = (0, 0)) -> sp.csr_array:
         """Return `cells` by the tested genes `genes`, from a piece whose first row and column are `origin`."""
         columns = self.gene_index[genes] - origin[1]
-        block = cut(piece, shifted(cells, -origin[0]), slice(int(columns[0]), int(columns[-1]) + 1))
-        if len(columns) < block.shape[1]:
-            block = block[:, (columns - columns[0]).astype(np.int32)]
+        block = _cut_columns(piece, shifted(cells, -origin[0]), columns)
         return block if self.unlog is None else self.unlog(block, cells)
 
     def blocks(
@@ -172,6 +185,27 @@ def _gather(
             data[filled] = values[k]
             indices[filled] = columns[k] - first_column
             filled += np.uint64(values[k] != 0)
+        indptr[row + 1] = filled
+
+
+@kernel
+def _gather_some(
+    values: NDArray[Any],
+    columns: NDArray[Any],
+    starts: NDArray[np.int64],
+    stops: NDArray[np.int64],
+    place: NDArray[np.int32],
+    data: NDArray[np.float64],
+    indices: NDArray[np.int32],
+    indptr: NDArray[np.int32],
+) -> None:
+    """Like `_gather`, for the columns that have a `place`. Looking it up would slow the plain copy."""
+    filled = np.uint64(0)
+    for row in range(len(starts)):
+        for k in range(np.uint64(starts[row]), np.uint64(stops[row])):
+            column = place[np.uint32(columns[k])]
+            data[filled], indices[filled] = values[k], column
+            filled += np.uint64((values[k] != 0) & (column >= 0))
         indptr[row + 1] = filled
 
 
