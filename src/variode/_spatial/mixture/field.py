@@ -44,7 +44,7 @@ class TypeField:
         own, cross = covariances[:, 1, 1, None], covariances[:, 1:2, 2:] @ vectors
 
         lowest, highest = 0.25 / values.max(axis=1, initial=1e-9), 30 / np.maximum(np.median(values, axis=1), 1e-4)
-        ratios = np.column_stack([np.zeros(len(values)), np.geomspace(lowest, highest, N_RATIOS, axis=1)])
+        self.ratios = ratios = np.pad(np.geomspace(lowest, highest, N_RATIOS, axis=1), ((0, 0), (1, 0)))
         self.shrink = 1 / (1 + ratios[:, :, None] * values[:, None])
         #: Predicts, from the residuals, what the field has put into the difference.
         self.kriging = ratios[:, :, None] * self.shrink * cross
@@ -53,7 +53,7 @@ class TypeField:
         self.inflation = np.maximum(np.stack([level.ravel(), edge.ravel()]), 1)
 
         # Given a field, the prior is flat in the logarithms of its range and ratio.
-        prior = np.repeat(np.abs(np.log(highest / lowest))[:, None], N_RATIOS + 1, axis=1)
+        self.prior = prior = np.repeat(np.abs(np.log(highest / lowest))[:, None], N_RATIOS + 1, axis=1)
         prior *= (1 - NO_FIELD) / prior[:, 1:].sum()
         prior[:, 0] = NO_FIELD / len(prior)
         self.log_prior = (np.log(prior) + np.log(self.shrink).sum(axis=2) / 2).reshape(-1, 1)
