@@ -186,7 +186,7 @@ def test_patterns_are_found_in_their_own_type():
 def test_one_answer_whatever_the_order_the_units_the_genes_and_the_container(tissue, tmp_path):
     adata = tissue.draw({1: tissue.raised(CHANGED, 3)}, field=0.2, proportions=tissue.noisy())
     expected = wide(compare(adata, n_jobs=1), "z")
-    moved = adata[tissue.rng.permutation(adata.n_obs), ::-1].copy()
+    moved = adata[tissue.rng.permutation(adata.n_obs)].copy()[:, ::-1].copy()
     moved.obsm["spatial"] = 50 * moved.obsm["spatial"] + 7
     moved.obsm["types"] = 100 * moved.obsm["types"].iloc[:, ::-1]
     np.testing.assert_allclose(wide(compare(moved), "z"), expected, atol=1e-6)

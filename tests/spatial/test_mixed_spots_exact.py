@@ -39,7 +39,9 @@ def test_a_fields_cost_is_the_posterior_mean_of_dense_generalised_least_squares(
     residuals = rng.normal(size=40) + 2 * root * np.sin(6 * xy.sum(axis=1))
     residuals -= design @ np.linalg.lstsq(design, residuals)[0]
 
-    grid = [ratio * np.exp(-distances / reach) for reach, own in zip(ranges, field.ratios, strict=True) for ratio in own]
+    grid = [
+        ratio * np.exp(-distances / reach) for reach, own in zip(ranges, field.ratios, strict=True) for ratio in own
+    ]
     log_det, squares, shifts, level, edge = np.transpose([slow.field_fit(residuals, mass, predictor, c) for c in grid])
     scale = (squares + NOISE_DOF) / (38 + NOISE_DOF)
     posterior = field.prior.ravel() * np.exp(-log_det / 2) * scale ** (-(38 + NOISE_DOF) / 2)

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from variode._arrays import Floats, Indices, split
+from variode._arrays import Floats, Indices, ratio, split
 from variode._design.question import Answer, Comparison, Question
 from variode._design.samples import Cells
 from variode._input.question import Groups, Trend
 from variode._spatial.mixture.errors import leaked_share
 from variode._spatial.mixture.spots import Sides, Spots
 from variode._spatial.sample import Family, Hypothesis
-from variode._spatial.scores import Scores
+from variode._spatial.scores import Estimate, Scores
 from variode._status import Status, UntestableError
 
 MAX_COLUMNS = 128  # of a design; a gene's cost grows with the square of this
@@ -86,7 +86,7 @@ class WithinTypes(Question):
                     yield Comparison(labels[kind], problem=UntestableError(status, message), sizes=comparison.sizes)
 
     def conclude(self, answer: Answer) -> Answer:
-        """Take from each type's change what may have leaked from the others, then let the parts conclude."""
+        """Allow for the errors of the proportions that all samples share, then let the parts conclude."""
         scores: list[Scores | None] = []
         for start in range(0, len(answer.scores), len(self.names)):
             types = slice(start, start + len(self.names))
@@ -126,10 +126,11 @@ class WithinTypes(Question):
         effects = np.nan_to_num([own.estimates["log2fc"].value for own in tested.values()]) * scale * np.log(2)
         shares = leaked_share(levels * np.tanh(effects / 2), z, self.leaks[np.ix_(list(tested), list(tested))])
         for (kind, own), share in zip(tested.items(), shares, strict=True):
-            effect = own.estimates["log2fc"]
+            (value, error), details = own.estimates["log2fc"], own.details | {"leak": share}
+            widened = np.hypot(error, details.pop("misfit") / (scale * np.log(2)))
             scores[kind] = own._replace(
-                z=own.z * (1 - share),
-                estimates={"log2fc": effect._replace(value=effect.value * (1 - share))},
-                details=own.details | {"leak": share},
+                z=own.z * (1 - share) * ratio(error, widened, 1.0),
+                estimates={"log2fc": Estimate(value * (1 - share), widened)},
+                details=details,
             )
         return scores

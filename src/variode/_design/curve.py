@@ -59,7 +59,8 @@ class SmoothTrend(LinearTrend):
         depth = np.concatenate([sample.depth for sample in family.samples])
         bins, of_cell = renumber(rank_bins(values))
         to_bins, mass = summing(of_cell, len(bins), depth), np.bincount(of_cell, depth)
-        columns = to_bins @ np.vstack([sample.columns[:, waves] for sample in family.samples]) / mass[:, None]
+        of_cells = [sample.columns @ sample.hypothesis.on_columns[waves].T for sample in family.samples]
+        columns = to_bins @ np.vstack(of_cells) / mass[:, None]
         along = to_bins @ values / mass
         sample = np.repeat(np.arange(len(family.samples)), [len(sample.cells) for sample in family.samples])
         shares = np.bincount(sample * len(bins) + of_cell, depth / depth.sum(), len(family.samples) * len(bins))

@@ -17,6 +17,7 @@ def spatially_variable_genes(
     adata: Data,
     within: str | int | None = None,
     *,
+    cell_type: str | None = None,
     genes: str | Sequence[str] | None = None,
     n_genes: int = 12,
     key: str = "spatially_variable",
@@ -32,6 +33,8 @@ def spatially_variable_genes(
         An AnnData, or a SpatialData with `table_key`.
     within
         The stratum to show, if the test had several.
+    cell_type
+        The type to show, if the test had `proportions`.
     genes
         The genes to name; by default the first `n_genes` variable ones.
     n_genes
@@ -57,13 +60,15 @@ def spatially_variable_genes(
     >>> ax = vd.pl.spatially_variable_genes(adata, show=False)
     """
     rows = get.spatially_variable_genes_df(adata, key=key, table_key=table_key)
-    if within is not None:
-        if "within" not in rows:
-            raise ValueError(f"key={key!r} was tested without within=, so it has no stratum {within!r}.")
-        rows = rows[rows_labelled(rows["within"], within, argument="within")]
-    strata = list(rows["within"].unique()) if "within" in rows else [""]
-    if len(strata) > 1:
-        raise ValueError(f"Pass within= as one of {listing(strata)}.")
+    title = []
+    for name, label, option in (("within", within, "within"), ("cell_type", cell_type, "proportions")):
+        if name in rows:
+            rows = rows if label is None else rows[rows_labelled(rows[name], label, argument=name)]
+            if len(labels := list(rows[name].unique())) > 1:
+                raise ValueError(f"Pass {name}= as one of {listing(labels)}.")
+            title += labels
+        elif label is not None:
+            raise ValueError(f"key={key!r} was tested without {option}=, so it has no stratum {label!r}.")
     if not rows["length_scale"].notna().any():
         raise ValueError(f"No gene was tested there: {listing(list(rows['status'].unique()))}.")
     rows = rows.dropna(subset="length_scale")
@@ -80,7 +85,9 @@ def spatially_variable_genes(
     # The names stand in the margin, clear of the points.
     low, high = rows["length_scale"].min() / 1.2, rows["length_scale"].max() * 1.2
     margin = min(0.05 + style.text_width(named["gene"]) * panel.figure.dpi / panel.bbox.width, 0.4)
-    panel.set(xscale="log", xlim=(low, low * np.power(high / low, 1 / (1 - margin))), title=style.plain(strata[0]))
+    panel.set(
+        xscale="log", xlim=(low, low * np.power(high / low, 1 / (1 - margin))), title=style.plain(", ".join(title))
+    )
     panel.set(ylim=(0, 1.05 * rows["spatial_share"].max()), xlabel="length scale", ylabel="spatial share of variance")
     panel.xaxis.set_major_formatter("{x:g}")
     panel.xaxis.set_minor_formatter(LogFormatter(minor_thresholds=(1, 0.4)))

@@ -15,7 +15,8 @@ _WIDTH = 2.0
 # The second start, with a wide window, finds a large bias that the first would take for changes of single genes.
 # The steps are fixed: the estimate is defined as where they end, and each of them already removes most of the bias.
 _WINDOWS = (np.ones(12), np.concatenate([np.geomspace(16, 1, 8), np.ones(8)]))
-_MISFIT = 0.2  # share of a bias that may be wrong, since each gene weights the spots in its own way
+SCATTER = 0.03  # of its rate, by which even an unchanged gene differs between two places
+MISFIT = 0.2  # share of a bias that may be wrong, since each gene weights the spots in its own way
 _N_MARKERS = 3  # that measure one type's leak into another
 
 
@@ -33,7 +34,7 @@ class Bias(NamedTuple):
         """Return the variance of those, given that of the rates (G, K, K)."""
         of_slopes = ((self.covariance @ rates) * rates).sum(axis=1)
         of_rates = ((covariance @ self.slopes.T) * self.slopes.T).sum(axis=1).T
-        variance: Floats = np.maximum(of_slopes + of_rates, 0) + (_MISFIT * self.of(rates)) ** 2
+        variance: Floats = np.maximum(of_slopes + of_rates, 0) + (MISFIT * self.of(rates)) ** 2
         return variance
 
 

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from variode._arrays import Floats, ratio
+from variode._spatial.mixture.errors import MISFIT
 from variode._spatial.models.protocol import Description
 
 # Of a gene's counts. Below this, the slightest error in the other types' rates outweighs the type's own.
@@ -28,10 +29,16 @@ def is_expressed(
     return expressed
 
 
-def describe_types(expressed: NDArray[np.bool_], rates: Floats, own_counts: Floats, counts: Floats) -> Description:
-    """Give each side's rate and the type's share of the gene. There is nothing to test where it is not `expressed`."""
+def describe_types(
+    expressed: NDArray[np.bool_], rates: Floats, bias: Floats, own_counts: Floats, counts: Floats
+) -> Description:
+    """Give each side's rate and the type's share of the gene. There is nothing to test where it is not `expressed`.
+
+    `bias` has been taken from the rates' difference. The detail `misfit` is how wrong that may leave their log ratio.
+    """
     own, everything = np.maximum(own_counts, 0).sum(axis=1), counts.sum(axis=1)
     rates = np.maximum(rates, 0)
     summaries = {"rate_group": rates[:, 1], "rate_reference": rates[:, 0]}
     summaries["type_share"] = np.minimum(ratio(own, everything), 1)
-    return Description(np.clip(own, 1, np.maximum(everything, 1)) * expressed, summaries, {})
+    misfit = MISFIT * ratio(np.abs(bias), rates.mean(axis=1))
+    return Description(np.clip(own, 1, np.maximum(everything, 1)) * expressed, summaries, {"misfit": misfit})

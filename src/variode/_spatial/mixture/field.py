@@ -64,14 +64,14 @@ class TypeField:
         rotated = self.vectors @ residuals
         shifts = -(self.kriging @ rotated).reshape(-1, n_genes)
         scale = ((self.shrink @ np.square(rotated, out=rotated)).reshape(-1, n_genes) + NOISE_DOF) / dof
-        posterior = self.log_prior - dof / 2 * np.log(scale)
+        log_scale = np.log(scale)
+        posterior = self.log_prior - dof / 2 * log_scale
         posterior = np.exp(np.maximum(posterior - posterior.max(axis=0), -100))  # the floor spares denormal numbers
         posterior /= posterior.sum(axis=0)
 
         shift = np.einsum("pg,pg->g", posterior, shifts)
-        variances = self.inflation[:, :, None] * scale
-        variances[1] += np.square(shifts - shift)
-        logs = np.log(np.maximum(variances, 1, out=variances), out=variances)
+        level, edge = self.inflation[:, :, None]
+        logs = np.maximum([np.log(level) + log_scale, np.log(edge * scale + np.square(shifts - shift))], 0)
         mean = np.einsum("pg,tpg->tg", posterior, logs)
         spread = np.maximum(np.einsum("pg,tpg,tpg->tg", posterior, logs, logs) - mean**2, 0)
         squares = np.square(residuals)

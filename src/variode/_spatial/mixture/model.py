@@ -19,6 +19,7 @@ from variode._spatial.models.fold_changes import TO_LOG2
 from variode._spatial.models.protocol import Description, Pooled
 from variode._spatial.sample import Sample
 from variode._spatial.scores import Effects
+from variode._trees import select
 
 #: Shares of the error rate that go to the level and the edge test.
 TEST_SHARES = np.array([0.5, 0.5])
@@ -67,8 +68,11 @@ class MixtureModel:
     def describe(self, fits: TypeFit, sizes: Floats) -> Description:
         """Give each side's rate, the type's share of the gene, and the non-spatial score."""
         everything = Pool(np.zeros(len(sizes), dtype=np.intp))
-        rates = _Rates.of(fits, everything).rates[0]
-        description = describe_types(_expressed(fits), rates, fits.own_counts.sum(axis=0), fits.counts.sum(axis=0))
+        whole = select(_Rates.of(fits, everything), 0)
+        # Each sample has allowed for a misfit of its own, but their mean does not average it away.
+        bias = ratio(whole.bias, whole.span) * np.sqrt(1 - 1 / np.maximum((fits.span > 0).sum(axis=0), 1))
+        sums = fits.own_counts.sum(axis=0), fits.counts.sum(axis=0)
+        description = describe_types(_expressed(fits), whole.rates, bias, *sums)
         description.details["z_nonspatial"] = _scores(fits, everything)[0, :, 2]
         return description
 
@@ -83,6 +87,7 @@ class _Rates(NamedTuple):
     variances: Floats
     common: Floats
     common_variance: Floats
+    bias: Floats
     span: Floats
     null_variance: Floats
 
@@ -96,6 +101,7 @@ class _Rates(NamedTuple):
             pool(weights[:, :, None] ** 2 * fits.variances),
             pool(weights * fits.common),
             pool(weights**2 * fits.common_variance),
+            pool(weights * fits.bias),
             pool(weights * fits.span),
             pool(ratio(weights * scale, fits.precision[:, :, 0]) ** 2),
         )

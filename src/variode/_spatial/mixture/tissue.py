@@ -7,7 +7,7 @@ import numpy as np
 from variode._arrays import Each, Floats, Indices, ratio, renumber, summing
 from variode._spatial.field.covariance import Blobs, Correlation, Fields
 from variode._spatial.field.tile_basis import spacing_and_diameter
-from variode._spatial.mixture.errors import Bias, fit_bias
+from variode._spatial.mixture.errors import SCATTER, Bias, fit_bias
 from variode._spatial.mixture.field import TypeField
 from variode._spatial.mixture.rates import CommonRates, Counts, few_genes
 from variode._spatial.mixture.spots import Sides, Spots
@@ -20,7 +20,6 @@ from variode._trees import join_genes, map_arrays, stack
 _N_TILES = 96  # 64 and 128 gave the same error rates and power
 _SPOTS_PER_TILE = 4  # at the least
 _N_RANGES = 5
-_SCATTER = 0.03  # of its rate, by which even an unchanged gene differs between two regions
 
 
 class TypeFit(NamedTuple):
@@ -34,8 +33,8 @@ class TypeFit(NamedTuple):
         (C, 2, G): on each side, the type's rate and its variance, the counts that this implies, and all types' counts.
     common, common_variance
         (C, G): the type's rate if it is the same on both sides.
-    span
-        (C, G): see `Sides`.
+    bias, span
+        (C, G): the false change that has been taken from the rates, and the `span` of `Sides`.
     """
 
     z: Floats
@@ -46,6 +45,7 @@ class TypeFit(NamedTuple):
     counts: Floats
     common: Floats
     common_variance: Floats
+    bias: Floats
     span: Floats
 
 
@@ -130,7 +130,7 @@ class _Comparison:
         is_fitted = self.is_usable[:, None] & (common.mean > 0)
         return TypeFit._make(
             [np.where(is_fitted, values, 0).swapaxes(0, 1) for values in by_side]
-            + [np.where(is_fitted, values, 0) for values in (level, level_variance, self.sides.span)]
+            + [np.where(is_fitted, values, 0) for values in (level, level_variance, bias[0], self.sides.span)]
         )
 
 
@@ -152,7 +152,7 @@ class MixedTissue:
             return common.rates[:n_types], common.mean, tuple(own.differences(common) for own in self.comparisons)
 
         rates, means, differences = join_genes(each(measure, few_genes(reference)))
-        floor = _SCATTER * (np.maximum(rates, 0) + means)
+        floor = SCATTER * (np.maximum(rates, 0) + means)
         self.biases = [
             [fit_bias(found.change[test], found.variance[test] * (means > 0), rates, floor) for test in range(2)]
             for found in differences
@@ -160,13 +160,17 @@ class MixedTissue:
 
     def fit(self, sums: list[Sums]) -> TypeFit:
         """Fit a panel of genes."""
-        parts = []
-        for counts in few_genes(sums[0].values.whole()):
-            common = CommonRates(self.design, counts)
+        parts, counts = [], sums[0].values.whole()
+        # Genes without counts are skipped, but for the first, so that the arrays always have their shapes.
+        is_seen = counts.any(axis=0)
+        fitted = np.flatnonzero(is_seen | (np.arange(len(is_seen)) == 0))
+        for part in few_genes(counts if len(fitted) == len(is_seen) else counts.take(fitted, axis=1)):
+            common = CommonRates(self.design, part)
             parts.append(
                 stack([own.fit(common, bias) for own, bias in zip(self.comparisons, self.biases, strict=True)])
             )
-        return map_arrays(lambda values: values.reshape(-1, *values.shape[2:]), join_genes(parts))
+        place = np.where(is_seen, fitted.searchsorted(np.arange(len(is_seen))), 0)
+        return map_arrays(lambda values: values.reshape(-1, *values.shape[2:])[..., place] * is_seen, join_genes(parts))
 
 
 def _candidate_fields(xy: Floats, tile: Indices, correlation: Correlation) -> Fields:

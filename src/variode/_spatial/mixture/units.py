@@ -3,7 +3,7 @@
 import numpy as np
 
 from variode._arrays import Floats, ratio, split
-from variode._spatial.mixture.errors import fit_bias
+from variode._spatial.mixture.errors import SCATTER, fit_bias
 from variode._spatial.mixture.expressed import describe_types, is_expressed
 from variode._spatial.mixture.rates import CommonRates, Counts, few_genes
 from variode._spatial.mixture.spots import Spots
@@ -14,7 +14,8 @@ from variode._spatial.sums import Summer, Sums
 from variode._status import Status
 from variode._trees import join_genes, stack
 
-_SCATTER = 0.3  # of its rate, by which a gene differs between two healthy people
+_FIRST_SCATTER = 0.3  # of its rate, by which a gene differs between two people
+_NORMAL_MEDIAN = 0.6745  # of a standard normal's size
 
 
 class MixedUnits:
@@ -33,15 +34,20 @@ class MixedUnits:
 
         rates, variances, counts = self._fit_units(reference)
         common, means = self._mean(rates), counts.sum(axis=0) / spots.depth.sum()
-        floor = _SCATTER * (np.maximum(common, 0) + means)
-        own = zip(rates - common, variances * (means > 0), strict=True)
-        self.biases = [fit_bias(change, variance, common, floor) for change, variance in own]
+        changes, scale, scatter = rates - common, np.maximum(common, 0) + means, _FIRST_SCATTER
+        # Changed genes stand out only against the scatter that the others really have, which the first round shows.
+        for _ in range(2):
+            own = zip(changes, variances * (means > 0), strict=True)
+            self.biases = [fit_bias(change, variance, common, scatter * scale) for change, variance in own]
+            left = ratio(changes - np.stack([bias.of(common) for bias in self.biases]), scale)
+            scatter = max(float(np.median(np.abs(left[self.is_usable][:, means > 0]))) / _NORMAL_MEDIAN, SCATTER)
 
     def fit(self, sums: list[Sums]) -> UnitLevels:
         """Fit a panel of genes. The comparisons of the result are the types."""
         rates, variances, counts = self._fit_units(sums[0].values.whole())
         common = self._mean(rates)
-        rates = rates - np.stack([bias.of(common) for bias in self.biases])
+        biases = np.stack([bias.of(common) for bias in self.biases])
+        rates = rates - biases
         common, common_variance = self._mean(rates), self._mean(variances, power=2)
 
         sides = [side[:, None, None] for side in self.to_sides]
@@ -50,7 +56,8 @@ class MixedUnits:
         own_counts = np.einsum("su,ukg->ksg", self.to_sides, rates * self.exposure)
         all_counts = np.einsum("su,uk,ug->ksg", self.to_sides, self.is_usable, counts)
         expressed = is_expressed(common, common_variance, side_rates, side_variances, own_counts, all_counts)
-        description = describe_types(expressed, side_rates, own_counts, all_counts)
+        bias = self._mean(biases, sides[1]) - self._mean(biases, sides[0])
+        description = describe_types(expressed, side_rates, bias, own_counts, all_counts)
         difference = side_rates[:, 1] - side_rates[:, 0]
         description.details["z_nonspatial"] = ratio(difference, np.sqrt(side_variances.sum(axis=1)))
 
@@ -82,11 +89,14 @@ class MixedUnits:
         )
 
     def _fit_unit(self, unit: int, counts: Counts) -> tuple[Floats, Floats, Floats]:
+        """Weight the spots alike for all genes.
+
+        That costs a little precision, which matters less than the differences between units. In return, errors in the
+        proportions act on all genes through exactly the same slopes.
+        """
         design, n_types = self.designs[unit], self.is_usable.shape[1]
-        common, n_spots = CommonRates(design, counts), len(design.depth)
-        rates, one_atom = common.rates[:n_types], np.zeros(n_spots, dtype=np.intp)
-        noise = common.noise(
-            design, common.rates, common.inverse[:, :n_types], one_atom, np.zeros((n_spots, n_types)), rates
-        )
-        variances = noise.modelled[0] * common.scale(noise.observed[0], noise.modelled[0])
-        return rates, variances, common.counts.sum(axis=0)
+        common, squares = CommonRates(design, counts), design.solver[:n_types] ** 2
+        rates = design.solver @ common.counts
+        modelled = squares @ (1 / common.weights)
+        observed = squares @ np.square((common.counts - design.columns @ rates) * design.unshrink[:, None])
+        return rates[:n_types], modelled * common.scale(observed, modelled), common.counts.sum(axis=0)

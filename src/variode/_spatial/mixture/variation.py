@@ -12,7 +12,7 @@ import scipy.sparse as sp
 
 from variode._arrays import Floats, Indices, ratio, split, summing
 from variode._spatial.field.covariance import squared_distances
-from variode._spatial.mixture.errors import fit_bias
+from variode._spatial.mixture.errors import SCATTER, fit_bias
 from variode._spatial.mixture.expressed import is_expressed_overall
 from variode._spatial.mixture.rates import CommonRates, Counts, few_genes
 from variode._spatial.mixture.spots import Spots
@@ -25,7 +25,6 @@ from variode._trees import join_genes, stack
 FEWEST_TILES = 10  # that can give the type a rate; the null distribution is too coarse below that
 _MOST_TILES = 256
 SPOTS_PER_TYPE = 3  # in a tile: fewer leave its rates nearly unidentified, more hide fine patterns
-_SCATTER = 0.03  # of its rate, by which even a gene without a pattern differs between tiles
 _N_NEIGHBOURS = 6
 _CLEAR = 2.0  # standard errors of a pattern that may have leaked
 # Proportions vary less inside a tile than over the section, so their noise blurs the types by this much more.
@@ -54,7 +53,7 @@ class TileRates:
             return *self._departures(common), common.rates[:n_types], common.mean
 
         departures, variances, rates, means = join_genes([measure(part) for part in few_genes(reference)])
-        floor = _SCATTER * (np.maximum(rates, 0) + means)[np.nonzero(self.is_usable)[0]]
+        floor = SCATTER * (np.maximum(rates, 0) + means)[np.nonzero(self.is_usable)[0]]
         self.bias = fit_bias(departures[self.is_usable], variances[self.is_usable] * (means > 0), rates, floor)
 
     def __call__(self, counts: Counts) -> tuple[Floats, Floats]:
