@@ -222,3 +222,19 @@ def test_bad_proportions_are_refused_with_the_cure(change, options, error, messa
     with pytest.raises(error, match=message):
         compare(adata, copy=False, **options)
     assert not adata.uns
+
+
+def test_enrichment_allows_for_genes_that_move_together_inside_one_type():
+    tissue = Tissue(n_types=4, n_genes=1200)
+    programmes = np.ones((len(tissue.xy), 1200))
+    programmes[:, :600] = np.exp(0.4 * np.repeat(tissue.fields(30), 20, axis=1))
+    markers = np.arange(600, 680, 4)
+    adata = tissue.draw({3: programmes, 0: tissue.raised(markers, 1.5)}, field=0.1, proportions=tissue.noisy())
+    compare(adata, copy=False)
+    sets = {f"programme {index}": list(genes.astype(str)) for index, genes in enumerate(np.arange(600).reshape(30, 20))}
+    table = vd.tl.gsea(adata, sets | {"raised": list(markers.astype(str))}, min_size=5, n_permutations=100, copy=True)
+    raised = table[table["term"] == "raised"].set_index("cell_type")["pval"]
+    assert raised["type0"] < 0.001
+    null = table[(table["term"] != "raised") & (table["cell_type"] == "type3")]
+    assert (null["pval_independent"] < 0.05).mean() > 0.25
+    assert_null(null["pval"].to_numpy(), most=0.14)

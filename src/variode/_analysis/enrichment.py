@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from variode._adjust import adjust_pvalues
 from variode._arrays import Floats, Indices
-from variode._enrichment.correlation import Correlation, inflated_test
+from variode._enrichment.correlation import Correlation, Correlations, inflated_test
 from variode._enrichment.ranking import Preranked, is_constant, prerank, untie
 from variode._input.gene_sets import GeneSets
 from variode._normal import two_sided
@@ -21,8 +21,6 @@ from variode._results.spatial_de import LABELS
 from variode._status import Status
 
 _SCORES = {"spatial": "z", "nonspatial": "z_nonspatial"}
-
-type Correlations = dict[str | None, Correlation]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,7 +85,8 @@ def enrich(
     parts = []
     with workers.progress(len(rankings), "Scoring gene sets") as bar:
         for ranking in rankings:
-            parts.append(_test_sets(ranking, sets, score, correlations.get(ranking.labels.get("within"))))
+            correlation = correlations.get((ranking.labels.get("within"), ranking.labels.get("cell_type")))
+            parts.append(_test_sets(ranking, sets, score, correlation))
             bar.update()
     return results.tidy(pd.concat(parts))
 

@@ -1,5 +1,6 @@
 """Measures how the genes of each set move together, in the cells and the design of a stored test."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -8,12 +9,12 @@ import scipy.sparse as sp
 from anndata import AnnData
 
 from variode._arrays import Floats, Indices, ratio, split
-from variode._enrichment.correlation import Correlation, set_correlation
+from variode._enrichment.correlation import Correlations, set_correlation
 from variode._enrichment.regions import Regions, across_replicates, in_tissue
 from variode._input.group_sums import sum_by_group
 from variode._input.labels import read_labels
 from variode._input.question import read_trend
-from variode._input.request import Request, read_inputs
+from variode._input.request import Inputs, Request, read_inputs
 from variode._input.study import Study
 from variode._input.table import Data
 from variode._input.trend_table import read_trend_table
@@ -22,12 +23,13 @@ from variode._results.result import Result
 from variode._wording import listing
 
 _CELL_DESIGNS = ("one section", "sections", "untested")
+_ABSENT = 1e-12  # of the largest exposure: what rounding leaves in a region that lacks a cell type
 
 
 def measure_correlation(
     data: Data, adata: AnnData, tests: Result, depth: Floats | None, members: sp.csr_array, workers: Workers
-) -> dict[str | None, Correlation]:
-    """Return the sets' correlation in each stratum, or under `None` if there are no strata, in one pass.
+) -> Correlations:
+    """Return the sets' correlation in each stratum and cell type, in one pass.
 
     `depth` is the one that the test stored, if it did.
     """
@@ -36,15 +38,16 @@ def measure_correlation(
     except (KeyError, ValueError) as error:
         error.add_note("The correlation is measured in the cells that were tested. Restore them, or test again.")
         raise
+    strata = {stratum for stratum, _ in correlations}
     tested = tests.runs[tests.runs["design"] != "untested"]
-    if gone := [name for name in dict.fromkeys(tested.get("within", ())) if name not in correlations]:
+    if gone := [name for name in dict.fromkeys(tested.get("within", ())) if name not in strata]:
         raise ValueError(f"The strata {listing(gone)} are no longer in obs. Run the test again.")
     return correlations
 
 
 def _measure(
     data: Data, adata: AnnData, tests: Result, depth: Floats | None, members: sp.csr_array, workers: Workers
-) -> dict[str | None, Correlation]:
+) -> Correlations:
     request = replace(Request.from_params(tests.params), covariates=(), mask_var=adata.var_names.isin(tests.genes))
     labels = _labels(adata, tests.params)
     inputs = read_inputs(data, adata, request, workers, labels=labels, depth=depth)
@@ -59,11 +62,26 @@ def _measure(
         regions = _regions(study, labels, xy, part)
         of_cell[part] = regions.of_cell + n_regions
         strata[name] = slice(n_regions, n_regions := n_regions + len(regions.factors[0])), regions.factors
-    counts, exposure = sum_by_group(inputs.expression, of_cell), np.bincount(of_cell[rows], inputs.depth[rows])
-    return {
-        name: set_correlation(counts[:, span], exposure[span], factors, members)
-        for name, (span, factors) in strata.items()
-    }
+    correlations: Correlations = {}
+    for kind, counts, exposure in _sums(inputs, tests.params, of_cell):
+        for name, (span, factors) in strata.items():
+            if len(held := np.flatnonzero(exposure[span] > _ABSENT * exposure.max())):
+                own = counts[:, span][:, held], exposure[span][held], [levels[held] for levels in factors]
+                correlations[name, kind] = set_correlation(*own, members)
+    return correlations
+
+
+def _sums(inputs: Inputs, params: dict[str, Any], region: Indices) -> Iterable[tuple[str | None, Floats, Floats]]:
+    """Return the sums (genes, regions) and their exposure: of the cells, or of each type in mixed spots."""
+    if inputs.proportions is None:
+        exposure = np.bincount(region[inputs.used], inputs.depth[inputs.used])
+        return [(None, sum_by_group(inputs.expression, region), exposure)]
+    from variode._analysis.mixtures import sum_types
+
+    sizes = np.array(params["molecules_per_cell"])
+    if len(sizes) != len(inputs.proportions.names):
+        raise ValueError(f"obsm[{inputs.proportions.key!r}] has other cell types than when it was tested.")
+    return zip(inputs.proportions.names, *sum_types(inputs, inputs.proportions, sizes, region), strict=True)
 
 
 def _labels(adata: AnnData, params: dict[str, Any]) -> Indices:

@@ -19,6 +19,8 @@ from variode._spatial.mixture.errors import measure_leaks
 from variode._spatial.mixture.model import MixtureModel
 from variode._spatial.mixture.molecules import as_shares, molecules_per_cell
 from variode._spatial.mixture.rates import Design
+from variode._spatial.mixture.regions import TypeSums
+from variode._spatial.mixture.spots import Spots
 from variode._spatial.mixture.variation import FEWEST_TILES, SPOTS_PER_TYPE, TileRates, TypeScans
 from variode._spatial.sample import Sample
 from variode._spatial.variable.scan import Variation
@@ -91,6 +93,14 @@ def scan_types(
             "type and tell it from the others. Merge cell types, or pass the table as covariates= instead."
         )
     return found.reshape(len(found), -1, found.shape[-1]), left
+
+
+def sum_types(inputs: Inputs, proportions: Proportions, sizes: Floats, region: Indices) -> tuple[Floats, Floats]:
+    """Return each type's residuals (K, G, regions) and their exposure (K, regions); `sizes` are those of the test."""
+    spots = Spots(as_shares(proportions.table * sizes), inputs.depth, np.zeros((len(region), 0)))
+    strata = inputs.study.by_stratum(np.flatnonzero(inputs.used)).values()
+    sums = TypeSums(spots, [rows[part] for rows in strata for part in split(inputs.study.samples.codes[rows])], region)
+    return join_genes(inputs.expression.map_panels(sums, description="Summing regions")).mT, sums.exposure
 
 
 def measure_mixture(inputs: Inputs, proportions: Proportions) -> Mixture:

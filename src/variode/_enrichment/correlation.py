@@ -16,6 +16,10 @@ class Correlation(NamedTuple):
     dof: float
 
 
+#: By stratum and by cell type, each `None` if the test had none.
+type Correlations = dict[tuple[str | None, str | None], Correlation]
+
+
 def set_correlation(counts: Floats, exposure: Floats, factors: list[Indices], members: sp.csr_array) -> Correlation:
     """Correlate the genes of each set over regions, from `counts` (genes, regions), once the `factors` are fitted."""
     weight = np.sqrt(exposure)
