@@ -33,5 +33,5 @@ if __name__ == "__main__":
     xy = adata.obsm["spatial"]
     adata.obs["niche"] = np.where(KDTree(xy[adata.obs["cell_type"] == tumour]).query(xy)[0] < NEAR, "near", "far")
     print_table(
-        f"Within {NEAR} µm of a tumour cell", (leading_genes(adata, immune, key) for key in (None, "cell_type"))
+        f"Within {NEAR} µm of a tumour cell", (leading_genes(adata, immune, key) for key in (False, "cell_type"))
     )

@@ -63,7 +63,7 @@ class LinearTrend(Question):
             raise UntestableError(
                 Status.FEW_CELLS,
                 f"along={self.trend.key!r} is constant within each section, and trends are estimated within sections. "
-                "Cut it into conditions and pass those as groupby= of vd.tl.spatial_de.",
+                "For a slope across replicates, pass it as groupby= of vd.tl.spatial_de with a design= that names it.",
             )
         for part in parts:
             bins[part] = rank_bins(values[part])

@@ -89,6 +89,8 @@ class DesignMatrix:
                 values = [setting[name] for setting in settings]
             elif (levels := self.levels(name)) is not None:
                 values = [levels[0]] * len(settings)
+                if any(set(self.columns_with(name)) & set(self.columns_with(other)) for other in settings[0]):
+                    logger.info("The contrast is that at the reference level %r of obs[%r].", levels[0], name)
             else:
                 unset += self.columns_with(name)
                 continue
