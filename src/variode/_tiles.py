@@ -5,46 +5,103 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
+from variode._arrays import Floats, Indices
+from variode._jit import kernel
+
 # Positions are snapped to this many steps across the section, so that rounding after a change of unit or origin
 # cannot reorder them. A prime keeps regular grids off the rounding boundaries; three axes fit in one int64.
 _STEPS = 1_048_573
+_BITS = 20
 
 
-def partition(xy: NDArray[np.float64], weights: NDArray[np.float64], n_tiles: int) -> NDArray[np.intp]:
-    """Return each cell's tile, by halving the longest side until there are `n_tiles` of about equal weight.
+def partition(xy: Floats, weights: Floats, n_tiles: int, labels: Indices | None = None) -> Indices:
+    """Return each cell's tile, by halving the longest side until there are about `n_tiles` of about equal weight.
 
-    The tiles do not depend on the order of the cells, or on the unit or origin of `xy`. Coincident cells share a
-    tile, so there may be fewer tiles than asked for. Tiles are numbered from 0, neighbours mostly in sequence.
+    With `labels`, no tile holds two of them: each label is cut into its share of the tiles, and at least one.
+    The tiles do not depend on the order of the cells, or on the unit or origin of `xy`. Coincident cells of one label
+    share a tile, so there may be fewer tiles than asked for. Tiles are numbered from 0, by label and then with
+    neighbours mostly in sequence.
     """
     axes = np.ascontiguousarray(xy.T)
     axes = axes - axes.min(axis=1, keepdims=True)
     steps = np.rint(axes * (_STEPS / (axes.max() or 1.0))).astype(np.int64)
-    # One sort key per axis: the position along it, then along the others to break ties.
-    places = (_STEPS + 1) ** np.arange(len(steps), dtype=np.int64)[::-1]
-    keys = np.stack([np.roll(places, axis) @ steps for axis in range(len(steps))])
+    # Whole numbers add up alike in any order.
+    units = np.rint(weights * (_STEPS / weights.max())).astype(np.int64) + 1
+    labels = np.zeros(len(xy), dtype=np.intp) if labels is None else labels
+    sizes = np.bincount(labels)
+    shares = np.rint(np.bincount(labels, units) * (n_tiles / units.sum())).astype(np.intp)
+    wanted = sizes if n_tiles >= len(xy) else np.minimum(np.maximum(shares, 1), sizes)
+    cells = np.argsort(labels.astype(np.min_scalar_type(len(sizes))), kind="stable")  # a radix sort, for short types
+    pending = [(int(stop - size), int(stop), int(n)) for stop, size, n in zip(sizes.cumsum(), sizes, wanted, strict=True)]
+    return _halve(steps, units, cells, np.array(pending[::-1]))
 
-    tiles = np.empty(len(xy), dtype=np.intp)
-    pending, count = [(np.arange(len(xy)), keys, min(n_tiles, len(xy)))], 0
+
+@kernel
+def _halve(steps: NDArray[np.int64], units: NDArray[np.int64], cells: Indices, runs: Indices) -> Indices:
+    """Cut each run (start, stop, tiles wanted) of `cells`, the last one first."""
+    tiles, keys, count = np.empty_like(cells), np.empty_like(cells), 0
+    pending = [(run[0], run[1], run[2]) for run in runs if run[2]]
     while pending:
-        cells, keys, wanted = pending.pop()
-        axis = np.ptp(keys // places[0], axis=1).argmax() if wanted > 1 else 0
-        if wanted == 1 or keys[axis].min() == keys[axis].max():
-            tiles[cells] = count
+        start, stop, wanted = pending.pop()
+        own = cells[start:stop]
+        if wanted == 1 or not _keys_along_longest_side(steps, own, keys):
+            for cell in own:
+                tiles[cell] = count
             count += 1
             continue
-        order = keys[axis].argsort()
-        cells, keys = cells[order], keys.take(order, axis=1)
-        first = wanted // 2
-        cut = _cut(keys[axis], weights[cells], first, wanted)
-        pending += [(cells[cut:], keys[:, cut:], wanted - first), (cells[:cut], keys[:, :cut], first)]
+        cut = _cut(keys, own, units, (wanted // 2) / wanted)
+        first = min(max(wanted // 2, wanted - (len(own) - cut)), cut)  # no side gets more tiles than it has cells
+        pending.append((start + cut, stop, wanted - first))
+        pending.append((start, start + cut, first))
     return tiles
 
 
-def _cut(keys: NDArray[np.int64], weights: NDArray[np.float64], first: int, wanted: int) -> int:
-    """Where to cut sorted cells so that `first` of `wanted` shares of the weight come before, between two positions."""
-    running = weights.cumsum()
-    # The nudge settles exact ties the same way whatever the rounding of the sum.
-    cut = int((running - weights / 2).searchsorted(running[-1] * first / wanted * (1 + 1e-9)))
-    cut = min(max(cut, first), len(keys) - (wanted - first))  # leave each side a cell for each of its tiles
-    key = keys[min(max(cut, 1), len(keys) - 1)]
-    return int(keys.searchsorted(key) or keys.searchsorted(key, side="right"))
+@kernel
+def _keys_along_longest_side(steps: NDArray[np.int64], cells: Indices, keys: Indices) -> bool:
+    """Write the position along that side, then along the others to break ties. Return whether the cells are apart."""
+    longest, length = 0, 0
+    for axis in range(len(steps)):
+        low, high, along = _STEPS, 0, steps[axis]
+        for cell in cells:
+            low, high = min(low, along[np.uintp(cell)]), max(high, along[np.uintp(cell)])
+        if high - low > length:
+            longest, length = axis, high - low
+    for turn in range(len(steps)):
+        along = steps[(longest + turn) % len(steps)]
+        for index in range(len(cells)):
+            keys[index] = (keys[index] << _BITS if turn else 0) + along[np.uintp(cells[index])]
+    return length > 0
+
+
+@kernel
+def _cut(keys: Indices, cells: Indices, units: NDArray[np.int64], share: float) -> int:
+    """Move the lowest keys, with `share` of the weight, to the front, as quickselect does. Return how many they are."""
+    lowest, highest, total = keys[0], keys[0], 0
+    for index in range(len(cells)):
+        lowest, highest = min(lowest, keys[index]), max(highest, keys[index])
+        total += units[np.uintp(cells[index])]
+    start, stop, before = 0, len(cells), 0
+    while start < stop:
+        pivot = keys[(start + stop) // 2]
+        middle, below = _move_forward(keys, cells, units, start, stop, pivot)
+        end, equal = _move_forward(keys, cells, units, middle, stop, pivot + 1)
+        if pivot == lowest or (pivot < highest and before + below + equal / 2 < share * total):
+            start, before = end, before + below + equal
+        else:
+            stop = middle
+    return start
+
+
+@kernel
+def _move_forward(
+    keys: Indices, cells: Indices, units: NDArray[np.int64], start: int, stop: int, limit: int
+) -> tuple[int, int]:
+    """Move the keys under `limit` to the front of a run, without a branch. Return where they end, and their weight."""
+    end, weight = np.uintp(start), 0
+    for index in range(np.uintp(start), np.uintp(stop)):
+        key, cell = keys[index], cells[index]
+        keys[index], cells[index] = keys[end], cells[end]
+        keys[end], cells[end] = key, cell
+        weight += units[np.uintp(cell)] * (key < limit)
+        end += np.uintp(key < limit)
+    return int(np.intp(end)), weight
