@@ -9,6 +9,7 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 type Floats = NDArray[np.float64]
+type Singles = NDArray[np.float32]
 type Indices = NDArray[np.intp]
 #: Like `map`, perhaps on threads.
 type Each = Callable[[Callable[[Any], Any], Iterable[Any]], list[Any]]

@@ -53,6 +53,7 @@ class WithinSamples[F]:
         if units is not None:
             are_samples = np.array_equal(units, np.arange(n_samples))
             by_unit = (apart if are_samples else model.pool(fits, Pool(units, common))).effects
+            by_unit = {name: by_unit[name] for name in (next(iter(by_unit)), model.tested)}
         return FamilyScores(scores, by_sample, by_unit)
 
     def _place(self, *arrays: Floats) -> Floats:

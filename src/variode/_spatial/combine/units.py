@@ -36,8 +36,11 @@ def across_replicates(
         verdict = judge(compare_jointly, model.tested)
         return scores._replace(z=verdict.z, dof=verdict.dof)
     verdicts = {name: judge(compare_units, name) for name in by_unit[0]}
+    unknown = np.full(len(scores.z), np.nan)  # of effects that exist only inside a section
     estimates = {
         name: Estimate(verdicts[name].estimate * factor / scale, verdicts[name].error * factor / scale)
+        if name in verdicts
+        else Estimate(unknown, unknown)
         for name, factor in model.reported.items()
     }
     _, _, z, dof = verdicts[model.tested]

@@ -11,9 +11,6 @@ from variode._arrays import Floats, Indices, ratio
 
 type Correlation = Callable[[NDArray[Any]], NDArray[Any]]
 
-# The broad part of the two-scale field: its share of the variance, and its range in diameters of the sample.
-_BROAD_SHARE, _BROAD_RANGE = 1 / 3, 1 / 3
-
 
 def exponential(lag: NDArray[Any]) -> NDArray[Any]:
     """Describe a rough field. `lag` is distance over range."""
@@ -37,29 +34,14 @@ CORRELATIONS: dict[str, Correlation] = {"exponential": exponential, "matern32": 
 
 @dataclass(frozen=True)
 class Fields:
-    """Candidate fields, one for each of `single_ranges`.
-
-    Given the sample's `diameter`, one more has both the shortest range and a broad one. Tissue varies at both scales,
-    and a field with one range settles on the finer, where most of the data is, and denies the drift that large domains
-    pick up.
-    """
+    """Candidate fields, one for each of `ranges`."""
 
     correlation: Correlation
-    single_ranges: Floats
-    diameter: float | None = None
-
-    @property
-    def ranges(self) -> Floats:
-        """Each candidate's range; the finer one, if it has two."""
-        return self.single_ranges if self.diameter is None else np.append(self.single_ranges, self.single_ranges[0])
+    ranges: Floats
 
     def __call__(self, distances: Floats) -> Floats:
         """Return the correlations at these distances, with the candidates on a new first axis."""
-        table = [self.correlation(distances / reach) for reach in self.single_ranges]
-        if self.diameter is not None:
-            broad = self.correlation(distances / (_BROAD_RANGE * self.diameter))
-            table.append(table[0] + _BROAD_SHARE * (broad - table[0]))
-        return np.stack(table)
+        return np.stack([self.correlation(distances * (1 / reach)) for reach in self.ranges])
 
 
 def squared_distances(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:

@@ -44,15 +44,11 @@ class Spectrum:
         ceiling: float,
         each: Each,
     ) -> None:
-        # A reflection turns the intercept into the first coordinate.
-        mirror = intercept / np.linalg.norm(intercept)
-        mirror[0] += np.copysign(1, mirror[0])
-        mirror /= np.linalg.norm(mirror)
-        rotated = _reflect(_reflect(covariances, mirror).mT, mirror)
+        rotated, mirror = drop_intercept(covariances, intercept)
         values, vectors = map(np.stack, zip(*each(np.linalg.eigh, rotated[:, 1:, 1:]), strict=True))
         self.ranges = ranges
         self.values = np.maximum(values, 0)
-        self.vectors = np.ascontiguousarray(_reflect(np.pad(vectors.mT, ((0, 0), (0, 0), (1, 0))), mirror))
+        self.vectors = restore_intercept(vectors.mT, mirror)
         self.n_cells = n_cells
 
         # Below the first ratio, even the strongest pattern of the field is lost in the noise.
@@ -93,6 +89,19 @@ class Whitened(NamedTuple):
 
     summaries: Floats
     energy: Floats
+
+
+def drop_intercept(covariances: Floats, intercept: Floats) -> tuple[Floats, Floats]:
+    """Reflect covariances (..., m, m) so that the intercept is their first coordinate. Return them and the mirror."""
+    mirror = intercept / np.linalg.norm(intercept)
+    mirror[0] += np.copysign(1, mirror[0])
+    mirror /= np.linalg.norm(mirror)
+    return _reflect(_reflect(covariances, mirror).mT, mirror), mirror
+
+
+def restore_intercept(rows: Floats, mirror: Floats) -> Floats:
+    """Turn rows in the other m - 1 coordinates back into rows over the m summaries."""
+    return np.ascontiguousarray(_reflect(np.concatenate([np.zeros((*rows.shape[:-1], 1)), rows], axis=-1), mirror))
 
 
 def _reflect(rows: Floats, mirror: Floats) -> Floats:

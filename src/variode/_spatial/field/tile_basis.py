@@ -32,8 +32,6 @@ class TileBasis:
         Per cell. Noise variance is inversely proportional to weight, and the sums are of weight × value.
     longest
         The longest range, in diameters of the sample.
-    two_scales
-        Also try a field with two ranges; see `Fields`.
     ceiling
         See :class:`Spectrum`.
     """
@@ -48,7 +46,6 @@ class TileBasis:
         n_tiles: int,
         n_ranges: int,
         longest: float,
-        two_scales: bool = False,
         ceiling: float,
         each: Each,
     ) -> None:
@@ -62,7 +59,7 @@ class TileBasis:
 
         # The shortest range stands for any variation finer than a tile, overdispersion included.
         ranges = np.geomspace(self.spacing / 4, diameter * longest, n_ranges)
-        self.fields = Fields(correlation, ranges, diameter if two_scales else None)
+        self.fields = Fields(correlation, ranges)
         correlations = tiles.own_correlations(self.fields)
         self.root_mass = np.sqrt(tiles.mass)
         self.n_within = n_within = len(xy) - len(tiles.mass)

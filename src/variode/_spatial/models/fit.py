@@ -18,6 +18,8 @@ class Fit(NamedTuple):
         (tests, G): normal scores, and how fast each grows with the effect. The last test is the non-spatial one.
     excess
         The variance of the log fold change beyond that of Poisson counts.
+    border
+        (2, G): the log ratio between neighbouring cells of the two sides, and its error; empty if the model has none.
     log_range, spatial_fraction
         The field's range, and its share of the variance.
     """
@@ -25,6 +27,7 @@ class Fit(NamedTuple):
     z: Floats
     precision: Floats
     excess: Floats
+    border: Floats
     log_range: Floats
     spatial_fraction: Floats
     aic_spatial: Floats

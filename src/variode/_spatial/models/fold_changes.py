@@ -9,7 +9,7 @@ from variode._spatial.combine.effects import Pool, Tables, estimate_effects
 from variode._spatial.combine.sections import pool_fields, pool_scores
 from variode._spatial.counts import Counter, Counts
 from variode._spatial.models.fit import Fit
-from variode._spatial.models.ladder import Sides
+from variode._spatial.models.plain import signed_root
 from variode._spatial.models.protocol import Description, UnitLevels
 from variode._spatial.sample import Sample
 from variode._spatial.scores import Effects
@@ -85,7 +85,7 @@ class UnitCounts:
         events, exposure = (self.sample.by_side(sums)[0, ::-1] for sums in (counts.by_label, counts.label_exposure))
         between = ratio(np.square(events - counts.mean * exposure), exposure).sum(axis=0)
         dispersion = ratio(counts.squares - between, counts.mean * max(self.sizes.sum() - 2, 1))
-        z: Floats = Sides(events, exposure).signed_root() / np.sqrt(np.maximum(dispersion, 1))
+        z: Floats = signed_root(events, exposure) / np.sqrt(np.maximum(dispersion, 1))
         return z
 
 

@@ -180,6 +180,7 @@ class LmmInTissue:
                     z=np.stack([best(z[1:]), z[0]]),
                     precision=np.stack([best(precision[1:]), precision[0]]),
                     excess=excess_variance(counts, sample, index, variance, signal[0]),
+                    border=np.zeros((0, len(mean))),
                     log_range=np.where(fraction > 0, log_range, np.nan),
                     spatial_fraction=fraction,
                     aic_spatial=best(regression.aic(best.points, residual[1:], 5)),

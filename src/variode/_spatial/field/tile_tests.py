@@ -1,0 +1,264 @@
+"""Three tests of a predictor on Gaussian tile values, each averaged over the posterior of the covariance.
+
+The *edge* test is generalised least squares, and is best for a step at the border. The *slope* test is the same for a
+blurred border. The *level* test compares plain means, whatever the border looks like.
+
+Shapes: C comparisons, T tiles, B bands, P points of the grid, G genes.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from variode._arrays import Floats, Singles
+from variode._jit import kernel
+from variode._spatial.field.tiling import Tiling
+
+EDGE, SLOPE, LEVEL = range(3)
+# A gene whose lower tail is short gains from that, but no more than if the skew times its score were this.
+_MOST_SHORTENING = 0.5
+_NEGLIGIBLE = 25.0  # log-likelihood below the best; the floor spares slow denormal numbers
+_N_SUMS = 7  # that `_add_posterior` makes besides its tables'
+
+
+class Evidence(NamedTuple):
+    """Posterior means for the edge, slope and level tests, each (3, C, G).
+
+    Attributes
+    ----------
+    z, doubt
+        The estimate over its standard error, and that ratio's posterior variance.
+    precision
+        One over the standard error of the predictor's coefficient.
+    variance
+        The variance of the test's contrast, with weights of unit length; without a field it is the noise.
+    lopsided
+        The sum of those weights' cubes, which turns the skew of tiles into that of the contrast.
+    lopsided_counts
+        The same with each cube over the root of its tile's weight, as the skew of counts goes.
+    """
+
+    z: Singles
+    doubt: Singles
+    precision: Singles
+    variance: Singles
+    lopsided: Singles
+    lopsided_counts: Singles
+
+    def with_variance(self, variance: Singles) -> "Evidence":
+        """Return the evidence as it is if the contrasts have this variance."""
+        share = self.variance / variance
+        root = np.sqrt(share)
+        return self._replace(
+            z=self.z * root, doubt=self.doubt * share, precision=self.precision * root, variance=variance
+        )
+
+
+class TileFit(NamedTuple):
+    """The tests' `evidence`, and what the edge test's model says about each comparison and gene, (C, G).
+
+    `second` and `third` are the moments of the tiles' residuals. The AICs are from the restricted likelihood, at the
+    best point of the grid and with no field.
+    """
+
+    evidence: Evidence
+    second: Singles
+    third: Singles
+    log_range: Singles
+    spatial_fraction: Singles
+    aic_spatial: Singles
+    aic_nonspatial: Singles
+
+    def skew(self) -> Singles:
+        """Return each contrast's skew (3, C, G), if it is made of the tiles' residuals."""
+        variance = np.maximum(self.evidence.variance, self.second)
+        return self.evidence.lopsided * self.third / (variance * np.sqrt(variance))
+
+
+def normal_scores(evidence: Evidence, skews: list[Singles], dof: int) -> Singles:
+    """Return the tests' normal scores (3, C, G), allowing for the least favourable of `skews` and for doubt."""
+    z = evidence.z
+    lean = np.maximum(np.max([skew * z for skew in skews], axis=0), -_MOST_SHORTENING)
+    # The signed root of the deviance of a count with that skew, over its Wald score, squared; a series where it is 0/0.
+    with np.errstate(invalid="ignore", divide="ignore"):
+        exact = 2 * ((1 + lean) * np.log1p(lean) - lean) / (lean * lean)
+    kept = np.where(np.abs(lean) < 0.03, 1 - lean * (1 / 3 - lean / 6), exact)
+    # Doubt about the variance makes z a t statistic, and Wallace's formula turns that into a normal score.
+    doubt = kept * (2 * evidence.doubt + z * z / dof) + 1e-12
+    scores: Singles = z * np.sqrt(kept * (1 - 0.5 / dof) * np.log1p(doubt) / doubt)
+    return scores
+
+
+class TileTests:
+    """Everything about a sample's `predictors` (C, T) that all genes share."""
+
+    def __init__(self, tiling: Tiling, predictors: Floats) -> None:
+        self.tiling, grid, modes = tiling, tiling.grid, tiling.modes
+        self.dof = max(len(modes) - 1 + tiling.noise_dof, 1)
+        blurred = tiling.blurred(predictors)
+        is_flat = np.ptp(blurred, axis=1, keepdims=True) < 1e-6 * np.ptp(predictors, axis=1, keepdims=True)
+        both = np.stack([predictors, np.where(is_flat, predictors, blurred)])
+        both -= (both @ tiling.tiles.mass / tiling.tiles.mass.sum())[..., None]
+        both *= tiling.root_mass
+        lengths = np.linalg.norm(both, axis=2, keepdims=True)
+        #: Unit vectors (2, C, T): the centred predictors, sharp and blurred.
+        self.directions: Singles = (both / lengths).astype(np.float32)
+        self.loadings = self.directions @ modes.T
+        self.shrink: Singles = (1 / grid.variances).astype(np.float32)
+
+        shrink = self.shrink[:, :-1]
+        energies = np.stack([np.square(self.loadings[..., band]).sum(axis=2) for band in tiling.bands], axis=2)
+        information, noise = energies @ shrink.T, energies @ np.square(shrink.T)
+        log_det = np.log(grid.variances) @ tiling.sizes + np.log(information)
+        #: (2, C, P, 4): what `_add_posterior` needs of each point.
+        self.points = np.stack(
+            np.broadcast_arrays(
+                information**-0.5,
+                np.exp(log_det / self.dof),
+                grid.prior,
+                (energies @ grid.variances[:, :-1].T) ** -0.5,
+            ),
+            axis=-1,
+            dtype=np.float32,
+        )
+        tables = [np.sqrt(information) * lengths, np.sqrt(noise / information), *self._lopsidedness(noise)]
+        self.tables = np.stack(np.broadcast_arrays(*tables, grid.log_range - grid.log_range[0], grid.fraction), axis=-1)
+        self.tables = self.tables.astype(np.float32)
+
+    def _lopsidedness(self, noise: Singles) -> list[Singles]:
+        """Return `Evidence.lopsided` and `lopsided_counts` at each point, (2, C, P)."""
+        tiling = self.tiling
+        parts = np.stack([self.loadings[..., band] @ tiling.modes[band] for band in tiling.bands], axis=2)
+        scales = np.stack([np.ones_like(tiling.root_mass), 1 / tiling.root_mass], axis=1, dtype=np.float32)
+        weights = (self.shrink[:, :-1] @ own for own in parts.reshape(-1, *parts.shape[2:]))
+        cubes = np.stack([(own * own * own) @ scales for own in weights]).reshape(*noise.shape, 2)
+        return [cubes[..., 0] / noise**1.5, cubes[..., 1] / noise**1.5]
+
+    def fit(self, values: Singles, noise: Floats) -> TileFit:
+        """Fit tile means times the root of their weights (T, G), given the `noise` (G) between cells of unit weight.
+
+        The values should be about centred and of a size near 1, since they are held in single precision.
+        """
+        tiling, n_comparisons = self.tiling, self.loadings.shape[1]
+        coordinates, loadings = tiling.modes @ values, self.loadings.reshape(2 * n_comparisons, -1)
+        products = np.empty((len(loadings), len(tiling.bands), len(noise)), dtype=np.float32)
+        energies = np.empty((len(tiling.bands) + 1, len(noise)), dtype=np.float32)
+        for index, band in enumerate(tiling.bands):
+            np.matmul(loadings[:, band], coordinates[band], out=products[:, index])
+            np.einsum("mg,mg->g", coordinates[band], coordinates[band], out=energies[index])
+        energies[-1] = tiling.noise_dof * noise + 1e-12
+        energy, shrink = self.shrink @ energies, np.ascontiguousarray(self.shrink[:, :-1])
+
+        sums = np.zeros((2, n_comparisons, _N_SUMS + self.tables.shape[-1], len(noise)), dtype=np.float32)
+        scores, residuals = np.empty((2, *energy.shape), dtype=np.float32)
+        for at, own in zip(np.ndindex(2, n_comparisons), products, strict=True):
+            np.matmul(shrink, own, out=scores)
+            _add_posterior(scores, energy, residuals, self.points[at], self.tables[at], self.dof, sums[at])
+        plain = products[:n_comparisons].sum(axis=1)
+        moments = np.zeros((2, *plain.shape), dtype=np.float32)
+        _add_residual_moments(values, tiling.root_mass.astype(np.float32), self.directions[0], plain, moments)
+        return self._conclude(sums, plain, moments / len(values))
+
+    def _conclude(self, sums: Singles, plain: Singles, moments: Singles) -> TileFit:
+        z, squares, level, level_squares, best, no_field, _, precision, inverse_sd, *others = np.moveaxis(sums, 2, 0)
+        lopsided, lopsided_counts, log_range, fraction = others
+        level, unweighted = level[0], self.tables[0, :, 0, :, None]  # with no field, the edge test is the level test
+
+        def tests(fitted: Singles, of_level: Singles) -> Singles:
+            return np.concatenate([fitted, np.broadcast_to(of_level, plain.shape)[None]])
+
+        evidence = Evidence(
+            z=tests(z, plain * level),
+            doubt=np.maximum(tests(squares - z * z, plain * plain * (level_squares[0] - level * level)), 0),
+            precision=tests(precision, level * unweighted[:, 0]),
+            variance=1 / np.square(tests(inverse_sd, level)),
+            lopsided=tests(lopsided, unweighted[:, 2]),
+            lopsided_counts=tests(lopsided_counts, unweighted[:, 3]),
+        )
+        aics = (
+            self.dof * (np.log(np.float32(2 * np.pi) * variance[0]) + 1) + 2 * n_parameters
+            for variance, n_parameters in ((best, 5), (no_field, 3))
+        )
+        return TileFit(evidence, moments[0], moments[1], log_range[0] + self.tiling.grid.log_range[0], fraction[0], *aics)
+
+
+@kernel(fastmath=True)
+def _add_posterior(
+    scores: Singles, energy: Singles, residuals: Singles, points: Singles, tables: Singles, dof: int, sums: Singles
+) -> None:
+    """Average over the grid for one predictor, given x'V⁻¹y and y'V⁻¹y (P, G).
+
+    `points` has one over the root of x'V⁻¹x, the determinant's `dof`-th root, the prior, and one over the standard
+    deviation of the plain contrast at unit noise. The rows of `sums` become the means of z and z², of one over the
+    plain contrast's standard deviation and its square, the likelihood as a variance at the best point and at the first,
+    the total weight, and the means of the columns of `tables`: the first two of them over the noise's standard deviation.
+    """
+    n_genes, one = scores.shape[1], np.float32(1)
+    best, total, per_dof = sums[4], sums[6], np.float32(1 / dof)
+    best[:] = np.float32(1e30)
+    for point in range(len(scores)):
+        score, whole, residual = scores[point], energy[point], residuals[point]
+        to_unit, spread = points[point, 0], points[point, 1]
+        for gene in range(n_genes):
+            # A perfect fit keeps a finite z: rounding is all the noise there is.
+            left = max(whole[gene] - (score[gene] * to_unit) ** 2, np.float32(1e-5) * whole[gene]) * per_dof
+            residual[gene] = left
+            best[gene] = min(best[gene], left * spread)
+    sums[5] = residuals[0] * points[0, 1]
+
+    root_best, floor = np.sqrt(best), np.float32(np.exp(-_NEGLIGIBLE / dof))
+    weight, base, inverse, scaled = np.empty((4, n_genes), dtype=np.float32)
+    for point in range(len(scores)):
+        score, residual, to_unit, discount = scores[point], residuals[point], points[point, 0], points[point, 3]
+        narrow, prior = one / np.sqrt(points[point, 1]), points[point, 2]
+        for gene in range(n_genes):
+            inverse[gene] = one / np.sqrt(residual[gene])
+            base[gene] = max(root_best[gene] * inverse[gene] * narrow, floor)
+        # The likelihood is base ** dof, and squaring is far quicker than a logarithm and an exponential.
+        weight[:] = prior
+        for bit in range(int(np.log2(dof)) + 1):
+            if dof >> bit & 1:
+                for gene in range(n_genes):
+                    weight[gene] *= base[gene]
+            for gene in range(n_genes):
+                base[gene] *= base[gene]
+        mean, mean_square = sums[0], sums[1]
+        for gene in range(n_genes):
+            z = score[gene] * to_unit * inverse[gene]
+            mean[gene] += weight[gene] * z
+            mean_square[gene] += weight[gene] * z * z
+        mean, mean_square = sums[2], sums[3]
+        for gene in range(n_genes):
+            scaled[gene] = weight[gene] * inverse[gene]
+            mean[gene] += scaled[gene] * discount
+            mean_square[gene] += scaled[gene] * inverse[gene] * (discount * discount)
+        for gene in range(n_genes):
+            total[gene] += weight[gene]
+        for column in range(tables.shape[1]):
+            mean, terms, factor = sums[_N_SUMS + column], scaled if column < 2 else weight, tables[point, column]
+            for gene in range(n_genes):
+                mean[gene] += terms[gene] * factor
+    for row in range(len(sums)):
+        if not 4 <= row <= 6:
+            sums[row] /= total
+
+
+@kernel(fastmath=True)
+def _add_residual_moments(
+    values: Singles, root_mass: Singles, directions: Singles, slopes: Singles, moments: Singles
+) -> None:
+    """Add up the squares and cubes (2, C, G) of the residuals about each comparison's plain fit."""
+    level, centred = np.zeros((2, values.shape[1]), dtype=np.float32)
+    unit = root_mass / np.sqrt(np.square(root_mass).sum())
+    for tile in range(len(values)):
+        for gene in range(len(level)):
+            level[gene] += unit[tile] * values[tile, gene]
+    for tile in range(len(values)):
+        for gene in range(len(level)):
+            centred[gene] = values[tile, gene] - unit[tile] * level[gene]
+        for index in range(len(directions)):
+            second, third, slope, predictor = moments[0, index], moments[1, index], slopes[index], directions[index, tile]
+            for gene in range(len(level)):
+                residual = centred[gene] - predictor * slope[gene]
+                second[gene] += residual * residual
+                third[gene] += residual * residual * residual
