@@ -16,6 +16,7 @@ class Status(StrEnum):
     FAILED = "fit failed"
     NOT_EXPRESSED = "not expressed by the type"
     ALIKE_TYPES = "collinear cell types"
+    FEW_COUNTS = "too few counts"
 
     @property
     def code(self) -> int:

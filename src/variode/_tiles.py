@@ -32,7 +32,9 @@ def partition(xy: Floats, weights: Floats, n_tiles: int, labels: Indices | None 
     shares = np.rint(np.bincount(labels, units) * (n_tiles / units.sum())).astype(np.intp)
     wanted = sizes if n_tiles >= len(xy) else np.minimum(np.maximum(shares, 1), sizes)
     cells = np.argsort(labels.astype(np.min_scalar_type(len(sizes))), kind="stable")  # a radix sort, for short types
-    pending = [(int(stop - size), int(stop), int(n)) for stop, size, n in zip(sizes.cumsum(), sizes, wanted, strict=True)]
+    pending = [
+        (int(stop - size), int(stop), int(n)) for stop, size, n in zip(sizes.cumsum(), sizes, wanted, strict=True)
+    ]
     return _halve(steps, units, cells, np.array(pending[::-1]))
 
 

@@ -21,6 +21,9 @@ from variode._trees import map_arrays, select
 
 # The table begins with the leading effect, then has these, then whatever else the model gave.
 _NEXT_COLUMNS = ("z", "score", "pval", "pval_adj", "pval_nonspatial", "pct_group", "pct_reference")
+# Were all of a gene's counts on the smaller side, chance would do as much with probability share ** counts. A gene for
+# which even that is above exp(-this) could only be found if it were all but absent from the other side.
+_LEAST_SURPRISE = 29.0
 
 
 def build_tests(genes: pd.Index, answer: Answer, params: dict[str, Any]) -> Result:
@@ -38,6 +41,8 @@ def build_tests(genes: pd.Index, answer: Answer, params: dict[str, Any]) -> Resu
     columns["pval"] = np.where(is_tested, two_sided(scores.z), np.nan)
     if "z_nonspatial" in columns:
         columns["pval_nonspatial"] = two_sided(columns["z_nonspatial"])
+    if "mean_expression" in columns:
+        status[is_tested & _has_few_counts(answer.comparisons, scores.total)] = Status.FEW_COUNTS.code
     if "spillover" in columns:
         status[_is_spillover(np.where(is_tested, scores.z, np.nan), columns["spillover"])] = Status.SPILLOVER.code
 
@@ -109,6 +114,13 @@ def _statuses(comparisons: list[Comparison], scores: Scores, when_empty: Status)
     if n_failed := (status == Status.FAILED.code).any(axis=1).sum():
         warnings.warn(f"The fit failed for {n_failed} genes; see the column 'status'.", stacklevel=5)
     return status
+
+
+def _has_few_counts(comparisons: list[Comparison], total: Floats) -> NDArray[np.bool_]:
+    """Mark the genes that would only dilute the correction. The rule does not look at where their counts lie."""
+    share = np.array([max(min(each.sizes), 1) / max(sum(each.sizes), 2) for each in comparisons])
+    is_few: NDArray[np.bool_] = total * -np.log(share) < _LEAST_SURPRISE
+    return is_few
 
 
 def _is_spillover(z: Floats, share: Floats) -> NDArray[np.bool_]:

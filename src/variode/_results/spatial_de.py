@@ -15,16 +15,34 @@ from variode._status import Status
 
 KIND = "spatial_de"
 LABELS = ("group", "reference", "within", "cell_type", "condition", "reference_condition")
+_DISCOVERY = 0.05  # adjusted p-value
+_NAME_BITS = 29  # what a tier and a single-precision score leave of 63
 # h5ad keeps the fields of a record array, with their names, in a header of 64 kB.
 _MOST_SCANPY_GROUPS, _MOST_LABEL_BYTES = 300, 40_000
 
 
 def best_first(result: Result) -> NDArray[np.intp]:
-    """Order each run's genes by falling z, with those that are not candidates last. Ties go by name."""
-    is_candidate = result.columns["status"] == result.categories["status"].index(Status.OK)
+    """Order each run's genes as markers, (genes, runs). Ties go by name.
+
+    A p-value says whether a gene is a marker, not how good a one. So the raised discoveries come first, by their
+    non-spatial score if they have one. The other candidates follow by falling `z`, and then the genes that are none.
+    """
+    columns = result.columns
+    score = columns["z" if "z" in columns else "score"].T
+    is_candidate = columns["status"].T == result.categories["status"].index(Status.OK)
+    is_marker = (columns["pval_adj"].T < _DISCOVERY) & (score > 0)
+    if "z_nonspatial" in columns:
+        score = np.where(is_marker & np.isfinite(columns["z_nonspatial"].T), columns["z_nonspatial"].T, score)
+    # Tier, score and name share one whole number, which sorts ten times as fast as a stable sort of the scores.
+    bits = np.where(np.isnan(score), np.inf, 0.0 - score).astype(np.float32).view(np.int32).astype(np.int64)
+    rising = np.where(bits < 0, -1 - bits, bits + 2**31)
+    tier = np.where(is_candidate, ~is_marker, 2).astype(np.int64)
     by_name = result.genes.argsort()
-    keys = np.where(is_candidate, -result.columns["z" if "z" in result.columns else "score"], np.inf)[by_name]
-    return by_name[np.argsort(np.ascontiguousarray(keys.T), axis=1, kind="stable")].T
+    keys = np.ascontiguousarray((tier << 32 | rising) << _NAME_BITS)
+    keys[:, by_name] |= np.arange(len(by_name))
+    keys.sort(axis=1)
+    order: NDArray[np.intp] = by_name[keys & (2**_NAME_BITS - 1)].T
+    return order
 
 
 def tidy(result: Result) -> pd.DataFrame:

@@ -20,6 +20,8 @@ class Counts:
         (atoms, G), and (atoms, 1) if there are no covariates.
     by_label, label_exposure, detected
         The same for labels, with the number of cells that have a count.
+    total
+        The sum of the stored values, whether or not they are counts.
     mean
         Counts per exposure.
     squares
@@ -35,6 +37,7 @@ class Counts:
     by_label: Floats
     label_exposure: Floats
     detected: Floats
+    total: Floats
     mean: Floats
     squares: Floats
     poisson_squares: Floats
@@ -79,7 +82,7 @@ class Counter:
             squares = squares - 2 * mean * overlap + mean**2 * (self.pattern_exposure @ np.square(fit.effect))
         squares, label_exposure = np.maximum(squares, 0), self.to_labels @ exposure
         counts = Counts(
-            by_atom, exposure, by_label, label_exposure, detected, mean, squares, poisson_squares, inflation
+            by_atom, exposure, by_label, label_exposure, detected, total, mean, squares, poisson_squares, inflation
         )
         if is_counts:
             return counts

@@ -17,12 +17,14 @@ from variode._spatial.field.tiling import Tiling
 EDGE, SLOPE, LEVEL = range(3)
 # A gene whose lower tail is short gains from that, but no more than if the skew times its score were this.
 _MOST_SHORTENING = 0.5
+# Neighbouring tiles rise together, so a contrast averages less of their skew away than if they were independent.
+_SKEW_GAIN = 1.75
 _NEGLIGIBLE = 25.0  # log-likelihood below the best; the floor spares slow denormal numbers
 _N_SUMS = 7  # that `_add_posterior` makes besides its tables'
 
 
-class Evidence(NamedTuple):
-    """Posterior means for the edge, slope and level tests, each (3, C, G).
+class TileFit(NamedTuple):
+    """Posterior means: (3, C, G) for the edge, slope and level tests, and from `second` on (C, G) for the first's model.
 
     Attributes
     ----------
@@ -36,6 +38,12 @@ class Evidence(NamedTuple):
         The sum of those weights' cubes, which turns the skew of tiles into that of the contrast.
     lopsided_counts
         The same with each cube over the root of its tile's weight, as the skew of counts goes.
+    mismatch
+        The contrast of the tiles' field variances, over `variance`. It is 0 if both sides' tiles are equally wide.
+    second, third
+        The moments of the tiles' residuals.
+    aic_spatial, aic_nonspatial
+        From the restricted likelihood, at the best point of the grid and with no field.
     """
 
     z: Singles
@@ -44,24 +52,7 @@ class Evidence(NamedTuple):
     variance: Singles
     lopsided: Singles
     lopsided_counts: Singles
-
-    def with_variance(self, variance: Singles) -> "Evidence":
-        """Return the evidence as it is if the contrasts have this variance."""
-        share = self.variance / variance
-        root = np.sqrt(share)
-        return self._replace(
-            z=self.z * root, doubt=self.doubt * share, precision=self.precision * root, variance=variance
-        )
-
-
-class TileFit(NamedTuple):
-    """The tests' `evidence`, and what the edge test's model says about each comparison and gene, (C, G).
-
-    `second` and `third` are the moments of the tiles' residuals. The AICs are from the restricted likelihood, at the
-    best point of the grid and with no field.
-    """
-
-    evidence: Evidence
+    mismatch: Singles
     second: Singles
     third: Singles
     log_range: Singles
@@ -69,24 +60,13 @@ class TileFit(NamedTuple):
     aic_spatial: Singles
     aic_nonspatial: Singles
 
-    def skew(self) -> Singles:
-        """Return each contrast's skew (3, C, G), if it is made of the tiles' residuals."""
-        variance = np.maximum(self.evidence.variance, self.second)
-        return self.evidence.lopsided * self.third / (variance * np.sqrt(variance))
-
-
-def normal_scores(evidence: Evidence, skews: list[Singles], dof: int) -> Singles:
-    """Return the tests' normal scores (3, C, G), allowing for the least favourable of `skews` and for doubt."""
-    z = evidence.z
-    lean = np.maximum(np.max([skew * z for skew in skews], axis=0), -_MOST_SHORTENING)
-    # The signed root of the deviance of a count with that skew, over its Wald score, squared; a series where it is 0/0.
-    with np.errstate(invalid="ignore", divide="ignore"):
-        exact = 2 * ((1 + lean) * np.log1p(lean) - lean) / (lean * lean)
-    kept = np.where(np.abs(lean) < 0.03, 1 - lean * (1 / 3 - lean / 6), exact)
-    # Doubt about the variance makes z a t statistic, and Wallace's formula turns that into a normal score.
-    doubt = kept * (2 * evidence.doubt + z * z / dof) + 1e-12
-    scores: Singles = z * np.sqrt(kept * (1 - 0.5 / dof) * np.log1p(doubt) / doubt)
-    return scores
+    def with_variance(self, variance: Singles) -> "TileFit":
+        """Return the fit as it is if the contrasts have this variance."""
+        share = self.variance / variance
+        root = np.sqrt(share)
+        return self._replace(
+            z=self.z * root, doubt=self.doubt * share, precision=self.precision * root, variance=variance
+        )
 
 
 class TileTests:
@@ -106,38 +86,40 @@ class TileTests:
         self.loadings = self.directions @ modes.T
         self.shrink: Singles = (1 / grid.variances).astype(np.float32)
 
+        # A test's weights at any point are a mixture of the predictor's parts in the bands.
         shrink = self.shrink[:, :-1]
-        energies = np.stack([np.square(self.loadings[..., band]).sum(axis=2) for band in tiling.bands], axis=2)
+        parts = np.stack([self.loadings[..., band] @ modes[band] for band in tiling.bands], axis=2)
+        energies = np.square(parts).sum(axis=3)
         information, noise = energies @ shrink.T, energies @ np.square(shrink.T)
         log_det = np.log(grid.variances) @ tiling.sizes + np.log(information)
-        #: (2, C, P, 4): what `_add_posterior` needs of each point.
-        self.points = np.stack(
-            np.broadcast_arrays(
-                information**-0.5,
-                np.exp(log_det / self.dof),
-                grid.prior,
-                (energies @ grid.variances[:, :-1].T) ** -0.5,
-            ),
-            axis=-1,
-            dtype=np.float32,
+        fitted = tiling.contrast_variances(parts, shrink)
+        plain = tiling.contrast_variances(self.directions[:, :, None], np.ones((1, 1), dtype=np.float32))
+        #: (2, C, P, k): what `_add_posterior` needs of each point, and what it averages.
+        self.points = _columns(information**-0.5, np.exp(log_det / self.dof), fitted**-0.5, plain**-0.5)
+        mismatches = (tiling.field_variances * tiling.root_mass).astype(np.float32) @ parts.mT
+        ratios = grid.strengths.sum(axis=1)
+        self.tables = _columns(
+            information * lengths / np.sqrt(fitted),
+            np.sqrt(noise / fitted),
+            *self._cubes(parts) / noise**1.5,
+            mismatches.sum(axis=3) / plain,
+            (mismatches * shrink).sum(axis=3) * np.sqrt(noise) / fitted,
+            grid.log_range - grid.log_range[0],
+            ratios / (1 + ratios),
         )
-        tables = [np.sqrt(information) * lengths, np.sqrt(noise / information), *self._lopsidedness(noise)]
-        self.tables = np.stack(np.broadcast_arrays(*tables, grid.log_range - grid.log_range[0], grid.fraction), axis=-1)
-        self.tables = self.tables.astype(np.float32)
 
-    def _lopsidedness(self, noise: Singles) -> list[Singles]:
-        """Return `Evidence.lopsided` and `lopsided_counts` at each point, (2, C, P)."""
-        tiling = self.tiling
-        parts = np.stack([self.loadings[..., band] @ tiling.modes[band] for band in tiling.bands], axis=2)
-        scales = np.stack([np.ones_like(tiling.root_mass), 1 / tiling.root_mass], axis=1, dtype=np.float32)
-        weights = (self.shrink[:, :-1] @ own for own in parts.reshape(-1, *parts.shape[2:]))
-        cubes = np.stack([(own * own * own) @ scales for own in weights]).reshape(*noise.shape, 2)
-        return [cubes[..., 0] / noise**1.5, cubes[..., 1] / noise**1.5]
+    def _cubes(self, parts: Singles) -> Singles:
+        """Add up the weights' cubes, as they are and over the root of each tile's weight; (2, 2, C, P)."""
+        root_mass = self.tiling.root_mass
+        scales = np.stack([np.ones_like(root_mass), 1 / root_mass], axis=1, dtype=np.float32)
+        weights = (self.shrink[:, :-1] @ own for own in parts)
+        return np.moveaxis(np.stack([(own * own * own) @ scales for own in weights]), -1, 0)
 
-    def fit(self, values: Singles, noise: Floats) -> TileFit:
+    def fit(self, values: Singles, noise: Floats, typical: Floats) -> TileFit:
         """Fit tile means times the root of their weights (T, G), given the `noise` (G) between cells of unit weight.
 
-        The values should be about centred and of a size near 1, since they are held in single precision.
+        `typical` (G) is the ratio of field to noise that one would expect before seeing them. The values should be
+        about centred, and in a unit that makes their least noise 1.
         """
         tiling, n_comparisons = self.tiling, self.loadings.shape[1]
         coordinates, loadings = tiling.modes @ values, self.loadings.reshape(2 * n_comparisons, -1)
@@ -150,10 +132,11 @@ class TileTests:
         energy, shrink = self.shrink @ energies, np.ascontiguousarray(self.shrink[:, :-1])
 
         sums = np.zeros((2, n_comparisons, _N_SUMS + self.tables.shape[-1], len(noise)), dtype=np.float32)
+        prior = tiling.grid.prior(typical)
         scores, residuals = np.empty((2, *energy.shape), dtype=np.float32)
         for at, own in zip(np.ndindex(2, n_comparisons), products, strict=True):
             np.matmul(shrink, own, out=scores)
-            _add_posterior(scores, energy, residuals, self.points[at], self.tables[at], self.dof, sums[at])
+            _add_posterior(scores, energy, prior, residuals, self.points[at], self.tables[at], self.dof, sums[at])
         plain = products[:n_comparisons].sum(axis=1)
         moments = np.zeros((2, *plain.shape), dtype=np.float32)
         _add_residual_moments(values, tiling.root_mass.astype(np.float32), self.directions[0], plain, moments)
@@ -161,35 +144,71 @@ class TileTests:
 
     def _conclude(self, sums: Singles, plain: Singles, moments: Singles) -> TileFit:
         z, squares, level, level_squares, best, no_field, _, precision, inverse_sd, *others = np.moveaxis(sums, 2, 0)
-        lopsided, lopsided_counts, log_range, fraction = others
+        lopsided, lopsided_counts, level_mismatch, mismatch, log_range, fraction = others
         level, unweighted = level[0], self.tables[0, :, 0, :, None]  # with no field, the edge test is the level test
 
         def tests(fitted: Singles, of_level: Singles) -> Singles:
             return np.concatenate([fitted, np.broadcast_to(of_level, plain.shape)[None]])
 
-        evidence = Evidence(
+        aic_spatial, aic_nonspatial = (
+            self.dof * (np.log(np.float32(2 * np.pi) * variance[0]) + 1) + 2 * n_parameters
+            for variance, n_parameters in ((best, 5), (no_field, 3))
+        )
+        return TileFit(
             z=tests(z, plain * level),
             doubt=np.maximum(tests(squares - z * z, plain * plain * (level_squares[0] - level * level)), 0),
             precision=tests(precision, level * unweighted[:, 0]),
             variance=1 / np.square(tests(inverse_sd, level)),
             lopsided=tests(lopsided, unweighted[:, 2]),
             lopsided_counts=tests(lopsided_counts, unweighted[:, 3]),
+            mismatch=tests(mismatch, level_mismatch[0]),
+            second=moments[0],
+            third=moments[1],
+            log_range=log_range[0] + float(self.tiling.grid.log_range[0]),
+            spatial_fraction=fraction[0],
+            aic_spatial=aic_spatial,
+            aic_nonspatial=aic_nonspatial,
         )
-        aics = (
-            self.dof * (np.log(np.float32(2 * np.pi) * variance[0]) + 1) + 2 * n_parameters
-            for variance, n_parameters in ((best, 5), (no_field, 3))
-        )
-        return TileFit(evidence, moments[0], moments[1], log_range[0] + self.tiling.grid.log_range[0], fraction[0], *aics)
+
+    def normal_scores(self, fit: TileFit, known_skew: Singles | float = 0.0) -> Singles:
+        """Return the tests' normal scores (3, C, G), allowing for skew and for doubt about the variance.
+
+        The skew is that of the residuals or the `known_skew` of each contrast, whichever is less favourable.
+        """
+        z, widest = fit.z, np.maximum(fit.variance, fit.second)
+        skew = _SKEW_GAIN * fit.lopsided * fit.third / (widest * np.sqrt(widest))
+        lean = np.maximum(np.maximum(skew * z, known_skew * z), -_MOST_SHORTENING)
+        # The deviance of a count with that skew, over its squared Wald score; by a series where that is near 0 / 0.
+        with np.errstate(invalid="ignore", divide="ignore"):
+            exact = 2 * ((1 + lean) * np.log1p(lean) - lean) / (lean * lean)
+        kept = np.where(np.abs(lean) < 0.03, 1 - lean * (1 / 3 - lean / 6), exact)
+        # Doubt about the variance makes z a t statistic, and Wallace's formula turns that into a normal score.
+        field_share = 1 - 1 / np.maximum(fit.variance, 1)
+        per_square = 1 / self.dof + field_share * field_share / self.tiling.field_dof
+        doubt = kept * (2 * fit.doubt + z * z * per_square) + 1e-12
+        scores: Singles = z * np.sqrt(kept * (1 - 0.5 / self.dof) * np.log1p(doubt) / doubt)
+        return scores
+
+
+def _columns(*arrays: Floats | Singles) -> Singles:
+    return np.stack(np.broadcast_arrays(*arrays), axis=-1, dtype=np.float32)
 
 
 @kernel(fastmath=True)
 def _add_posterior(
-    scores: Singles, energy: Singles, residuals: Singles, points: Singles, tables: Singles, dof: int, sums: Singles
+    scores: Singles,
+    energy: Singles,
+    priors: Singles,
+    residuals: Singles,
+    points: Singles,
+    tables: Singles,
+    dof: int,
+    sums: Singles,
 ) -> None:
     """Average over the grid for one predictor, given x'V⁻¹y and y'V⁻¹y (P, G).
 
-    `points` has one over the root of x'V⁻¹x, the determinant's `dof`-th root, the prior, and one over the standard
-    deviation of the plain contrast at unit noise. The rows of `sums` become the means of z and z², of one over the
+    `points` has one over the root of x'V⁻¹x, the determinant's `dof`-th root, and one over the standard
+    deviations at unit noise of x'V⁻¹y and of the plain contrast. The rows of `sums` become the means of z and z², of one over the
     plain contrast's standard deviation and its square, the likelihood as a variance at the best point and at the first,
     the total weight, and the means of the columns of `tables`: the first two of them over the noise's standard deviation.
     """
@@ -209,13 +228,13 @@ def _add_posterior(
     root_best, floor = np.sqrt(best), np.float32(np.exp(-_NEGLIGIBLE / dof))
     weight, base, inverse, scaled = np.empty((4, n_genes), dtype=np.float32)
     for point in range(len(scores)):
-        score, residual, to_unit, discount = scores[point], residuals[point], points[point, 0], points[point, 3]
-        narrow, prior = one / np.sqrt(points[point, 1]), points[point, 2]
+        score, residual, to_unit, discount = scores[point], residuals[point], points[point, 2], points[point, 3]
+        narrow = one / np.sqrt(points[point, 1])
         for gene in range(n_genes):
             inverse[gene] = one / np.sqrt(residual[gene])
             base[gene] = max(root_best[gene] * inverse[gene] * narrow, floor)
         # The likelihood is base ** dof, and squaring is far quicker than a logarithm and an exponential.
-        weight[:] = prior
+        weight[:] = priors[point]
         for bit in range(int(np.log2(dof)) + 1):
             if dof >> bit & 1:
                 for gene in range(n_genes):
@@ -257,7 +276,12 @@ def _add_residual_moments(
         for gene in range(len(level)):
             centred[gene] = values[tile, gene] - unit[tile] * level[gene]
         for index in range(len(directions)):
-            second, third, slope, predictor = moments[0, index], moments[1, index], slopes[index], directions[index, tile]
+            second, third, slope, predictor = (
+                moments[0, index],
+                moments[1, index],
+                slopes[index],
+                directions[index, tile],
+            )
             for gene in range(len(level)):
                 residual = centred[gene] - predictor * slope[gene]
                 second[gene] += residual * residual

@@ -14,19 +14,21 @@ from variode._spatial.sample import Sample
 from variode._tiles import partition
 
 _FEWEST_TILES, _MOST_TILES = 256, 1024  # on Visium, 400 found under one more marker in a hundred, and 160 one fewer
-_TILES_PER_ROOT = 0.6  # of the number of cells, which keeps a gene's cost linear in it
+_TILES_PER_ROOT = 0.7  # of the number of cells, which keeps a gene's cost linear in it
+_FINER_AT_BORDERS = 2.0  # that is where the edge test looks; twice that found no more markers
 _COLUMN_STEP = 0.5  # standard deviations of a numeric column that a tile may span; that keeps 98% of its variance
-_N_RANGES = 4  # from a quarter of the tiles' spacing, which stands for all finer variation, to the diameter
+_N_RANGES = 5  # from a quarter of the tiles' spacing, which stands for all finer variation, to the diameter
 # Each candidate field's share of variance at those ranges. Tissue varies at several scales, and a field with one range
 # settles on the finest, where most of the data is, and denies the drift that large domains pick up.
-_MIXTURES = np.vstack([np.eye(_N_RANGES), [[0.5, 0, 0.5, 0], [0.75, 0, 0, 0.25]]])
-_MODES_FROM = 4  # the candidate that has both a short and a long range, and so tells all modes apart
-_BAND_WIDTH = 0.3  # in the logarithm of the variance; single modes gave the same error rates and power
-_RATIO_STEP = 0.6  # in the logarithm
+_MIXTURES = np.vstack([[[0.8, 0, 0, 0.2, 0], [0.2] * 5, [0, 0, 0, 0.5, 0.5]], np.eye(3, _N_RANGES)])
+_MODES_FROM = 1  # the candidate that has every range, and so tells all modes apart
+_BAND_WIDTH = 0.4  # in the logarithm of the variance; single modes gave the same error rates and power
+_RATIO_STEP = 0.75  # in the logarithm; finer steps changed neither
 # The ratios run from a field whose strongest mode is lost in the noise to one whose typical mode drowns it.
 _WEAKEST, _STRONGEST = 0.25, 60
-_NO_FIELD = 0.15  # prior probability
+_NO_FIELD = 0.3  # prior probability, besides that of a field too weak to tell from none
 _NOISE_DOF = 100  # the noise between cells only approximates that of tiles, so it counts for no more values than this
+_TILES_PER_FIELD_DOF = 6  # no tissue is stationary, so most tiles say little about the variance at one border
 _BLUR = 0.6  # standard deviation, in spacings of the fewest tiles
 
 
@@ -37,14 +39,27 @@ class Grid(NamedTuple):
     ----------
     variances
         (P, B + 1): the variance of each band's modes over the noise, and last that between the cells of a tile.
-    prior, log_range, fraction
-        (P): each point's probability, its range (the finer, if it has two) and its field's share of a cell's variance.
+    strengths
+        (P, ranges): the field's variance at each range, over the noise of one cell.
+    bounds
+        (2, P): the ratios of field to noise that each point stands for.
+    log_range
+        (P): the mean logarithm of the field's ranges.
     """
 
     variances: Floats
-    prior: Floats
+    strengths: Floats
+    bounds: Floats
     log_range: Floats
-    fraction: Floats
+
+    def prior(self, typical: Floats) -> Singles:
+        """Return the points' probabilities (P, G), if the ratio is log-logistic about each gene's `typical` one."""
+        middle, (lower, upper) = (typical + 1e-12).astype(np.float32), self.bounds.astype(np.float32)[:, :, None]
+        prior = middle / (lower + middle) * (upper - lower) / (upper + middle)
+        is_weakest = np.diff(self.bounds[0, 1:], prepend=np.inf) < 0
+        prior[1:] /= is_weakest.sum()
+        prior[0] = (lower[1:][is_weakest] / (lower[1:][is_weakest] + middle)).mean(axis=0) + _NO_FIELD / (1 - _NO_FIELD)
+        return np.maximum(prior, np.float32(1e-12))
 
 
 class Tiling:
@@ -61,19 +76,21 @@ class Tiling:
         Each cell's tile, and the tiles' weights and places.
     modes, bands
         Orthonormal patterns (T - 1, T) in tile means times the root of their weight, and the runs of them.
-    noise_dof
-        How many values the noise between cells counts for.
+    field_variances
+        (P, T): the variance of each tile's mean field, over the noise. A wide tile averages more of it away.
+    noise_dof, field_dof
+        How many values the noise between cells counts for, and the field's variance at any one place.
     """
 
     def __init__(self, sample: Sample, weights: Floats, correlation: Correlation) -> None:
         wanted = int(np.clip(_TILES_PER_ROOT * len(weights) ** 0.5, _FEWEST_TILES, _MOST_TILES))
-        self.tile = partition(sample.xy, weights, wanted, _blocks(sample)[sample.labels])
+        self.tile = _cut_tiles(sample.xy, weights, _blocks(sample)[sample.labels], wanted)
         n_tiles = int(self.tile.max()) + 1
         keys, self.atom = renumber(self.tile * sample.n_labels + sample.labels)
         self.to_tiles = summing(keys // sample.n_labels, n_tiles) if len(keys) > n_tiles else None
         self.tiles = tiles = Blobs.of_cells(sample.xy, weights).merged(self.tile, n_tiles)
         self.root_mass, self.n_within = np.sqrt(tiles.mass), len(weights) - n_tiles
-        self.noise_dof = min(self.n_within, _NOISE_DOF)
+        self.noise_dof, self.field_dof = min(self.n_within, _NOISE_DOF), wanted / _TILES_PER_FIELD_DOF
 
         spacing, diameter = _extent(tiles)
         self._blur_width = _BLUR * spacing * (wanted / _FEWEST_TILES) ** 0.5
@@ -84,16 +101,27 @@ class Tiling:
         modes, self.bands = _modes(np.tensordot(_MIXTURES[_MODES_FROM], rough, 1), self.root_mass)
         self.modes: Singles = modes.astype(np.float32)
 
+        self._covariances = (correlations * np.outer(self.root_mass, self.root_mass)).astype(np.float32)
         weighted = modes * self.root_mass
         of_modes = np.einsum("rmt,mt->rm", weighted @ correlations, weighted).clip(0)
         self.sizes = np.array([*(band.stop - band.start for band in self.bands), self.noise_dof])
-        within = (1 - np.diagonal(correlations, axis1=1, axis2=2)) @ tiles.mass / max(self.n_within, 1)
+        own = np.diagonal(correlations, axis1=1, axis2=2)
+        within = (1 - own) @ tiles.mass / max(self.n_within, 1)
         of_bands = np.column_stack([*(of_modes[:, band].mean(axis=1) for band in self.bands), within])
-        self.grid = _grid(_MIXTURES @ of_bands, self.sizes, ranges[(_MIXTURES > 0).argmax(axis=1)])
+        self.grid = _grid(_MIXTURES @ of_bands, self.sizes, ranges)
+        self.field_variances: Floats = self.grid.strengths @ own
 
     def add_up(self, by_atom: Floats) -> Floats:
         """Turn sums over atoms into sums over tiles."""
         return by_atom if self.to_tiles is None else self.to_tiles @ by_atom
+
+    def contrast_variances(self, parts: Singles, mixing: Singles) -> Floats:
+        """Return the exact variance (..., P) at unit noise of the contrasts `mixing` (P, k) times `parts` (..., k, T)."""
+        rows = parts.reshape(-1, parts.shape[-1])
+        images = np.concatenate([rows[None], rows @ self._covariances]).reshape(-1, *parts.shape)
+        forms = ((mixing @ (images @ parts.mT)) * mixing).sum(axis=-1)
+        variances: Floats = forms[0] + np.einsum("r...p,pr->...p", np.maximum(forms[1:], 0), self.grid.strengths)
+        return variances
 
     def blurred(self, values: Floats) -> Floats:
         """Average values (k, T) over each tile's neighbourhood."""
@@ -117,6 +145,15 @@ def _blocks(sample: Sample) -> Indices:
     return np.unique(traits, axis=0, return_inverse=True)[1].ravel()
 
 
+def _cut_tiles(xy: Floats, weights: Floats, blocks: Indices, n_tiles: int) -> Indices:
+    """Cut each block into tiles, which are smaller where tiles that ignored the blocks would cross a border."""
+    plain = partition(xy, weights, n_tiles)
+    some_block = np.zeros(plain.max() + 1, dtype=np.intp)
+    some_block[plain] = blocks
+    is_mixed = np.bincount(plain, blocks != some_block[plain]) > 0
+    return partition(xy, weights * np.where(is_mixed, _FINER_AT_BORDERS, 1)[plain], n_tiles, blocks)
+
+
 def _extent(tiles: Blobs) -> tuple[float, float]:
     """Return the median distance to the nearest other tile, and the largest distance; 1 if all are in one place."""
     distances = tiles.distances(tiles)
@@ -137,7 +174,7 @@ def _modes(correlations: Floats, root_mass: Floats) -> tuple[Floats, list[slice]
 
 
 def _grid(spectra: Floats, sizes: Indices, ranges: Floats) -> Grid:
-    """Lay out ratios of field to noise for each candidate. Given a field, the prior is flat in their logarithm."""
+    """Lay out ratios of field to noise for each candidate, in even steps of their logarithm."""
     of_modes = np.maximum(spectra[:, :-1], 1e-6 * max(spectra.max(), 1))
     typical = np.median(of_modes.repeat(sizes[:-1], axis=1), axis=1)
     steps = [
@@ -146,7 +183,7 @@ def _grid(spectra: Floats, sizes: Indices, ranges: Floats) -> Grid:
     ]
     ratios = np.concatenate([[0], *steps])
     field = np.concatenate([[0], np.arange(len(steps)).repeat([len(own) for own in steps])])
-    prior = np.where(ratios > 0, (1 - _NO_FIELD) / (len(ratios) - 1), _NO_FIELD)
-    log_range = np.log(ranges)[field]
+    log_range = (_MIXTURES @ np.log(ranges))[field]
     log_range[0] = log_range[1:].mean()
-    return Grid(1 + ratios[:, None] * spectra[field], prior, log_range, ratios / (1 + ratios))
+    bounds = np.outer(np.exp([-_RATIO_STEP / 2, _RATIO_STEP / 2]), ratios)
+    return Grid(1 + ratios[:, None] * spectra[field], ratios[:, None] * _MIXTURES[field], bounds, log_range)

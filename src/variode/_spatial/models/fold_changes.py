@@ -19,11 +19,15 @@ TO_LOG2 = 1 / np.log(2)
 
 
 class CountFit(NamedTuple):
-    """One sample's fit, for the comparisons that it can make. `detected` (C, 2, G) counts the cells with a count."""
+    """One sample's fit, for the comparisons that it can make.
+
+    `detected` (C, 2, G) counts the cells with a count, and `total` (C, G) adds up the stored values.
+    """
 
     test: Fit
     tables: Tables
     detected: Floats
+    total: Floats
 
 
 def count_fit(sample: Sample, counts: Counts, test: Fit) -> CountFit:
@@ -31,7 +35,8 @@ def count_fit(sample: Sample, counts: Counts, test: Fit) -> CountFit:
     tested = sample.tested
     by_level = (sample.by_level(sums, tested) for sums in (counts.by_label, counts.label_exposure))
     tables = Tables(*by_level, sample.level_scores[tested], counts.inflation[tested], test.excess)
-    return CountFit(test, tables, sample.by_side(counts.detected)[tested])
+    total = np.broadcast_to(counts.total, test.excess.shape)
+    return CountFit(test, tables, sample.by_side(counts.detected)[tested], total)
 
 
 class CountModel:
@@ -51,7 +56,8 @@ class CountModel:
         totals, everything = self.totals(fits), Pool(np.zeros(len(sizes), dtype=np.intp))
         details = pool_fields(fits.test, sizes.sum(axis=2)[:, :, None] * (totals > 0))
         details["z_nonspatial"] = pool_scores(fits.test, everything)[0][0, :, -1]
-        return Description(totals.sum(axis=0), _shares(fits.detected.sum(axis=0), sizes.sum(axis=0)), details)
+        summaries = _summaries(fits.detected.sum(axis=0), fits.total.sum(axis=0), sizes.sum(axis=0))
+        return Description(totals.sum(axis=0), summaries, details)
 
 
 class UnitCounts:
@@ -77,8 +83,8 @@ class UnitCounts:
         no_field = np.full(total.shape, np.nan)
         details = dict.fromkeys(("range", "spatial_fraction", "aic_spatial", "aic_nonspatial"), no_field)
         details["z_nonspatial"] = self._compare_cells(counts)[None]
-        shares = _shares(self.sample.by_side(counts.detected), self.sizes)
-        return UnitLevels(Description(total, shares, details), {"log2fc": effects})
+        summaries = _summaries(self.sample.by_side(counts.detected), counts.total[None], self.sizes)
+        return UnitLevels(Description(total, summaries, details), {"log2fc": effects})
 
     def _compare_cells(self, counts: Counts) -> Floats:
         """Make the quasi-Poisson test that takes cells for replicates."""
@@ -89,6 +95,7 @@ class UnitCounts:
         return z
 
 
-def _shares(detected: Floats, sizes: Floats) -> dict[str, Floats]:
+def _summaries(detected: Floats, total: Floats, sizes: Floats) -> dict[str, Floats]:
     shares = ratio(detected, sizes[:, :, None])
-    return {"pct_group": shares[:, 1], "pct_reference": shares[:, 0]}
+    mean = ratio(total, sizes.sum(axis=1, keepdims=True))
+    return {"pct_group": shares[:, 1], "pct_reference": shares[:, 0], "mean_expression": mean}
