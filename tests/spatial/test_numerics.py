@@ -13,9 +13,9 @@ from variode._parallel import Workers
 from variode._spatial.combine.effects import Pool, Tables, estimate_effects
 from variode._spatial.combine.sections import combine_tests
 from variode._spatial.covariates import Patterns
-from variode._spatial.field.covariance import Blobs, Fields, exponential
+from variode._spatial.field.covariance import exponential
 from variode._spatial.field.tile_basis import TileBasis
-from variode._spatial.models.ladder import Sides
+from variode._spatial.models.plain import signed_root
 from variode._spatial.sample import Hypothesis, Sample
 from variode._spatial.sums import SomeRows
 
@@ -52,7 +52,7 @@ def test_signed_root_is_the_poisson_likelihood_ratio():
     counts, exposure = np.array([[9.0, 0, 40], [12, 30, 3]]), np.array([[1.0], [4]])
     pooled = exposure * counts.sum(axis=0) / exposure.sum()
     deviance = 2 * (stats.poisson.logpmf(counts, counts) - stats.poisson.logpmf(counts, pooled)).sum(axis=0)
-    np.testing.assert_allclose(Sides(counts, exposure).signed_root(), np.sqrt(deviance) * [1, -1, 1])
+    np.testing.assert_allclose(signed_root(counts, exposure), np.sqrt(deviance) * [1, -1, 1])
 
 
 def test_covariate_effects_match_a_poisson_regression():
@@ -103,10 +103,3 @@ def test_sums_over_some_rows_add_like_whole_arrays(seed):
     np.testing.assert_allclose(((parts[0] + parts[1]) + (parts[2] + parts[3])).whole(), expected)
     # The same parts again: a worker may need them twice, so `+` must have left them alone.
     np.testing.assert_allclose(reduce(iadd, parts).whole(), expected)
-
-
-def test_the_two_scale_field_is_a_mixture_of_two_correlations():
-    xy = np.random.default_rng(0).random((30, 2))
-    found = Blobs.of_cells(xy, np.ones(30)).own_correlations(Fields(exponential, np.array([0.05]), 1.5))
-    fine, broad = (np.exp(-cdist(xy, xy) / reach) for reach in (0.05, 0.5))
-    np.testing.assert_allclose(found, [fine, (2 * fine + broad) / 3])

@@ -70,7 +70,10 @@ def test_markers_lead_and_z_has_the_sign_of_the_fold_change():
     table = run(adata)
     assert (table["z"] * table["log2fc"] >= 0).all()
     assert np.isfinite(truth(adata, table.groupby("group").head(2))).all()
-    assert table.groupby("group")["z"].is_monotonic_decreasing.all()
+    is_marker = (table["pval_adj"] < 0.05) & (table["z"] > 0)
+    assert is_marker.groupby(table["group"]).is_monotonic_decreasing.all()
+    assert table[is_marker].groupby("group")["z_nonspatial"].is_monotonic_decreasing.all()
+    assert table[~is_marker].query("status == 'ok'").groupby("group")["z"].is_monotonic_decreasing.all()
 
 
 def test_a_gene_absent_from_a_domain_has_a_finite_significant_fold_change():
@@ -94,7 +97,8 @@ def test_stronger_markers_stay_ahead_where_p_underflows():
         counts, obs={"label": label, "area": np.ones(len(label))}, obsm={"spatial": rng.random((len(label), 2))}
     )
     table = run(adata, "label", groups=[True], library_size="area")
-    assert (table["pval"] == 0).all()
+    assert (table["pval_nonspatial"] == 0).all()
+    assert (table["pval"] < 1e-50).all()
     assert table["gene"].tolist() == ["3", "2", "1", "0"]
     assert np.isfinite(table["z"]).all()
 

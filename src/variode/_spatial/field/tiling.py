@@ -28,7 +28,7 @@ _RATIO_STEP = 0.75  # in the logarithm; finer steps changed neither
 _WEAKEST, _STRONGEST = 0.25, 60
 _NO_FIELD = 0.3  # prior probability, besides that of a field too weak to tell from none
 _NOISE_DOF = 100  # the noise between cells only approximates that of tiles, so it counts for no more values than this
-_TILES_PER_FIELD_DOF = 6  # no tissue is stationary, so most tiles say little about the variance at one border
+_TILES_PER_FIELD_DOF = 4  # no tissue is stationary, so most tiles say little about the variance at one border
 _BLUR = 0.6  # standard deviation, in spacings of the fewest tiles
 
 
