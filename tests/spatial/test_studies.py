@@ -199,7 +199,7 @@ def test_strata_are_tested_alone_and_corrected_together():
     assert table["within"].nunique() == 6
     alone = run(adata, groups=["D1"], mask_obs=(adata.obs["cell_type"] == "type2") & adata.obs["half"])
     np.testing.assert_allclose(table.query("within == 'type2 | True'")["z"], alone["z"], atol=1e-6)
-    tested = table.dropna(subset="pval")
+    tested = table.dropna(subset="pval_adj")
     np.testing.assert_allclose(tested["pval_adj_all"], false_discovery_control(tested["pval"]))
 
 

@@ -24,7 +24,7 @@ _N_SUMS = 7  # that `_add_posterior` makes besides its tables'
 
 
 class TileFit(NamedTuple):
-    """Posterior means: (3, C, G) for the edge, slope and level tests, and from `second` on (C, G) for the first's model.
+    """Posterior means: (3, C, G) for the edge, slope and level tests, and from `second` on (C, G) for the first.
 
     Attributes
     ----------
@@ -207,10 +207,10 @@ def _add_posterior(
 ) -> None:
     """Average over the grid for one predictor, given x'V⁻¹y and y'V⁻¹y (P, G).
 
-    `points` has one over the root of x'V⁻¹x, the determinant's `dof`-th root, and one over the standard
-    deviations at unit noise of x'V⁻¹y and of the plain contrast. The rows of `sums` become the means of z and z², of one over the
-    plain contrast's standard deviation and its square, the likelihood as a variance at the best point and at the first,
-    the total weight, and the means of the columns of `tables`: the first two of them over the noise's standard deviation.
+    `points` has one over the root of x'V⁻¹x, the determinant's `dof`-th root, and one over the standard deviations at
+    unit noise of x'V⁻¹y and of the plain contrast. The rows of `sums` become: the means of z and z²; those of one over
+    the plain contrast's standard deviation and its square; the likelihood, as a variance, at the best point and at the
+    first; the total weight; and the means of the columns of `tables`, the first two over the root of the noise.
     """
     n_genes, one = scores.shape[1], np.float32(1)
     best, total, per_dof = sums[4], sums[6], np.float32(1 / dof)

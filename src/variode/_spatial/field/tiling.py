@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from variode._arrays import Floats, Indices, Singles, between, renumber, summing
+from variode._arrays import Floats, Indices, Singles, between, ratio, renumber, summing
 from variode._spatial.field.covariance import Blobs, Correlation, Fields, exponential, squared_distances
 from variode._spatial.field.spectrum import drop_intercept, restore_intercept
 from variode._spatial.sample import Sample
@@ -71,7 +71,7 @@ class Tiling:
     Attributes
     ----------
     atom, to_tiles
-        Each cell's atom, the cells of one label in one tile, and the matrix that adds atoms up; `None` if they are tiles.
+        Each cell's atom, the cells of one label in one tile, and the matrix that adds them up, if that is needed.
     tile, tiles
         Each cell's tile, and the tiles' weights and places.
     modes, bands
@@ -84,7 +84,7 @@ class Tiling:
 
     def __init__(self, sample: Sample, weights: Floats, correlation: Correlation) -> None:
         wanted = int(np.clip(_TILES_PER_ROOT * len(weights) ** 0.5, _FEWEST_TILES, _MOST_TILES))
-        self.tile = _cut_tiles(sample.xy, weights, _blocks(sample)[sample.labels], wanted)
+        self.tile = _cut_tiles(sample.xy, weights, _blocks(sample), wanted)
         n_tiles = int(self.tile.max()) + 1
         keys, self.atom = renumber(self.tile * sample.n_labels + sample.labels)
         self.to_tiles = summing(keys // sample.n_labels, n_tiles) if len(keys) > n_tiles else None
@@ -116,7 +116,7 @@ class Tiling:
         return by_atom if self.to_tiles is None else self.to_tiles @ by_atom
 
     def contrast_variances(self, parts: Singles, mixing: Singles) -> Floats:
-        """Return the exact variance (..., P) at unit noise of the contrasts `mixing` (P, k) times `parts` (..., k, T)."""
+        """Return the exact variances (..., P) at unit noise of the contrasts `mixing` (P, k) @ `parts` (..., k, T)."""
         rows = parts.reshape(-1, parts.shape[-1])
         images = np.concatenate([rows[None], rows @ self._covariances]).reshape(-1, *parts.shape)
         forms = ((mixing @ (images @ parts.mT)) * mixing).sum(axis=-1)
@@ -133,16 +133,15 @@ class Tiling:
 
 
 def _blocks(sample: Sample) -> Indices:
-    """Return a code for each label, such that only labels with the same code may share a tile."""
-    hypothesis, traits = sample.hypothesis, sample.hypothesis.baselines[:, None] * 1.0
-    if sample.n_labels > _MOST_TILES:  # too many for a tile each; those that no comparison tells apart need none
-        traits = hypothesis.on_labels.T
-    if sample.columns.size:
-        spread = (hypothesis.on_columns @ np.atleast_2d(np.cov(sample.columns.T)) * hypothesis.on_columns).sum(axis=1)
-        scores = sample.label_scores[sample.tested]
-        centred = scores - scores[:, sample.labels].mean(axis=1, keepdims=True)
-        traits = np.hstack([traits, np.rint(centred.T / (_COLUMN_STEP * np.sqrt(spread[sample.tested])))])
-    return np.unique(traits, axis=0, return_inverse=True)[1].ravel()
+    """Return a code for each cell, such that only cells with the same code may share a tile."""
+    codes = sample.hypothesis.baselines
+    if codes.max() >= _MOST_TILES:  # too many for a tile each; those that no comparison tells apart need none
+        codes = np.unique(sample.hypothesis.on_labels, axis=1, return_inverse=True)[1].ravel()
+    blocks = codes[sample.labels]
+    for column in sample.columns.T:
+        steps = np.rint(ratio(column - column.mean(), _COLUMN_STEP * column.std())).astype(np.intp)
+        blocks = renumber(blocks * (np.ptp(steps) + 1) + steps - steps.min())[1]
+    return blocks
 
 
 def _cut_tiles(xy: Floats, weights: Floats, blocks: Indices, n_tiles: int) -> Indices:

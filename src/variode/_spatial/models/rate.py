@@ -169,7 +169,7 @@ def _poisson_skew(fit: TileFit, mean: Floats, tile_count: Floats) -> Singles:
 
 
 def _evening(values: Singles, expected: Singles, usual: Floats) -> Floats:
-    """Return factors that keep the tiles' variance even, where covariates move the `expected` counts off the `usual`."""
+    """Return factors that keep the tiles' variance even where covariates move `expected` counts off the `usual`."""
     beyond_poisson = ratio(np.maximum(np.square(values).mean(axis=0) - 1, 0), usual.mean(axis=0))
     return np.sqrt((1 + beyond_poisson * usual) / (1 + beyond_poisson * expected))
 
