@@ -1,72 +1,92 @@
-"""Markers of Leiden clusters with and without count splitting: false ones in pure noise, true ones in tissue.
+"""Markers of Leiden clusters, as given, corrected, and after count splitting: false ones in noise, true ones in tissue.
 
-Usage: python benchmarks/count_splitting.py [--draws N]
+Usage: python benchmarks/count_splitting.py [--draws N] [--time FILE.h5ad]. The file's clusters are timed instead.
 """
 
 import argparse
+import warnings
+from functools import partial
 
+import numpy as np
 import pandas as pd
 import scanpy as sc
 from anndata import AnnData
 
 import variode as vd
+from _common import best_seconds, load, print_table
 
-PROCEDURES = {
-    "same counts": None,
-    "`overdispersion=0`": {"overdispersion": 0},
-    "default": {},
-    '`groupby="first"`': {"groupby": "first"},
-}
+NOISE = {"n_markers": 0, "field_strength": 0}
 DATA = {
-    "Poisson noise": {"n_markers": 0, "overdispersion": 0},
-    "NB noise": {"n_markers": 0, "overdispersion": 0.5},
-    "NB, five domains": {"n_markers": 75, "overdispersion": 0.5},
+    "Noise": (1500, 300, NOISE),
+    "Noise, 40 genes": (1500, 40, NOISE),
+    "Noise, 300 spots": (300, 1000, NOISE),
+    "A field in each gene": (1500, 300, {"n_markers": 0}),
+    "Five domains": (1500, 300, {"n_markers": 75, "field_strength": 0}),
 }
+test = partial(vd.tl.spatial_de, groupby="leiden", copy=True, show_progress_bar=False)
 
 
-def leiden(counts) -> pd.Categorical:
+def add_leiden(adata: AnnData, counts) -> AnnData:
     cells = AnnData(counts.astype("float32"))
     sc.pp.normalize_total(cells)
     sc.pp.log1p(cells)
     sc.pp.pca(cells, n_comps=15)
     sc.pp.neighbors(cells, transformer="sklearn")
     sc.tl.leiden(cells, flavor="igraph", n_iterations=2)
-    return cells.obs["leiden"].array
+    adata.obs["leiden"] = cells.obs["leiden"].array
+    return adata
 
 
-def cluster_and_test(adata: AnnData, split: dict | None, seed: int) -> pd.DataFrame:
-    test, clusters = adata, adata.obs["first"].array
-    if split is not None:
-        train, test = vd.tl.split_counts(adata, rng=seed, copy=True, **split)
-        clusters = leiden(train.X)
-    test.obs["cluster"] = clusters
-    table = vd.tl.spatial_de(test, "cluster", copy=True, show_progress_bar=False)
-    return table.assign(draw=seed, is_marker=table["gene"].map(adata.var["role"]) == "marker")
+def split_and_test(adata: AnnData) -> pd.DataFrame:
+    train, held_out = vd.tl.split_counts(adata, "leiden", copy=True)
+    return test(add_leiden(held_out, train.X), clustered=False)
 
 
-def describe(table: pd.DataFrame) -> list[str]:
+PROCEDURES = {"`clustered=False`": partial(test, clustered=False), "default": test, "count splitting": split_and_test}
+
+
+def describe(table: pd.DataFrame) -> dict[str, str]:
     table = table.assign(called=table["pval_adj"] < 0.05)
     null, markers = table[~table["is_marker"]], table[table["is_marker"]]
     false_markers = null.groupby(["draw", "group"], observed=True)["called"].sum()
     found = (markers["called"] & (markers["log2fc"] > 0)).groupby([markers["draw"], markers["gene"]]).any()
-    rates = [f"{(null['pval'] < 0.05).mean():.1%}", f"{(null['pval'] < 0.001).mean():.2%}"]
-    return [*rates, f"{false_markers.mean():.2f}", f"{found.mean():.0%}" if len(found) else ""]
+    return {
+        "Null p < 0.05": f"{(null['pval'] < 0.05).mean():.1%}",
+        "Null p < 0.001": f"{(null['pval'] < 0.001).mean():.2%}",
+        "False markers per cluster": f"{false_markers.mean():.2f}",
+        "True markers found": f"{found.mean():.0%}" if len(found) else "",
+        "Recovery": f"{table['recovery'].mean():.2f}" if "recovery" in table else "",
+    }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser()
-    parser.add_argument("--draws", type=int, default=8)
-    draws = range(parser.parse_args().draws)
-    print("| Data | Split | Null p < 0.05 | Null p < 0.001 | False markers per cluster | True markers found |")
-    print("|---|---|---|---|---|---|")
-    for name, options in DATA.items():
-        sections = [vd.datasets.tissue(1500, 300, field_strength=0, rng=seed, **options) for seed in draws]
+def errors_and_power(n_draws: int):
+    for name, (n_cells, n_genes, options) in DATA.items():
+        sections = [vd.datasets.tissue(n_cells, n_genes, rng=seed, **options) for seed in range(n_draws)]
         for section in sections:
-            section.obs["first"] = leiden(section.X)
-        for procedure, split in PROCEDURES.items():
-            table = pd.concat(cluster_and_test(sections[seed], split, seed) for seed in draws)
-            print("| " + " | ".join([name, procedure, *describe(table)]) + " |", flush=True)
+            section.obs["total_counts"] = np.ravel(section.X.sum(axis=1))
+            add_leiden(section, section.X)
+        for procedure, call in PROCEDURES.items():
+            tables = [
+                call(section).join(section.var["role"].eq("marker").rename("is_marker"), on="gene").assign(draw=draw)
+                for draw, section in enumerate(sections)
+            ]
+            yield {"Data": name, "Test": procedure} | describe(pd.concat(tables))
+
+
+def times(name: str):
+    adata = load(name)
+    add_leiden(adata, adata.X)
+    for procedure in list(PROCEDURES)[:2]:
+        yield {"Test": procedure, "Seconds": f"{best_seconds(partial(PROCEDURES[procedure], adata)):.2f}"}
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--draws", type=int, default=4)
+    parser.add_argument("--time")
+    arguments = parser.parse_args()
+    warnings.filterwarnings("ignore", "Some clusters are hardly found")
+    if arguments.time:
+        print_table("Warm time", times(arguments.time))
+    else:
+        print_table("Leiden clusters, with markers called at 5% FDR", errors_and_power(arguments.draws))

@@ -14,7 +14,7 @@ import variode as vd
 from variode._analysis import clusters
 from variode._clusters.components import find_components
 from variode._clusters.folds import deal, shuffled
-from variode._clusters.relabel import Relabeller, fill_places
+from variode._clusters.relabel import Relabeller, fill_places, held_out_evidence
 from variode._input.clusterings import find_clustering
 from variode._input.labels import read_labels
 
@@ -112,6 +112,16 @@ def test_new_labels_are_the_classifiers_and_each_block_keeps_its_sizes(n_labels)
     found = Relabeller(labels, blocks, rng.integers(900, size=(900, 3)))(features)
     assert (found == LinearDiscriminantAnalysis().fit(features, labels).predict(features)).mean() > 0.98
     np.testing.assert_array_equal(np.bincount(found * 2 + blocks), np.bincount(labels * 2 + blocks))
+
+
+def test_evidence_is_that_of_a_classifier_refitted_without_each_cell():
+    rng, labels = np.random.default_rng(0), np.repeat([0, 1, 2], [8, 40, 72])
+    features = (rng.normal(size=(120, 6)) + np.eye(6)[labels]).astype(np.float32)
+    found, expected = held_out_evidence(features, labels, np.arange(120)), np.empty((120, 3))
+    for cell in range(120):
+        model = LinearDiscriminantAnalysis(solver="lsqr").fit(np.delete(features, cell, 0), np.delete(labels, cell))
+        expected[cell] = (model.decision_function(features[[cell]]) - np.log(model.priors_)) * 120 / 119
+    np.testing.assert_allclose(np.diff(found), np.diff(expected), atol=0.02)
 
 
 def test_an_overfull_label_keeps_the_cells_that_prefer_it_most():

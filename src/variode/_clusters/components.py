@@ -10,9 +10,8 @@ from variode._arrays import Floats, ratio
 type Singles = NDArray[np.float32]
 
 _USUAL_COMPONENTS, _MOST_COMPONENTS = 30, 60  # the first is what clusterings use; more labels than that need more
-# The classifier learns from labels that the tested gene helped to make. With p features and n cells, about √(p / n) of
-# the gene's false signal comes through; this keeps it under a fifth.
-_CELLS_PER_COMPONENT = 60
+# With fewer cells, the neighbourhoods' components could trace any region, even one that only the tested gene marks.
+_CELLS_PER_COMPONENT = 30
 _FEWEST_COMPONENTS = 4
 _SPARE_COMPONENTS, _POWER_STEPS = 5, 2  # the classifier needs the leading subspace only roughly
 

@@ -3,12 +3,13 @@
 import numpy as np
 import scipy.sparse as sp
 
-from variode._arrays import Floats, Indices, ratio, renumber, split
+from variode._arrays import Floats, Indices, ratio, renumber, spans, split
 from variode._clusters.components import Singles
 
 N_NEIGHBOURS = 15  # the reach of spatially smoothed clusterings; for others the classifier ignores the neighbourhood
 _TRAINING_CELLS = 1000  # of each label: plenty for a mean and a pooled covariance
 _SHRINKAGE = 1e-3  # keeps the covariance invertible where a label's cells are few or alike
+_CHUNK = 2**14  # cells whose evidence is worked out at a time, in double precision
 
 
 class Relabeller:
@@ -26,40 +27,56 @@ class Relabeller:
         ones = np.ones(neighbours.size, dtype=np.float32)
         self.around = sp.csr_array((ones, neighbours.ravel(), pointers), shape=(n_cells, n_cells))
         spread = (cells[:: -(-len(cells) // _TRAINING_CELLS)] for cells in split(self.labels))
-        self.training = np.concatenate(list(spread))
+        # A lone cell has no covariance; taken twice, it adds none.
+        self.training = np.concatenate([np.resize(cells, max(len(cells), 2)) for cells in spread])
 
     def __call__(self, components: Singles) -> Indices:
         """Return each cell's new label, from linear discriminants of its components and of its neighbourhood's."""
-        weights, offsets = self._discriminants(features := np.hstack([components, self.around @ components]))
+        evidence = held_out_evidence(np.hstack([components, self.around @ components]), self.labels, self.training)
         labels = np.empty_like(self.labels)
         for cells in self.blocks:
             present, own = renumber(self.labels[cells])
             sizes = np.bincount(own)
-            evidence = features[cells] @ weights[:, present] + (offsets[present] + np.log(sizes)).astype(np.float32)
-            labels[cells] = present[fill_places(evidence, sizes)]
+            labels[cells] = present[fill_places(evidence[cells][:, present] + np.log(sizes, dtype=np.float32), sizes)]
         return self.names[labels]
 
-    def _discriminants(self, features: Singles) -> tuple[Singles, Floats]:
-        """Return the weights (features, labels) and offsets of each label's log-likelihood."""
-        from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-        known, labels, n_labels = (
-            features[self.training].astype(np.float64),
-            self.labels[self.training],
-            len(self.names),
-        )
-        centre, scale = known.mean(axis=0), ratio(np.ones(1), known.std(axis=0))
-        weights, offsets = np.zeros((known.shape[1], n_labels)), np.zeros(n_labels)
-        # A lone cell has no covariance; taken twice, it adds none.
-        rows = np.append(np.arange(len(labels)), np.flatnonzero(np.bincount(labels)[labels] == 1))
-        if scale.any() and n_labels > 1:
-            model = LinearDiscriminantAnalysis(solver="lsqr", shrinkage=_SHRINKAGE)
-            model.fit((known[rows] - centre) * scale, labels[rows])
-            first = n_labels - len(model.coef_)  # of two labels, scikit-learn gives the second less the first
-            log_priors = np.log(model.priors_ / model.priors_[0] ** first)[first:]
-            weights[:, first:] = (model.coef_ * scale).T
-            offsets[first:] = model.intercept_ - log_priors - centre @ weights[:, first:]
-        return weights.astype(np.float32), offsets
+def held_out_evidence(features: Singles, labels: Indices, training: Indices) -> Singles:
+    """Return log-likelihoods (cells, labels), up to a constant for each cell, from a model that has not seen that cell.
+
+    The tested gene helped to make a cell's label, so that label must have no say in the cell's new one.
+    """
+    from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+
+    known, own = features[training].astype(np.float64), labels[training]
+    centre, scale = known.mean(axis=0), ratio(np.ones(1), known.std(axis=0))
+    known = (known - centre) * scale
+    evidence = np.zeros((len(labels), own.max() + 1), dtype=np.float32)
+    if not scale.any():
+        return evidence
+    model = LinearDiscriminantAnalysis(solver="lsqr", shrinkage=_SHRINKAGE).fit(known, own)
+    precision = np.linalg.pinv(model.covariance_, hermitian=True)
+    weights = precision @ model.means_.T
+    offsets = np.einsum("lf,fl->l", model.means_, weights) / 2
+    for cells in spans(len(labels), _CHUNK):
+        evidence[cells] = (features[cells] - centre) * scale @ weights - offsets
+    evidence[training] -= _own_influence(known - model.means_[own], own, precision, weights)
+    return evidence
+
+
+def _own_influence(residuals: Floats, labels: Indices, precision: Floats, weights: Floats) -> Floats:
+    """Return what each training cell adds to its own log-likelihoods, through its label's mean and the covariance.
+
+    This is Sherman and Morrison's formula, which spares a fit for each cell.
+    """
+    n_cells, cell, sizes = len(labels), np.arange(len(labels)), np.bincount(labels)[labels]
+    stretch = sizes / (sizes - 1)  # of the residual, once the cell has left the mean
+    distances, towards = np.einsum("cf,cf->c", residuals @ precision, residuals), residuals @ weights
+    along = (distances + towards[cell, labels])[:, None] - towards
+    along[cell, labels] *= stretch
+    influence: Floats = np.square(along) * (stretch / np.maximum(n_cells - stretch * distances, 1))[:, None]
+    influence[cell, labels] += (stretch**2 - 1) * distances
+    return influence / 2
 
 
 def fill_places(evidence: Singles, places: Indices) -> Indices:
