@@ -25,6 +25,7 @@ from variode._results.store import COMPANIONS, CURVES_KIND, SECTIONS_KIND, check
 from variode._spatial.field.covariance import CORRELATIONS
 from variode._spatial.models.protocol import Model
 from variode._spatial.models.registry import MODELS
+from variode._spatial.models.signed import Signed
 from variode._wording import check_choice, listing
 
 
@@ -45,9 +46,13 @@ class Settings:
         check_correction(self.corr_method)
         if self.request.proportions is not None and (self.request.method != "rate" or self.cell_type_key):
             raise ValueError("proportions= has its own model of counts in spots. Leave out method= and cell_type_key=.")
+        if self.request.values is not None and self.cell_type_key:
+            raise ValueError("cell_type_key= screens counts of transcripts, and values= has none. Leave it out.")
 
     def model(self, inputs: Inputs) -> Model[Any]:
         """Return the model for these inputs."""
+        if self.request.values is not None:
+            return Signed(CORRELATIONS[self.covariance])
         return MODELS[self.request.method](CORRELATIONS[self.covariance], inputs.expression.is_counts)
 
     def params(self) -> dict[str, Any]:
@@ -64,7 +69,7 @@ def run_test(
             check_writable(adata, name)
     request, study = settings.request.settle_study(data, adata, question.predictor)
     settings = replace(settings, request=request)
-    check_size(question.n_comparisons, study, adata.n_vars)
+    check_size(question.n_comparisons, study, adata.n_vars if request.values is None else 1)
     given_types = read_cell_types(adata, settings.cell_type_key)
     inputs = read_inputs(
         data, adata, request, settings.workers, study=study, labels=question.codes, predictor=question.predictor
@@ -83,7 +88,11 @@ def run_test(
         check_size(question.n_comparisons, study, adata.n_vars)
         check_unit_levels(study, inputs.used, len(inputs.expression.genes))
     cells = cells_of(inputs, with_coordinates=question.needs_coordinates)
-    types = None if inputs.proportions else choose_cell_types(settings.cell_type_key, given_types, cells, inputs)
+    types = (
+        None
+        if inputs.proportions or request.values is not None
+        else choose_cell_types(settings.cell_type_key, given_types, cells, inputs)
+    )
     comparisons = plan_comparisons(question, cells, inputs.used)
     if untested := [
         ", ".join(each.labels.values()) + f": {each.problem.status}" for each in comparisons if each.problem

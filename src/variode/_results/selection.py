@@ -17,7 +17,7 @@ type Label = str | int
 type Where = Mapping[str, Label | Iterable[Label]] | None
 
 #: The columns that change sign when a comparison's sides change places.
-SIGNED = ("log2fc", "border_log2fc", "z", "z_nonspatial", "z_uncorrected", "coef", "difference")
+SIGNED = ("log2fc", "border_log2fc", "z", "z_nonspatial", "z_uncorrected", "coef", "difference", "border_difference")
 #: The estimate of a comparison's effect is the first of these that it has.
 _EFFECTS = ("log2fc", "difference")
 

@@ -29,7 +29,7 @@ def best_first(result: Result) -> NDArray[np.intp]:
     """
     columns = result.columns
     score = columns["z" if "z" in columns else "score"].T
-    is_candidate = columns["status"].T == result.categories["status"].index(Status.OK)
+    is_candidate = result.categories["status"].index(Status.OK) == columns["status"].T
     is_marker = (columns["pval_adj"].T < _DISCOVERY) & (score > 0)
     if "z_nonspatial" in columns:
         score = np.where(is_marker & np.isfinite(columns["z_nonspatial"].T), columns["z_nonspatial"].T, score)
@@ -56,10 +56,13 @@ def write_tests(
     adata: AnnData, key: str, gene_index: NDArray[np.intp], tests: Result, companions: dict[str, Result], depth: Floats
 ) -> None:
     """Store the result, its companions by kind, and each cell's depth: 0 if it took no part."""
-    tests = replace(tests, extra=_scanpy_layout(tests, adata.var_names))
+    of_genes = tests.params["values"] is None
+    tests = replace(tests, extra=_scanpy_layout(tests, adata.var_names), of_genes=of_genes)
     write_result(adata, key, tests, kind=KIND, gene_index=gene_index, depth=depth)
     for kind, companion in companions.items():
-        write_result(adata, companion_key(key, kind), companion, kind=kind, gene_index=gene_index)
+        write_result(
+            adata, companion_key(key, kind), replace(companion, of_genes=of_genes), kind=kind, gene_index=gene_index
+        )
 
 
 def _scanpy_layout(result: Result, var_names: pd.Index) -> dict[str, Any]:

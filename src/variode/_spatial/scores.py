@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 from variode._arrays import Floats
 
+#: The name of the effect on signed values, each of which has a unit of its own.
+DIFFERENCE = "difference"
+
 
 class Estimate(NamedTuple):
     """An effect and its standard error, in the unit in which they are reported."""

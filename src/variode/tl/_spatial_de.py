@@ -28,6 +28,7 @@ def spatial_de(
     contrast: str | Sequence[str | int | float] | Mapping[str, object] | ArrayLike | None = None,
     clustered: bool | None = None,
     within: str | Sequence[str] | None = None,
+    values: str | Sequence[str] | None = None,
     proportions: str | None = None,
     method: Literal["rate", "lmm"] = "rate",
     covariance: Literal["exponential", "matern32", "gaussian"] = "exponential",
@@ -81,6 +82,9 @@ def spatial_de(
         or rename, merge or subdivide one.
     within
         Obs columns; the test is repeated inside each combination of their labels.
+    values
+        Test these numbers in place of the genes: an obsm table or obs columns of pathway scores, module scores or
+        protein intensities. The table then has a `difference` in their own unit, where genes have `log2fc`.
     proportions
         For spots that mix cells: the `obsm` table of each cell type's share or abundance, as RCTD, cell2location or
         Tangram estimate it. Each gene is then tested inside each type, named in the column `cell_type`, so that a
@@ -149,6 +153,7 @@ def spatial_de(
     """
     request = Request(
         within=within,
+        values=values,
         proportions=proportions,
         method=method,
         covariates=covariates,

@@ -30,6 +30,7 @@ def spatial_trend(
     shape: Literal["linear", "smooth"] = "linear",
     joint: bool = False,
     within: str | Sequence[str] | None = None,
+    values: str | Sequence[str] | None = None,
     proportions: str | None = None,
     method: Literal["rate", "lmm"] = "rate",
     covariance: Literal["exponential", "matern32", "gaussian"] = "exponential",
@@ -86,6 +87,7 @@ def spatial_trend(
     """
     request = Request(
         within=within,
+        values=values,
         proportions=proportions,
         method=method,
         covariates=covariates,

@@ -71,7 +71,7 @@ def _errors(columns: Floats, spread: Floats, mean_errors: Floats) -> Floats:
 
 
 def _moments(columns: Floats, shares: Floats, slopes: Floats) -> tuple[Floats, Floats]:
-    """Return the columns' means (G, k) and covariance inside samples (G, k, k), over counts with these slopes (k, G)."""
+    """Return the columns' means (G, k) and covariance inside samples (G, k, k), over counts with `slopes` (k, G)."""
     heights, n_columns = (columns @ slopes).T, columns.shape[1]
     rates = np.exp(np.maximum(heights - heights.max(axis=1, keepdims=True), -300))
     sizes, totals = shares.sum(axis=1), rates @ shares.T

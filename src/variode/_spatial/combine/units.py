@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from variode._arrays import Floats, ratio
 from variode._spatial.combine.replicates import Verdict, compare_jointly, compare_units
 from variode._spatial.combine.unit_regression import Layout
 from variode._spatial.models.protocol import Model
-from variode._spatial.scores import Effects, Estimate, Scores
+from variode._spatial.scores import DIFFERENCE, Effects, Estimate, Scores
 
 _OF_COUNTS = "log2fc"
 
@@ -30,7 +31,14 @@ def across_replicates(
     is_mean = not layouts[0].is_difference
 
     def judge(test: Callable[..., Verdict], name: str) -> Verdict:
-        return test([block[name] for block in by_unit], layouts, is_skewed=name == _OF_COUNTS and not is_mean)
+        blocks = [block[name] for block in by_unit]
+        if name != DIFFERENCE:
+            return test(blocks, layouts, is_skewed=name == _OF_COUNTS and not is_mean)
+        # Features lend each other their variances, so each is measured in its own sampling error.
+        unit = _typical_error(blocks[0])
+        blocks = [Effects.of_linear(block.estimate / unit, block.variance / unit**2) for block in blocks]
+        estimate, error, z, dof = test(blocks, layouts, is_skewed=False)
+        return Verdict(estimate * unit, error * unit, z, dof)
 
     if is_joint:
         verdict = judge(compare_jointly, model.tested)
@@ -47,3 +55,8 @@ def across_replicates(
     if is_mean and model.tested == _OF_COUNTS and "z_nonspatial" in scores.details:
         z = np.sign(z) * np.minimum(np.abs(z), np.maximum(np.sign(z) * scores.details["z_nonspatial"], 0))
     return scores._replace(z=z, dof=dof, estimates=estimates)
+
+
+def _typical_error(effects: Effects) -> Floats:
+    is_known = np.isfinite(effects.variance)
+    return np.sqrt(ratio(np.where(is_known, effects.variance, 0).sum(axis=0), is_known.sum(axis=0), 1.0))

@@ -1,0 +1,147 @@
+"""The test of signed values, such as pathway scores: the default test's field, on tile means as they are.
+
+Shapes: S samples, C comparisons, G features.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from variode._arrays import Each, Floats, ratio
+from variode._spatial.combine.effects import Pool
+from variode._spatial.combine.sections import combine_tests, pool_fields, pool_scores
+from variode._spatial.counts import Counter
+from variode._spatial.field.covariance import Correlation
+from variode._spatial.field.tile_tests import EDGE, LEVEL, TileTests
+from variode._spatial.field.tiling import Tiling
+from variode._spatial.models.fit import Fit
+from variode._spatial.models.lmm import LogSummer, unit_means
+from variode._spatial.models.protocol import Description, Pooled, UnitLevels
+from variode._spatial.models.rate import TEST_SHARES
+from variode._spatial.sample import Sample
+from variode._spatial.scores import DIFFERENCE, Effects
+from variode._spatial.sums import Sums
+
+_TYPICAL_FIELD = 0.1  # the prior's median for the field's variance over the noise; scores are mostly a cell's own noise
+_ROUNDING = 1e-13  # of the sum of squares: a smaller spread is a constant
+# Tiles may differ a thousand times as much as their cells do before single precision loses the cells.
+_LEAST_NOISE = 1e-6
+
+
+class SignedFit(NamedTuple):
+    """One sample's `test`, the plain `difference` with its error (C, 2, G), and the sums on each side (C, 2, G)."""
+
+    test: Fit
+    difference: Floats
+    by_side: Floats
+
+
+@dataclass(frozen=True)
+class Signed:
+    """The model of `values=`."""
+
+    correlation: Correlation
+    reported: ClassVar[dict[str, float]] = {DIFFERENCE: 1.0, "border_difference": 1.0}
+    tested: ClassVar[str] = DIFFERENCE
+
+    def in_tissue(self, sample: Sample, each: Each) -> "SignedInTissue":
+        """Prepare one sample."""
+        return SignedInTissue(sample, self.correlation)
+
+    def pool(self, fits: SignedFit, pool: Pool) -> Pooled:
+        """Weight the samples by their precision, then merge the tests."""
+        difference, border = (_pool_estimates(values, pool) for values in (fits.difference, fits.test.border))
+        z = pool_scores(fits.test, pool)[0]
+        merged = combine_tests(z[:, :, :-1], TEST_SHARES, difference.estimate, z[:, :, -1])
+        effects = dict(zip(self.reported, (difference, border), strict=True))
+        return Pooled(np.where(np.isfinite(difference.variance), merged, np.nan), effects)
+
+    def totals(self, fits: SignedFit) -> Floats:
+        """Return 1 where a feature varies in a sample."""
+        return (fits.difference[:, :, 1] > 0) * 1.0
+
+    def describe(self, fits: SignedFit, sizes: Floats) -> Description:
+        """Give the sides' means, the fields and the non-spatial score."""
+        details = pool_fields(fits.test, sizes.sum(axis=2)[:, :, None] * self.totals(fits))
+        details["z_nonspatial"] = pool_scores(fits.test, Pool(np.zeros(len(sizes), dtype=np.intp)))[0][0, :, -1]
+        return _describe(fits.by_side.sum(axis=0), sizes.sum(axis=0), details)
+
+    def in_units(self, sample: Sample) -> "UnitMeans":
+        """Prepare a comparison of conditions."""
+        return UnitMeans(sample)
+
+
+class SignedInTissue:
+    """The test in one sample."""
+
+    def __init__(self, sample: Sample, correlation: Correlation) -> None:
+        self.sample, ones = sample, np.ones(len(sample.cells))
+        self.tiling = tiling = Tiling(sample, ones, correlation)
+        self.counter = Counter(sample, tiling.atom)
+        self.adjusted = LogSummer(sample, tiling.atom, self.counter, is_counts=False)
+        self.summers, self.sizes = self.adjusted.summers, np.bincount(tiling.atom) * 1.0
+        predictors = sample.predictors(tiling.atom, ones)[sample.tested]
+        self.tests = TileTests(tiling, tiling.add_up((predictors * self.sizes).T).T / tiling.tiles.mass)
+        self.centred = predictors - predictors @ self.sizes[:, None] / len(ones)
+        self.spread = np.square(self.centred) @ self.sizes[:, None]
+
+    def fit(self, sums: list[Sums]) -> SignedFit:
+        """Fit a panel of features."""
+        sample, tiling, n_cells = self.sample, self.tiling, len(self.sample.cells)
+        by_atom, squares, inflation = self.adjusted.read(sums)
+        mean, inflation = by_atom.sum(axis=0) / n_cells, inflation[sample.tested]
+        centred = by_atom - np.outer(self.sizes, mean)
+        varies = (spread := squares - n_cells * mean**2) > _ROUNDING * squares
+        spread = np.where(varies, spread, 1.0)
+        values = tiling.add_up(centred) / tiling.root_mass[:, None] * varies
+        within = (spread - np.square(values).sum(axis=0)) / tiling.n_within if tiling.n_within else spread / n_cells
+        unit = np.sqrt(np.maximum(within, _LEAST_NOISE * spread / n_cells))
+
+        ones = np.ones(len(unit))
+        fit = self.tests.fit((values / unit).astype(np.float32), ones, _TYPICAL_FIELD * ones)
+        fit = fit.with_variance(fit.variance * inflation.astype(np.float32))
+        slope = self.centred @ centred / self.spread
+        residual = np.maximum(spread - slope**2 * self.spread, _LEAST_NOISE * spread) / sample.dof
+        plain_precision = np.sqrt(self.spread / (residual * inflation))
+        border_error = unit / fit.precision[EDGE] * varies
+        test = Fit(
+            z=np.stack([*self.tests.normal_scores(fit), slope * plain_precision], axis=1) * varies,
+            precision=np.stack([*fit.precision / unit, plain_precision], axis=1) * varies,
+            excess=np.zeros(slope.shape),
+            border=np.stack([fit.z[EDGE] * border_error, border_error], axis=1),
+            log_range=fit.log_range,
+            spatial_fraction=fit.spatial_fraction,
+            aic_spatial=fit.aic_spatial,
+            aic_nonspatial=fit.aic_nonspatial,
+        )
+        difference = np.stack([slope, unit * np.sqrt(fit.variance[LEVEL] / self.spread)], axis=1) * varies
+        by_side = sample.by_side(self.counter.to_labels @ sums[0].values.whole())[sample.tested]
+        return SignedFit(test, difference, by_side)
+
+
+class UnitMeans:
+    """Each unit's mean, for a comparison of conditions."""
+
+    def __init__(self, sample: Sample) -> None:
+        self.sample = sample
+        self.adjusted = LogSummer(sample, sample.labels, Counter(sample, sample.labels), is_counts=False)
+        self.summers = self.adjusted.summers
+
+    def fit(self, sums: list[Sums]) -> UnitLevels:
+        """Fit a panel of features."""
+        z, means = unit_means(self.sample, *self.adjusted.read(sums)[:2])
+        by_side = self.sample.by_side(sums[0].values.whole())
+        return UnitLevels(_describe(by_side, self.sample.side_sizes(), {"z_nonspatial": z}), {DIFFERENCE: means})
+
+
+def _pool_estimates(estimates: Floats, pool: Pool) -> Effects:
+    """Pool values and errors (S, C, 2, G) by precision; an error of 0 marks a sample with nothing to say."""
+    value, error = np.moveaxis(estimates, 2, 0)
+    weights = ratio(np.ones(1), np.square(error))
+    return Effects.of_linear(ratio(pool(weights * value), pool(weights)), ratio(np.ones(1), pool(weights), np.inf))
+
+
+def _describe(by_side: Floats, sizes: Floats, details: dict[str, Floats]) -> Description:
+    reference, group = np.moveaxis(ratio(by_side, sizes[:, :, None], np.nan), 1, 0)
+    return Description(np.ones(group.shape), {"mean_group": group, "mean_reference": reference}, details)
