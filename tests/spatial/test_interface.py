@@ -128,7 +128,7 @@ def test_untestable_rows_stay_with_a_reason(adata, method):
     assert table.loc["D1"].loc[adata.var_names[:2], "status"].tolist() == ["no counts", "too few counts"]
     assert table["pval_adj"].isna().equals(table["status"] != "ok")
     assert table["pval"].isna().equals(~table["status"].isin(["ok", "too few counts"]))
-    tested = table.loc["D1"].dropna(subset="pval").sort_values("pval")
+    tested = table.loc["D1"].dropna(subset="pval_adj").sort_values("pval")
     assert tested["pval_adj"].iloc[0] <= tested["pval"].iloc[0] * (adata.n_vars - 1) * (1 + 1e-9)
 
 

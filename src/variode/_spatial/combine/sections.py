@@ -7,8 +7,7 @@ from variode._arrays import Floats, ratio
 from variode._spatial.combine.effects import Pool
 from variode._spatial.models.fit import Fit
 
-# Over the non-spatial score. Cancelling a field seldom gains more, and tiles of scattered labels can seem to.
-_MOST_GAIN = 2
+_MOST_GAIN = 5  # over the non-spatial score; cancelling a field hardly ever gains more
 
 
 def pool_scores(fit: Fit, pool: Pool) -> tuple[Floats, Floats]:

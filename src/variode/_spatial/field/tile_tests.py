@@ -19,6 +19,8 @@ EDGE, SLOPE, LEVEL = range(3)
 _MOST_SHORTENING = 0.5
 # Neighbouring tiles rise together, so a contrast averages less of their skew away than if they were independent.
 _SKEW_GAIN = 1.25
+# The wide tiles of scattered labels overlap, and the covariance credits that with cancelling more field than it does.
+_SCATTERED_GAIN = 1.5
 _NEGLIGIBLE = 25.0  # log-likelihood below the best; the floor spares slow denormal numbers
 _N_SUMS = 7  # that `_add_posterior` makes besides its tables'
 
@@ -81,6 +83,10 @@ class TileTests:
         both -= (both @ tiling.tiles.mass / tiling.tiles.mass.sum())[..., None]
         both *= tiling.root_mass
         lengths = np.linalg.norm(both, axis=2, keepdims=True)
+        # Blurring erases a scattered predictor, and leaves most of a domain.
+        scatter = np.where(is_flat, 1, np.maximum(1 - np.square(lengths[1] / lengths[0]), 0.1))
+        #: (C, 1): the most that a score may be, over that of a test which ignores the field.
+        self.most_gain: Floats = _SCATTERED_GAIN / scatter**2
         #: Unit vectors (2, C, T): the centred predictors, sharp and blurred.
         self.directions: Singles = (both / lengths).astype(np.float32)
         self.loadings = self.directions @ modes.T

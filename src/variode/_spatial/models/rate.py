@@ -25,10 +25,10 @@ from variode._spatial.scores import Effects
 from variode._spatial.sums import Sums
 
 #: Shares of the error rate that go to the edge, slope and level tests.
-TEST_SHARES = np.array([0.65, 0.2, 0.15])
+TEST_SHARES = np.array([0.7, 0.2, 0.1])
 # Added to a tile's count. Below it the scale is linear, which suits counting noise, and above it logarithmic.
 _OFFSET = 6.0
-_TYPICAL_FIELD = 0.27  # the prior's median for the field's standard deviation, on the log scale
+_TYPICAL_FIELD = 0.23  # the prior's median for the field's standard deviation, on the log scale
 # The variance of a rare gene's Poisson noise on that scale; no contrast has less, whatever a few tiles suggest.
 _LEAST_VARIANCE = float(_OFFSET * np.log1p(1 / _OFFSET)) ** 2
 
@@ -112,6 +112,7 @@ class RateInTissue:
         z = self.tests.normal_scores(fit, _poisson_skew(fit, counts.mean, tile_count))
 
         plain_z, plain_precision = self.plain(counts)
+        z = np.copysign(np.minimum(np.abs(z), self.tests.most_gain * np.abs(plain_z)), z)
         scale = self._scale(counts, tile_count, gain)
         error = ratio(np.ones(1), fit.precision[EDGE] * scale.secant)
         information = self.plain.spread * scale.squared_slope
