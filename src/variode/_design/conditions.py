@@ -51,7 +51,7 @@ def plan_interaction(parts: Sequence[Comparison], cells: Cells, n_labels: int) -
     indices = sorted({each.index for each in tested})
     units, firsts = cells.units_of(family), np.unique(family.units, return_index=True)[1]
     condition = renumber(conditions.codes[[family.samples[first].cells[0] for first in firsts]])[1]
-    hypothesis = LinearHypothesis.of_equality(condition.max() + 1).at(condition)
+    hypothesis = LinearHypothesis.of_equality(int(condition.max()) + 1).at(condition)
     is_unpaired = len(np.unique(units.replicate)) == len(condition)
     if len(indices) == 1 or n_labels == 2:
         indices = indices[:1]
@@ -73,4 +73,5 @@ def _by_group(units: Units, hypothesis: LinearHypothesis, n_groups: int) -> tupl
     shared = np.column_stack([np.ones(len(units.replicate)), units.covariates])
     others = np.column_stack([np.kron(groups, shared), np.tile(hypothesis.tested, (n_groups, 1))])
     repeated = Units(np.tile(units.replicate, n_groups), np.full(n_rows, -1), np.zeros((n_rows, 0)), [])
-    return repeated, LinearHypothesis(np.kron(groups, hypothesis.tested), others, np.zeros(n_rows, dtype=np.intp))
+    tested = np.kron(groups, hypothesis.tested).astype(float)
+    return repeated, LinearHypothesis(tested, others.astype(float), np.zeros(n_rows, dtype=np.intp))

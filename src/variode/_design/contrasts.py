@@ -51,7 +51,7 @@ class LinearHypothesis:
     def weights(self) -> Floats:
         """Return what the others and the baselines leave of the tested columns: the rows' weights in the test."""
         left = beyond(centred(self.tested, self.factor), spanning(centred(self.others, self.factor), self.others))
-        return left * (np.abs(left) > ROUNDING * np.abs(self.tested).max(axis=0))
+        return np.where(np.abs(left) > ROUNDING * np.abs(self.tested).max(axis=0), left, 0)
 
 
 def plan_contrast(units: Units, hypothesis: LinearHypothesis, *, is_joint: bool = False) -> Plan:

@@ -139,7 +139,9 @@ class FormulaContrasts(Question):
         if self.groups is not None and are_labels and not (self.tests_all_terms and has_intercept):
             return of_groups(self.groups, design)
         if not self.tests_all_terms:
-            others = {column for name in design.table if name != self.key for column in design.columns_with(name)}
+            others = {
+                column for name in design.table.columns if name != self.key for column in design.columns_with(name)
+            }
             columns = [column for column in columns if column not in others] or columns
             if len(columns) > 1:
                 raise ValueError(

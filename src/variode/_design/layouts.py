@@ -91,7 +91,7 @@ def collinear(source: str) -> UntestableError:
     )
 
 
-def picking(chosen: Indices, n_units: int) -> sp.csr_array:
+def picking(chosen: Indices, n_units: int | np.intp) -> sp.csr_array:
     """Return the matrix that takes the `chosen` units as they are."""
     return sp.csr_array(summing(chosen, n_units).T)
 

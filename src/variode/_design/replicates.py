@@ -50,7 +50,7 @@ def plan_difference(units: Units, is_case: NDArray[np.bool_], is_control: NDArra
         layouts["paired"] = lay_out(units, mix, np.ones((len(paired), 1)))
         alone &= ~np.isin(units.replicate, paired)
     if min((alone & is_case).sum(), (alone & is_control).sum()) >= FEWEST_REPLICATES:
-        layouts["unpaired"] = lay_out_between(units, np.flatnonzero(alone), is_case[alone, None] * 1.0)
+        layouts["unpaired"] = lay_out_between(units, np.flatnonzero(alone), is_case[alone, None].astype(float))
     too_few = (
         f"Too few replicates: {len(cases)} against {len(controls)}. Conditions need {FEWEST_REPLICATES} replicates "
         f"a side or {FEWEST_REPLICATES} pairs, and one more for each per-sample covariate. Cells do not count."

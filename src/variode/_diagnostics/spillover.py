@@ -48,7 +48,8 @@ class _Linear:
 
     def __call__(self, block: sp.csr_array, rows: slice) -> Floats:
         mine = slice(*self.cells.searchsorted([rows.start, rows.stop]))
-        return (self.weights[:, mine].tocsr() @ block[self.cells[mine] - rows.start]).toarray()
+        sums: Floats = (self.weights[:, mine].tocsr() @ block[self.cells[mine] - rows.start]).toarray()
+        return sums
 
 
 class _Uptake:

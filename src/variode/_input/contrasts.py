@@ -76,7 +76,7 @@ def _named_columns(name: str, design: DesignMatrix) -> Sequence[int]:
     terms = {":".join(factor.expr for factor in term.factors): columns for term, columns in spec.term_indices.items()}
     for term, columns in terms.items():
         if parts(term) == parts(name) and columns:
-            return columns
+            return list(columns)
     raise ValueError(
         f"contrast={name!r} is neither a term of design= ({listing(terms)}) nor a coefficient "
         f"({listing(spec.column_names, 20)})."

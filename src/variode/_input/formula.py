@@ -73,8 +73,8 @@ class DesignMatrix:
         for term, columns in self.spec.term_indices.items():
             is_factor = len(term.factors) == 1 and term.factors[0] in self.spec.factor_contrasts
             if is_factor and len(columns) > len(best[1]) and not is_spared[columns].any():
-                names = [name for name in self.table if name in self.spec.term_variables[term]]
-                levels = self.table.groupby(names, observed=True).ngroup().to_numpy(np.intp)
+                names = [name for name in self.table.columns if name in self.spec.term_variables[term]]
+                levels = self.table.groupby(names, observed=True).ngroup().to_numpy().astype(np.intp)
                 best = (levels, columns) if levels.max() <= len(columns) else best
         return best
 
@@ -84,7 +84,7 @@ class DesignMatrix:
         For a number, that is where its terms are 0.
         """
         table, unset = self.table.iloc[[0] * len(settings)].reset_index(drop=True), []
-        for name in table:
+        for name in table.columns:
             if name in settings[0]:
                 values = [setting[name] for setting in settings]
             elif (levels := self.levels(name)) is not None:

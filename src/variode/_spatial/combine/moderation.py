@@ -26,7 +26,7 @@ def moderate(fit: UnitFit, expected: Floats, precise: NDArray[np.bool_]) -> tupl
     position = np.log(expected)
     position = np.maximum(position, np.quantile(position, 0.002))
     centre_terms = _powers(position, 3, len(position))
-    spread_terms = _powers(np.minimum(position, position[precise].max()), 2, precise.sum() // 4)
+    spread_terms = _powers(np.minimum(position, position[precise].max()), 2, int(precise.sum()) // 4)
 
     def moments(variances: Floats, dof: Floats) -> tuple[Floats, Floats]:
         logs = np.log(np.maximum(variances, _LEAST_VARIANCE) * dof / 2) - special.digamma(dof / 2)
@@ -79,7 +79,7 @@ def _powers(position: Floats, degree: int, n_genes: int) -> Floats:
 
 
 def _coefficients(terms: Floats, values: Floats) -> Floats:
-    return np.linalg.lstsq(terms.T @ terms, values @ terms, rcond=1e-12)[0]
+    return np.asarray(np.linalg.lstsq(terms.T @ terms, values @ terms, rcond=1e-12)[0], dtype=np.float64)
 
 
 def _trigamma(x: Floats) -> Floats:

@@ -114,7 +114,7 @@ def _moderated_fit(layout: Layout, values: Floats, variances: Floats, shown: Flo
     best, precise = (plain.noise <= limit for limit in np.quantile(plain.noise[testable], [best_share, 0.5]))
     between = max(float(np.median((plain.plain_scale - plain.noise)[best])), 1e-12 * plain.noise[best].mean())
     betweens = np.full(len(layout.design), between)
-    if layout.n_tested > 1:
+    if layout.is_difference:
         is_complete = plain.plain_dof == plain.plain_dof[best].max()
         betweens *= relative_variances(layout, values[:, best & is_complete])
     fit = regress(layout, values, variances, shown, betweens)
@@ -164,4 +164,5 @@ def _counted(fit: UnitFit, is_skewed: bool) -> Floats:
         return squares
     # The deviance of a Poisson count that has the estimate's skewness.
     rise = np.maximum(fit.skew * np.sqrt(squares), 1e-6)
-    return squares * 2 * ((1 + rise) * np.log1p(rise) - rise) / rise**2
+    squares *= 2 * ((1 + rise) * np.log1p(rise) - rise) / rise**2
+    return squares

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from variode._arrays import Floats, centred, ratio
+from variode._arrays import Floats, centred
 from variode._spatial.combine.unit_regression import Layout
 
 _LOG_CHI2_VARIANCE = np.pi**2 / 2  # of the logarithm of one squared residual
@@ -12,8 +12,8 @@ _FITTED = 1e-6  # an observation with less than this share of its variance left 
 def relative_variances(layout: Layout, values: Floats) -> Floats:
     """Return each observation's variance over the typical one, from well-measured genes' `values` (U, G).
 
-    Observations with the same row of the tested columns share it. Were they all weighted alike, chance differences
-    would lie mostly in the direction of the most variable condition, and F would have too heavy a tail.
+    Observations with the same row of the tested columns share it. Were they all weighted alike, a test would claim
+    more degrees of freedom than the most variable condition, which decides it, has.
     """
     basis = np.linalg.qr(centred(layout.design, layout.baselines))[0]
     residuals = centred(layout.mix @ values, layout.baselines)
@@ -27,7 +27,7 @@ def relative_variances(layout: Layout, values: Floats) -> Floats:
 
     rows, condition = np.unique(layout.design[:, -layout.n_tested :].round(9), axis=0, return_inverse=True)
     sums, sizes = (np.bincount(condition[is_free], own, len(rows)) for own in (logs - logs.mean(), None))
-    means = ratio(sums * 1.0, sizes) * (sizes > 1)  # one observation's own residuals must not set its weight
+    means = sums / np.maximum(sizes, 1) * (sizes > 1)  # one observation's own residuals must not set its weight
     # What a few genes show by chance is shrunk away.
     trust = max(1 - _LOG_CHI2_VARIANCE / (values.shape[1] * means.var() + 1e-300), 0)
     variances: Floats = np.exp(trust * means)[condition]

@@ -42,7 +42,7 @@ class Layout:
     @property
     def dof(self) -> int:
         """Residual degrees of freedom."""
-        return len(self.design) - self.design.shape[1] - len(np.unique(self.baselines))
+        return len(self.design) - int(self.design.shape[1]) - len(np.unique(self.baselines))
 
 
 class UnitFit(NamedTuple):
