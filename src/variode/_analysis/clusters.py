@@ -118,7 +118,7 @@ def _fit_folds(
 ) -> tuple[Fits, dict[Family, Floats]]:
     """Fit each fold's genes on its own labels. Return, for the user's families, the fits and the recovery (C, G)."""
     expression = inputs.expression
-    order = shuffled(expression.var_names)
+    order = shuffled(expression.var_names.tolist())
     folds = deal(order)
     members = split(folds[expression.gene_index])
     wanted = [folds[expression.gene_index[genes[0]]] for genes in members]

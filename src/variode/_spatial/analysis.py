@@ -62,7 +62,8 @@ class _Batch:
 
     def run(self, response: Response, description: str) -> tuple[FamilyScores, ...]:
         sizes = [summer.bytes_per_gene for fitter in self.fitters for summer in fitter.summers]
-        panel = np.clip(len(response.gene_index) // 8, _NARROWEST_PANEL, _WIDEST_PANEL)
+        # Scattered genes cost a walk over all the columns between them.
+        panel = np.clip((np.ptp(response.gene_index) + 1) // 8, _NARROWEST_PANEL, _WIDEST_PANEL)
         panel = int(np.clip(_PANEL_BYTES // sum(sizes), 16, panel))
         if max(sizes) > _REGROUP_BYTES:
             return join_genes(response.map_panels(self.fit, panel=panel, description=description))

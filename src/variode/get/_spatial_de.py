@@ -75,6 +75,9 @@ def spatial_de_df(
         `"ok"`, or why the gene is no candidate.
     `coef`, `coef_se`
         With `method="lmm"`, the difference in mean log-normalised expression.
+    `clustered`, `recovery`, `z_uncorrected`
+        Whether the test allows for labels that were made from these counts. If so, how well the comparison's labels are
+        found again without the gene, from 0 to 1, and the `z` of the labels as given. See :doc:`/count-splitting`.
     `spillover`
         With `cell_type_key`, the share of the effect that neighbours' transcripts explain.
     `dof`, `design`, `n_replicates`, `n_group`, `n_reference`
