@@ -80,6 +80,13 @@ def test_flat_proportions_do_not_leak_a_large_change(tissue):
     assert np.nanmedian(wide(table, "leak")[1:, CHANGED]) > 0.5
 
 
+def test_a_step_that_runs_with_the_composition_inside_one_side_stays_in_its_type(tissue):
+    adata = tissue.draw({1: tissue.raised(CHANGED, 4)}, field=0.1)
+    adata.obs["third"] = (adata.obs["x"] // 9).astype(int).astype(str)
+    table = compare(adata, "third", None, pairwise=True)
+    assert set(table.loc[table["pval_adj"] < 0.05, "cell_type"]) == {"type1"}
+
+
 def test_statuses_say_why_a_type_has_no_test(tissue):
     adata = tissue.draw()
     table = adata.obsm["types"]

@@ -33,9 +33,11 @@ def test_a_fields_cost_is_the_posterior_mean_of_dense_generalised_least_squares(
     rng = np.random.default_rng(0)
     xy, mass, ranges = rng.random((40, 2)), rng.lognormal(size=40), np.array([0.05, 0.4])
     predictor, distances = (xy[:, 0] > 0.4) * 1.0, np.linalg.norm(xy[:, None] - xy, axis=2)
-    field = TypeField(Blobs.of_cells(xy, mass), predictor, Fields(exponential, ranges, None))
     root = np.sqrt(mass / mass.mean())
     design = np.column_stack([root, root * predictor])
+    plain = np.linalg.pinv(design)[1]
+    effects = np.stack([root * plain, np.cos(5 * xy[:, 1])]) / np.linalg.norm(plain)
+    field = TypeField(Blobs.of_cells(xy, mass), predictor, Fields(exponential, ranges, None), effects, 0)
     residuals = rng.normal(size=40) + 2 * root * np.sin(6 * xy.sum(axis=1))
     residuals -= design @ np.linalg.lstsq(design, residuals)[0]
 
@@ -53,6 +55,8 @@ def test_a_fields_cost_is_the_posterior_mean_of_dense_generalised_least_squares(
     assert abs(shift) > 0.3
     np.testing.assert_allclose(cost.shift[:, 0], [0, shift], rtol=1e-4)
     np.testing.assert_allclose(cost.inflation[:, 0], np.exp(np.log(variances) @ posterior), rtol=1e-4)
+    imposed = posterior * scale @ [effects[1] @ covariance @ effects[1] for covariance in grid]
+    np.testing.assert_allclose(cost.imposed[:, 0], [0, imposed], rtol=1e-4)
 
 
 @pytest.mark.parametrize("size", [0.05, 0.6])

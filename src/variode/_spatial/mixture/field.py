@@ -19,25 +19,28 @@ class FieldCost(NamedTuple):
     """For the level test and then the edge test, (2, G), in units of the comparison's standard error without a field.
 
     `shift` is added to the difference, `inflation` is its variance, and `doubt` one over that variance's degrees of
-    freedom.
+    freedom. `imposed` (K, G) is the variance that the field gives each type's difference.
     """
 
     shift: Floats
     inflation: Floats
     doubt: Floats
+    imposed: Floats
 
 
 class TypeField:
     """A grid of ranges and variance ratios for one type and one predictor, which all genes share.
 
     The `atoms` are weighted by how much they tell of the type's rate, and `predictor` is the mean in each.
+    `effects` (K, A) is how far a rise of this type's rate in an atom moves each type's difference; `kind` is its own row.
     """
 
-    def __init__(self, atoms: Blobs, predictor: Floats, fields: Fields) -> None:
+    def __init__(self, atoms: Blobs, predictor: Floats, fields: Fields, effects: Floats, kind: int) -> None:
         root = np.sqrt(atoms.mass / atoms.mass.mean())
         axes = np.linalg.qr(np.column_stack([root, root * predictor]), mode="complete").Q
         axes[:, 1] *= np.copysign(1, axes[:, 1] @ (root * predictor))
-        covariances = axes.T @ (atoms.own_correlations(fields) * np.outer(root, root)) @ axes
+        correlations = atoms.own_correlations(fields)
+        covariances = axes.T @ (correlations * np.outer(root, root)) @ axes
         values, vectors = np.linalg.eigh(covariances[:, 2:, 2:])
         values = np.maximum(values, 1e-9)
         self.vectors = np.ascontiguousarray((axes[:, 2:] @ vectors).mT)
@@ -51,6 +54,10 @@ class TypeField:
         level = 1 + ratios * own
         edge = level - ratios * (self.kriging * cross).sum(axis=2)
         self.inflation = np.maximum(np.stack([level.ravel(), edge.ravel()]), 1)
+        # Where the composition drifts, the field passes in part for the rates of the types that drift with it.
+        moved = (effects @ correlations * effects).sum(axis=2).T
+        self.imposed = (ratio(moved, moved[kind])[:, :, None] * (ratios * own)).reshape(len(moved), -1)
+        self.imposed[kind] = 0
 
         # Given a field, the prior is flat in the logarithms of its range and ratio.
         self.prior = prior = np.repeat(np.abs(np.log(highest / lowest))[:, None], N_RATIOS + 1, axis=1)
@@ -76,4 +83,5 @@ class TypeField:
         spread = np.maximum(np.einsum("pg,tpg,tpg->tg", posterior, logs, logs) - mean**2, 0)
         squares = np.square(residuals)
         patchiness = np.maximum(1 - ratio(3 * squares.mean(axis=0) ** 2, np.square(squares).mean(axis=0), 1.0), 0)
-        return FieldCost(np.stack([np.zeros(n_genes), shift]), np.exp(mean), spread / 2 + patchiness / PATCHY_DOF)
+        doubt, imposed = spread / 2 + patchiness / PATCHY_DOF, self.imposed @ (posterior * scale)
+        return FieldCost(np.stack([np.zeros(n_genes), shift]), np.exp(mean), doubt, imposed)

@@ -80,11 +80,13 @@ class _Comparison:
             information[rows] = spots[rows].distinct() ** 2 * spots.depth[rows, None]
         information += 1e-3 * information.mean(axis=0) + 1e-30  # so that every atom has a place
         self.mass = summing(self.atom, len(keys)) @ information
-        self.fields = {}
+        self.fields, n_types = {}, len(self.is_usable)
+        pulls = self.design.solver[n_types : 2 * n_types] - self.design.solver[:n_types]
         for kind in np.flatnonzero(self.is_usable):
             atoms = Blobs.of_cells(sample.xy, information[:, kind]).merged(self.atom, len(keys))
             predictor = np.bincount(self.atom, information[:, kind] * sides.membership) / atoms.mass
-            self.fields[kind] = TypeField(atoms, predictor, fields)
+            effects = summing(self.atom, len(keys), spots.exposure[:, kind]) @ pulls.T
+            self.fields[kind] = TypeField(atoms, predictor, fields, effects.T, kind)
 
     def differences(self, common: CommonRates) -> _Differences:
         """Fit each side's rates, and find what the noise and each type's field cost their difference."""
@@ -103,10 +105,14 @@ class _Comparison:
 
         shift, inflation, doubt = np.zeros((3, 3, *change.shape))
         inflation += 1
+        imposed = np.zeros_like(change)
         signs = (self.atom_sides[1] - self.atom_sides[0])[:, None]
         for kind, field in self.fields.items():
             residuals = signs * noise.errors[:, kind] / np.sqrt(noise.modelled[:, kind] * usual[kind] + 1e-300)
-            shift[:2, kind], inflation[:2, kind], doubt[:2, kind] = field.cost(residuals)
+            shift[:2, kind], inflation[:2, kind], doubt[:2, kind], on_others = field.cost(residuals)
+            imposed += on_others * noise.modelled[:, kind].sum(axis=0) * usual[kind]
+        # A type's own residuals show some of what the others' fields do to it, so the two are not added.
+        inflation[:2] = np.maximum(inflation[:2], 1 + imposed / null)
         rates = np.stack([coefficients[lower], coefficients[upper]])
         variances = np.tensordot(self.atom_sides, noise.modelled, axes=1) * scale * inflation[0]
         return _Differences(change + shift * np.sqrt(null), null * inflation, doubt, rates, variances)
