@@ -243,7 +243,7 @@ def test_model_preference(study):
 def test_pvalue_comparison(study):
     ax, tests = (
         vd.pl.pvalue_comparison(study, key="by_section", show=False),
-        vd.get.spatial_de_df(study, key="by_section"),
+        vd.get.spatial_de_df(study, key="by_section").query("status == 'ok'"),
     )
     grew = tests["pval"] > tests["pval_nonspatial"]
     assert f"{grew.mean():.0%} of {len(tests)} tests" in ax.get_title()

@@ -128,3 +128,44 @@ def test_what_neighbours_explain_does_not_set_the_scale():
     assert (ax.lines[0].get_label(), ax.lines[0].get_marker()) == ("explained by neighbours", "x")
     ax = vd.pl.dotplot(adata, genes=strongest["gene"], where=where, show=False)
     assert (len(ax.collections[0].get_offsets()), ax.lines[0].get_marker()) == (0, "x")
+
+
+def test_shallow_cells_fade_and_do_not_set_the_scale(adata):
+    adata.obs["depth"] = np.where(np.arange(adata.n_obs) < 30, 1.0, 1000.0)
+    vd.tl.spatial_de(adata, "domain", groups="D1", library_size="depth")
+    discs = of_kind(vd.pl.markers(adata, genes="gene001", show=False)[1], EllipseCollection)[-1]
+    assert (discs.get_alpha() < 1).sum() == 30
+    assert discs.get_clim()[1] <= adata[30:, "gene001"].X.max()
+
+
+def test_scores_are_drawn_in_their_own_unit(adata):
+    noise = np.random.default_rng(0).normal(size=(adata.n_obs, 2))
+    scores = pd.DataFrame(noise, adata.obs_names, ["noise", "pathway"])
+    scores["pathway"] += -10 + 3 * (adata.obs["domain"] == "D1")
+    scores["slope"] = noise[:, 0] / 10 - 4 * adata.obs["distance"]
+    adata.obsm["scores"] = scores
+    vd.tl.spatial_de(adata, "domain", values="scores")
+    painted = of_kind(vd.pl.markers(adata, "D1", n_genes=1, show=False)[1], EllipseCollection)[-1].get_array()
+    np.testing.assert_allclose(painted, np.sort(scores["pathway"]))
+    levels = vd.pl.heatmap(adata, genes=["slope", "pathway"], show=False).images[0].get_array()
+    np.testing.assert_allclose(levels[:, 1], [2, -1, -1], atol=0.2)
+    assert vd.pl.volcano(adata, "D1", show=False).get_xlabel() == "difference"
+    assert len(vd.pl.dotplot(adata, genes="pathway", show=False).collections[0].get_offsets()) == 3
+    with pytest.raises(ValueError, match="no fold change"):
+        vd.get.spatial_de_df(adata, log2fc_min=1)
+
+    vd.tl.spatial_trend(adata, "distance", values="scores")
+    observed, fitted = (line.get_xydata() for line in vd.pl.trend(adata, "slope", show=False)[0].lines[:2])
+    assert np.polyfit(*fitted.T, 1)[0] == pytest.approx(-4, abs=0.2)
+    np.testing.assert_allclose(observed, fitted, atol=0.1)
+
+
+def test_scores_by_section_and_by_patient(study):
+    study = study.copy()
+    study.obs["score"] = np.random.default_rng(0).normal(5 * (study.obs["condition"] == "disease"))
+    vd.tl.spatial_de(study, "domain", values=["score"], library_key="sample")
+    assert vd.pl.forest(study, "D1", show=False)[0].get_xlabel() == "difference"
+    vd.tl.spatial_de(study, "condition", values=["score"], library_key="sample")
+    (ax,) = vd.pl.forest(study, show=False)
+    drawn, means = np.sort(ax.collections[0].get_offsets()[:, 1]), study.obs.groupby("sample")["score"].mean()
+    np.testing.assert_allclose(drawn, np.sort(means), atol=1e-3)

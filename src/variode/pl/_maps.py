@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from numpy.typing import NDArray
 
@@ -89,13 +90,14 @@ class Maps:
         cmap = cmap or ("viridis" if is_signed or any(slide.tissue.image for slide in self.slides) else "YlOrRd")
         for panels, gene in zip(grid, values, strict=True):
             rates = [slide.tissue.rates(gene[slide.rows], depth[slide.rows]) for slide in self.slides]
-            together = np.concatenate(rates)
-            low, high = np.nanquantile(together, [0.01, 0.99])  # the few highest would leave all others pale
+            together, weights = (np.concatenate(parts) for parts in zip(*rates, strict=True))
+            # The few highest, which are mostly shallow cells, would leave all others pale.
+            low, high = np.nanquantile(together, [0.01, 0.99], weights=weights, method="inverted_cdf")
             norm = Normalize(low, high) if is_signed else Normalize(0, high or np.nanmax(together) or 1)
             for panel, slide, own in zip(panels, self.slides, rates, strict=True):
-                painted = slide.tissue.draw_rates(panel, own, cmap, norm)
+                slide.tissue.draw_rates(panel, *own, cmap, norm)
             place = panel.inset_axes((1.03, 0.15, 0.04, 0.7))
-            bar = panel.figure.colorbar(painted, cax=place, extend="both" if is_signed else "max")
+            bar = panel.figure.colorbar(ScalarMappable(norm, cmap), cax=place, extend="both" if is_signed else "max")
             bar.ax.tick_params(labelsize="small")
             bar.set_label("counts at median depth" if self.inputs.expression.is_counts else "value", fontsize="small")
 

@@ -42,8 +42,9 @@ def markers(
 ) -> list[Axes] | None:
     """Show the labels on the tissue, and with them the top genes of one comparison.
 
-    Colours are counts scaled to the median depth, on one scale in all sections. With `within`, only that stratum's
-    cells are coloured. Over 20,000 cells are summed into pixels. All other parameters are those of :func:`volcano`.
+    Colours are counts scaled to the median depth, on one scale in all sections, and cells with under a quarter of that
+    depth fade. With `within`, only that stratum's cells are coloured. Over 20,000 cells are summed into pixels. All
+    other parameters are those of :func:`volcano`.
 
     Parameters
     ----------

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.cm import ScalarMappable
 from matplotlib.collections import EllipseCollection
 from matplotlib.colors import Normalize
 from matplotlib.transforms import Affine2D
@@ -21,6 +20,8 @@ _PIXELS = 240
 _CELLS_PER_PIXEL = 8  # enough that few pixels inside the tissue are empty
 _BACKGROUND = "#EEEEEE"
 _FEWEST_TOUCHING = 100  # fewer are regions picked on a slide, which do not fill it
+# One count in a cell of little depth is a high rate, so cells fade below this share of the median depth.
+_SHALLOW, _FAINTEST = 0.25, 0.15
 _NEIGHBOURS = 6
 # A line round an island or a hole of fewer cells would cover more than it shows.
 _SMALLEST_ISLAND = 6
@@ -72,21 +73,23 @@ class Tissue:
         order = np.argsort(on_top, kind="stable")
         self._discs(ax, self.xy[order], facecolors=colours[order])
 
-    def rates(self, values: Floats, depth: Floats) -> Floats:
-        """Return values over depth for each cell or, if they are many, each pixel; NaN where there is no depth."""
+    def rates(self, values: Floats, depth: Floats) -> tuple[Floats, Floats]:
+        """Return values over depth, NaN without any, and the depth: for each cell or, if they are many, each pixel."""
         values = np.where(depth > 0, values, 0)
         if self.is_crowded:
             values, depth = (np.bincount(self.pixel, sums, self.shape.prod()).astype(float) for sums in (values, depth))
-        return ratio(values, depth, np.nan)
+        return ratio(values, depth, np.nan), depth
 
-    def draw_rates(self, ax: Axes, rates: Floats, cmap: str, norm: Normalize) -> ScalarMappable:
-        """Paint what :meth:`rates` returned. Cells without a rate are background."""
+    def draw_rates(self, ax: Axes, rates: Floats, depth: Floats, cmap: str, norm: Normalize) -> None:
+        """Paint what :meth:`rates` returned, where the median cell has depth 1. Cells without a rate are background."""
         if self.is_crowded:
-            return self._pixels(ax, rates, cmap=cmap, norm=norm)
+            self._pixels(ax, rates, cmap=cmap, norm=norm)
+            return
         is_missing = np.isnan(rates)
         self._discs(ax, self.xy[is_missing], facecolors=_BACKGROUND if self.image is None else "none")
         order = np.argsort(rates)[: np.count_nonzero(~is_missing)]  # where discs overlap, the higher one shows
-        return self._discs(ax, self.xy[order], array=rates[order], cmap=cmap, norm=norm)
+        opacity = np.clip(depth[order] / _SHALLOW, _FAINTEST, 1) if len(order) else None
+        self._discs(ax, self.xy[order], array=rates[order], cmap=cmap, norm=norm, alpha=opacity)
 
     def is_domain(self, inside: NDArray[np.bool_]) -> bool:
         """Whether the cells `inside` keep together: their neighbours are over half way from chance to all alike."""
@@ -126,18 +129,17 @@ class Tissue:
         ax.set(xlim=(self.low[0], self.high[0]), ylim=(self.high[1], self.low[1]), aspect="equal", anchor="N")
         ax.set_axis_off()
 
-    def _discs(self, ax: Axes, xy: Floats, **colours: Any) -> EllipseCollection:
+    def _discs(self, ax: Axes, xy: Floats, **colours: Any) -> None:
         size = self.diameter
         discs = EllipseCollection(size, size, 0, units="xy", offsets=xy, offset_transform=ax.transData, **colours)
         discs.set(linewidth=0, rasterized=len(xy) > 2000)
         ax.add_collection(discs, autolim=False)
-        return discs
 
-    def _pixels(self, ax: Axes, pixels: Floats, **colours: Any) -> ScalarMappable:
+    def _pixels(self, ax: Axes, pixels: Floats, **colours: Any) -> None:
         extent = (self.low[0], self.high[0], self.high[1], self.low[1])
         image = pixels.reshape(*self.shape[::-1], *pixels.shape[1:])
         alpha = None if self.image is None else 0.7  # pixels leave no gaps for the stain to show through
-        return ax.imshow(image, extent=extent, origin="upper", interpolation="nearest", alpha=alpha, **colours)
+        ax.imshow(image, extent=extent, origin="upper", interpolation="nearest", alpha=alpha, **colours)
 
 
 def _large_pieces(mask: NDArray[np.bool_], least: float) -> NDArray[np.bool_]:

@@ -85,7 +85,12 @@ def trend(
                 entries["95% band"] = panel.fill_between(centres, *band, color=style.GREY, alpha=0.4, linewidth=0)
     for panel, row in zip(axes, shown.itertuples(), strict=True):
         panel.axhline(0 if cells.is_signed else 1, color=style.GREY, linewidth=0.8, zorder=0)
-        panel.set(xlabel=style.plain(tests.predictor), ylim=(None if cells.is_signed else 0, None))
+        panel.set_xlabel(style.plain(tests.predictor))
+        if (
+            not cells.is_signed
+        ):  # where a curve nears zero, its band is wide on the log scale, and must not set the axis
+            highest = np.nanmax(np.concatenate([np.asarray(line.get_ydata(), dtype=float) for line in panel.lines]))
+            panel.set_ylim(0, min(panel.get_ylim()[1], 1.6 * highest))
         panel.set_title(gene_title(row), fontsize="medium")
     quantity = "value less its mean" if cells.is_signed else "expression over its mean"
     place = [style.plain(phrase) for phrase in describe(shown.iloc[0]) if phrase.startswith("in ")]

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
 from variode._input.table import Data
@@ -12,6 +13,8 @@ from variode.pl import _style as style
 from variode.pl._comparisons import candidates, evidence, title
 from variode.pl._genes import Genes
 from variode.pl._tests import ALPHA, Direction, Tests
+
+_FAINT = "#E4E4E4"
 
 
 def volcano(
@@ -71,15 +74,18 @@ def volcano(
     named = tests.pick(genes, max(n_genes, 1), direction).dropna(subset="z")
     named = named[named["pval_adj"] < alpha].head(n_genes) if genes is None else named
     # Genes that cannot be discoveries do not set the scale.
-    ok = candidates(rows)
+    ok = pd.concat([candidates(rows), named])
     ends = np.array([min(ok[effect].min(), 0), max(ok[effect].max(), 0)])
     top = max(evidence(ok["z"]).max(), 1)
-    rows, named = (t.assign(x=t[effect].clip(*ends), y=np.minimum(evidence(t["z"]), top)) for t in (rows, named))
     is_found, is_explained = rows["pval_adj"] < alpha, rows["status"] == Status.SPILLOVER
+    rows = rows.assign(x=rows[effect], y=evidence(rows["z"]))
+    rows.loc[is_explained, ["x", "y"]] = rows.loc[is_explained, ["x", "y"]].clip([ends[0], 0], [ends[1], top])
+    named = rows.set_index("gene").loc[named["gene"]]
     cross: dict[str, Any] = {"marker": "x", "markeredgewidth": 0.7}
     kinds = {
         "explained by neighbours": (is_explained, style.GREY, cross),
-        "not significant": (rows["z"].notna() & ~is_found & ~is_explained, style.GREY, {}),
+        "too few counts": ((rows["status"] == Status.FEW_COUNTS) & rows["z"].notna(), _FAINT, {}),
+        "not significant": (rows["pval_adj"] >= alpha, style.GREY, {}),
         "down": (is_found & (rows["z"] < 0), style.BLUE, {}),
         "up": (is_found & (rows["z"] > 0), style.RED, {}),
     }
