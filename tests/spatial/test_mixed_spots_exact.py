@@ -31,19 +31,19 @@ def test_rates_and_their_noise_are_those_of_weighted_least_squares(is_trend):
 
 def test_a_fields_cost_is_the_posterior_mean_of_dense_generalised_least_squares():
     rng = np.random.default_rng(0)
-    xy, mass, ranges = rng.random((40, 2)), rng.lognormal(size=40), np.array([0.05, 0.4])
+    xy, mass, ranges = rng.random((40, 2)), rng.lognormal(size=40), np.array([0.05, 0.4, 1.0])
     predictor, distances = (xy[:, 0] > 0.4) * 1.0, np.linalg.norm(xy[:, None] - xy, axis=2)
     root = np.sqrt(mass / mass.mean())
     design = np.column_stack([root, root * predictor])
     plain = np.linalg.pinv(design)[1]
     effects = np.stack([root * plain, np.cos(5 * xy[:, 1])]) / np.linalg.norm(plain)
-    field = TypeField(Blobs.of_cells(xy, mass), predictor, Fields(exponential, ranges, None), effects, 0)
+    field = TypeField(Blobs.of_cells(xy, mass), predictor, Fields(exponential, ranges), effects, 0)
     residuals = rng.normal(size=40) + 2 * root * np.sin(6 * xy.sum(axis=1))
     residuals -= design @ np.linalg.lstsq(design, residuals)[0]
 
-    grid = [
-        ratio * np.exp(-distances / reach) for reach, own in zip(ranges, field.ratios, strict=True) for ratio in own
-    ]
+    fine, middle, broad = (np.exp(-distances / reach) for reach in ranges)
+    shapes = fine, middle, broad, (2 * fine + middle) / 3
+    grid = [ratio * shape for shape, own in zip(shapes, field.ratios, strict=True) for ratio in own]
     log_det, squares, shifts, level, edge = np.transpose([slow.field_fit(residuals, mass, predictor, c) for c in grid])
     scale = (squares + NOISE_DOF) / (38 + NOISE_DOF)
     posterior = field.prior.ravel() * np.exp(-log_det / 2) * scale ** (-(38 + NOISE_DOF) / 2)

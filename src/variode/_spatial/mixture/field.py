@@ -8,6 +8,7 @@ from variode._arrays import Floats, ratio
 from variode._spatial.field.covariance import Blobs, Fields
 
 N_RATIOS = 12  # from a field that is lost in the noise to one that is 30 times as strong
+BROAD_SHARE = 1 / 3  # of the variance of the field that has two ranges
 NO_FIELD = 1 / 3  # prior probability
 # The atoms' noise is known from their spots, but only as well as the model of the spots' variance holds.
 NOISE_DOF = 30
@@ -32,7 +33,7 @@ class TypeField:
     """A grid of ranges and variance ratios for one type and one predictor, which all genes share.
 
     The `atoms` are weighted by how much they tell of the type's rate, and `predictor` is the mean in each.
-    `effects` (K, A) is how far a rise of this type's rate in an atom moves each type's difference; `kind` is its own row.
+    `effects` (K, A) is how far this type's rate in an atom moves each type's difference; `kind` is its own row.
     """
 
     def __init__(self, atoms: Blobs, predictor: Floats, fields: Fields, effects: Floats, kind: int) -> None:
@@ -40,6 +41,9 @@ class TypeField:
         axes = np.linalg.qr(np.column_stack([root, root * predictor]), mode="complete").Q
         axes[:, 1] *= np.copysign(1, axes[:, 1] @ (root * predictor))
         correlations = atoms.own_correlations(fields)
+        # Tissue varies at two scales. A field with one range settles on the finer, and denies the drift.
+        both = correlations[0] + BROAD_SHARE * (correlations[-2] - correlations[0])
+        correlations = np.concatenate([correlations, both[None]])
         covariances = axes.T @ (correlations * np.outer(root, root)) @ axes
         values, vectors = np.linalg.eigh(covariances[:, 2:, 2:])
         values = np.maximum(values, 1e-9)

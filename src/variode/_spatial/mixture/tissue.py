@@ -180,8 +180,7 @@ class MixedTissue:
 
 
 def _candidate_fields(xy: Floats, tile: Indices, correlation: Correlation) -> Fields:
-    """Run from a range far below a tile's width to the section's, and add one that has both scales."""
+    """Run from a range far below a tile's width to the section's."""
     tiles = Blobs.of_cells(xy, np.ones(len(xy))).merged(tile, tile.max() + 1)
     spacing, diameter = spacing_and_diameter(tiles.centre)
-    ranges = np.geomspace(spacing / 4, diameter, _N_RANGES)
-    return Fields(correlation, np.append(ranges, ranges[0]), diameter / 3)
+    return Fields(correlation, np.geomspace(spacing / 4, diameter, _N_RANGES))
