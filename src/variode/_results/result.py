@@ -93,12 +93,14 @@ def build_result(
 
 def portable_frame(frame: pd.DataFrame) -> pd.DataFrame:
     """Make text columns categorical, the one form in which missing labels can be saved."""
-    frame = frame.reset_index(drop=True)
+    columns: dict[Any, Any] = {}
     for name, column in frame.items():
         if column.dtype.kind == "O":
             codes, labels = pd.factorize(column.to_numpy(dtype=object))
-            frame[name] = pd.Categorical.from_codes(codes, pd.Index(labels, dtype=str))
-    return frame
+            columns[name] = pd.Categorical.from_codes(codes, pd.Index(labels, dtype=str), validate=False)
+        else:
+            columns[name] = column.array
+    return pd.DataFrame(columns, index=pd.RangeIndex(len(frame)))
 
 
 def plain(value: Any, *, keep_arrays: bool) -> Any:
