@@ -46,7 +46,7 @@ def test_true_sets_lead_under_both_rankings(adata, sets):
 @pytest.mark.filterwarnings("ignore::DeprecationWarning:gseapy")
 @pytest.mark.parametrize("rank_by", ["z", "pval_adj"])
 def test_scores_are_gseapys(adata, sets, rank_by):
-    tests = vd.get.spatial_de_df(adata, "D1").set_index("gene")
+    tests = vd.get.spatial_de_df(adata, "D1").set_index("gene").sort_values("z", ascending=False)
     scores = tests["z"] if rank_by == "z" else -np.sign(tests["z"]) * np.log10(tests["pval_adj"])
     theirs = gseapy.prerank(scores, sets, ascending=None, permutation_num=10).res2d.set_index("Term")["ES"]
     ours = vd.tl.gsea(adata, sets, groups="D1", rank_by=rank_by, allow_correlation=False, copy=True).set_index("term")
