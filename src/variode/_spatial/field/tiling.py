@@ -9,6 +9,7 @@ import numpy as np
 
 from variode._arrays import Floats, Indices, Singles, between, ratio, renumber, summing
 from variode._spatial.field.covariance import Blobs, Correlation, Fields, exponential, squared_distances
+from variode._spatial.field.pieces import N_REGIONS, Pieces
 from variode._spatial.field.spectrum import drop_intercept, restore_intercept
 from variode._spatial.sample import Sample
 from variode._tiles import partition
@@ -16,7 +17,9 @@ from variode._tiles import partition
 _FEWEST_TILES, _MOST_TILES = 256, 1024  # on Visium, 400 found under one more marker in a hundred, and 160 one fewer
 _TILES_PER_ROOT = 0.7  # of the number of cells, which keeps a gene's cost linear in it
 _FINER_AT_BORDERS = 2.0  # that is where the edge test looks; twice that found no more markers
-_COLUMN_STEP = 0.5  # standard deviations of a numeric column that a tile may span; that keeps 98% of its variance
+# Standard deviations of a numeric column that a tile may span. That keeps seven eighths of the variance of one that is
+# scattered, and nearly all of one that is smooth; thinner tiles found no more genes, and rejected too many nulls.
+_COLUMN_STEP = 1.25
 _N_RANGES = 5  # from a quarter of the tiles' spacing, which stands for all finer variation, to the diameter
 # Each candidate field's share of variance at those ranges. Tissue varies at several scales, and a field with one range
 # settles on the finest, where most of the data is, and denies the drift that large domains pick up.
@@ -95,9 +98,12 @@ class Tiling:
         spacing, diameter = _extent(tiles)
         self._blur_width = _BLUR * spacing * (wanted / _FEWEST_TILES) ** 0.5
         ranges = np.geomspace(spacing / 4, diameter, _N_RANGES)
-        correlations = tiles.own_correlations(Fields(correlation, ranges))
+        shapes: Blobs | Pieces = tiles
+        if sample.columns.size:
+            shapes = Pieces(Blobs.of_cells(sample.xy, weights), self.tile, partition(sample.xy, weights, N_REGIONS))
+        correlations = shapes.own_correlations(Fields(correlation, ranges))
         # The exponential orders patterns by roughness as any correlation does, and has no run of zero eigenvalues.
-        rough = correlations if correlation is exponential else tiles.own_correlations(Fields(exponential, ranges))
+        rough = correlations if correlation is exponential else shapes.own_correlations(Fields(exponential, ranges))
         modes, self.bands = _modes(np.tensordot(_MIXTURES[_MODES_FROM], rough, 1), self.root_mass)
         self.modes: Singles = modes.astype(np.float32)
 
@@ -138,7 +144,7 @@ def _blocks(sample: Sample) -> Indices:
     if codes.max() >= _MOST_TILES:  # too many for a tile each; those that no comparison tells apart need none
         codes = np.unique(sample.hypothesis.on_labels, axis=1, return_inverse=True)[1].ravel()
     blocks = codes[sample.labels]
-    for column in sample.columns.T:
+    for column in sample.columns.T[:1]:  # any others are functions of the first
         steps = np.rint(ratio(column - column.mean(), _COLUMN_STEP * column.std())).astype(np.intp)
         blocks = renumber(blocks * (np.ptp(steps) + 1) + steps - steps.min())[1]
     return blocks
