@@ -10,7 +10,7 @@ import scipy.sparse as sp
 import variode as vd
 from variode._diagnostics.blind import SHAPES, draw_domains
 from variode._enrichment.correlation import _remove_factors, set_correlation
-from variode._enrichment.ranking import untie
+from variode._enrichment.ranking import _typical_score, untie
 from variode._results.store import read_result, write_result
 
 
@@ -270,3 +270,14 @@ def test_a_set_against_a_one_sided_ranking(adata, stored):
     sets = {"top": adata.var_names[:100], "bottom": adata.var_names[-100:]}
     table = vd.tl.gsea(adata, sets, groups="D1", n_permutations=100, allow_correlation=False, copy=True)
     assert table.set_index("term")["status"].to_dict() == {"top": "ok", "bottom": "one-sided ranking"}
+    assert table.set_index("term").loc["bottom", "nes"] < -1
+
+
+def test_the_typical_score_is_that_of_a_running_sum():
+    rng = np.random.default_rng(1)
+    scores, sizes = np.sort(rng.normal(1, 1, 300))[::-1], []
+    for _ in range(1000):
+        is_member = rng.permutation(300) < 20
+        steps = np.where(is_member, np.abs(scores) / np.abs(scores[is_member]).sum(), -1 / 280)
+        sizes.append(np.abs(steps.cumsum()).max())
+    assert _typical_score(scores, 20, seed=0) == pytest.approx(np.mean(sizes), rel=0.06)

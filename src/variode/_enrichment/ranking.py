@@ -15,6 +15,7 @@ _ROUNDING = 1e-6  # scores that differ by less are equal, as in float32
 # Random sets at each level of gseapy's search for a small p-value; the time is proportional to it. The first is its
 # default. The second serves where that p-value is only shown for comparison, and has 1.8 times the error in its log.
 _SAMPLE_SIZE, _ROUGH_SAMPLE_SIZE = 101, 31
+_RANDOM_SETS = 200  # give a mean score to about 2%
 
 
 class Preranked(NamedTuple):
@@ -68,4 +69,17 @@ def prerank(
     table = found.res2d.set_index("Term").loc[list(sets)]
     edges = [np.array([int(gene) for gene in edge.split(";") if gene], np.intp) for edge in table["Lead_genes"]]
     es, nes, pval = (table[name].to_numpy(np.float64) for name in ("ES", "NES", "NOM p-val"))
-    return Preranked(es, nes, pval, edges)
+    # gseapy divides by the mean score of random sets of the same sign, and a lopsided ranking may give none.
+    typical = [
+        _typical_score(scores, len(row), seed) if np.isnan(own) else 1 for row, own in zip(rows, nes, strict=True)
+    ]
+    return Preranked(es, np.where(np.isnan(nes), es / typical, nes), pval, edges)
+
+
+def _typical_score(scores: Floats, size: int, seed: int) -> float:
+    """Return the mean size of a random set's enrichment score, whatever its sign."""
+    rng = np.random.default_rng(seed)
+    hits = np.sort([rng.choice(len(scores), size, replace=False) for _ in range(_RANDOM_SETS)])
+    steps = np.abs(scores[hits]) / np.abs(scores[hits]).sum(axis=1, keepdims=True)
+    after_hits = steps.cumsum(axis=1) - (hits - np.arange(size)) / (len(scores) - size)
+    return float(np.maximum(after_hits, steps - after_hits).max(axis=1).mean())

@@ -48,8 +48,8 @@ def gsea_df(
     `status`
         `"ok"`; `"too few genes"` or `"too many genes"`; `"no ranking"` if the comparison was not tested or its scores
         are constant; `"too few regions"` if nothing is left from which to estimate the correlation. Where hardly
-        any random set has the sign of `es`, gseapy gives no `nes` or p-value, and with `allow_correlation=False` the
-        status is `"one-sided ranking"`.
+        any random set has the sign of `es`, gseapy gives no p-value, and `nes` is relative to random sets of either
+        sign; with `allow_correlation=False` the status is then `"one-sided ranking"`.
     """
     table = read_gsea(open_table(adata, table_key), key)
     return tidy(table[rows_labelled(table["group"], group, argument="group")])
