@@ -11,6 +11,8 @@ from scipy.spatial.distance import cdist
 
 import variode as vd
 from reference import variable_genes as reference
+from variode._analysis import variable_genes
+from variode._input.expression import Expression
 from variode._spatial.sample import Hypothesis, Sample
 from variode._spatial.variable import modes
 from variode._spatial.variable.residuals import POWERS
@@ -101,9 +103,9 @@ def test_depth_alone_makes_no_gene_variable():
 
 def test_a_marker_that_is_absent_elsewhere_has_no_pattern_beyond_its_domain():
     adata = section(lambda xy, rng: 5.0 * (xy[:, 1:] < 25), n_genes=2000)
-    assert run(adata).variable.mean() > 0.95
+    assert run(adata, library_size="total_counts").variable.mean() > 0.95
     for options in ({"covariates": "side"}, {"within": "side"}):
-        pvals = run(adata, **options).pval.dropna()
+        pvals = run(adata, library_size="total_counts", **options).pval.dropna()
         assert len(pvals) == 2000
         assert 0.02 < (pvals < 0.05).mean() < 0.07
         assert (pvals < 0.001).mean() < 0.004
@@ -154,6 +156,19 @@ def test_one_answer_for_any_order_unit_mask_and_container(tmp_path):
     lazy.X = da.from_array(adata.X.toarray(), chunks=(200, 11))
     for other in (lazy, ad.read_h5ad(tmp_path / "saved.h5ad", backed="r")):
         np.testing.assert_allclose(run(other, covariates="side")[NUMBERS], expected, rtol=1e-7)
+
+
+@pytest.mark.parametrize("options", [{}, {"within": "side", "mask_var": np.arange(30) % 3 > 0}])
+def test_large_samples_are_streamed_to_the_same_answer(monkeypatch, options):
+    monkeypatch.setattr(modes, "_N_TILES", 16)
+    adata = section(field(10, 30), n_genes=30, n_cells=700)
+    lazy = adata.copy()
+    lazy.X = da.from_array(adata.X.toarray(), chunks=(200, 11))
+    with monkeypatch.context() as patch:
+        patch.delattr(Expression, "map_panels")
+        streamed = [run(own, **options)[NUMBERS] for own in (adata, lazy)]
+    monkeypatch.setattr(variable_genes, "_MOST_STREAMED", 0)
+    np.testing.assert_allclose(streamed, [run(adata, **options)[NUMBERS]] * 2, rtol=1e-7)
 
 
 def test_sections_pool_and_one_replicate_cannot_speak_for_the_rest():

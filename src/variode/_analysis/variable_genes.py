@@ -2,25 +2,34 @@
 
 import warnings
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 
 from variode._adjust import adjust_pvalues
-from variode._arrays import Floats, Indices, independent_columns, runs, split
+from variode._arrays import Floats, Indices, between, independent_columns, runs, split
+from variode._input.expression import Expression
 from variode._input.request import Inputs
+from variode._input.scans import grouped_sums
 from variode._input.steady import steady_depth
+from variode._matrix.blocks import Unlog
 from variode._results.result import Result, build_result
 from variode._spatial.sample import Hypothesis, Sample
+from variode._spatial.variable.modes import cut_tiles
+from variode._spatial.variable.residuals import CountResiduals, Residuals
 from variode._spatial.variable.scan import Pool, Pools, SampleScan, Variation
+from variode._spatial.variable.streaming import Part, Stream
 from variode._status import Status
-from variode._tiles import partition
-from variode._trees import join_genes, stack
+from variode._trees import join_genes, select, stack
 from variode._wording import listing
 
 FEWEST_CELLS = 10  # besides one for each covariate; the null distribution is too coarse below that
 _SAMPLES_PER_PASS = 256  # each holds up to 2 MB of eigenvectors
 _N_REGIONS = 16  # of a section, in place of labels: each still has the counts to show which genes differ
+_STREAMED_TILE = 16  # cells; with fewer, the sums over tiles outweigh the stored values
+_MOST_STREAMED = 2**24  # tiles times genes, 400 MB
 _NO_COMPARISON = Hypothesis.of_groups(np.zeros((0, 1), dtype=bool))
 _CURES = {
     Status.FEW_CELLS: f"Too few cells: a section needs {FEWEST_CELLS} at different positions, and one more for each "
@@ -32,7 +41,6 @@ _CURES = {
 def find_variable_genes(inputs: Inputs, corr_method: str) -> Result:
     """Test every gene in each stratum."""
     study, xy = inputs.study, inputs.coordinates()
-    inputs = _with_steady_depth(inputs, xy)
     strata = study.by_stratum(np.flatnonzero(inputs.used))
     samples = [_samples(inputs, xy, rows) for rows in strata.values()]
     replicates = [study.replicates.codes[[sample.cells[0] for sample in own]] for own in samples]
@@ -50,9 +58,14 @@ def find_variable_genes(inputs: Inputs, corr_method: str) -> Result:
     described["n_sections"], described["n_replicates"] = [len(own) for own in samples], n_replicates
 
     if inputs.proportions is None:
+        everyone, tile = [sample for own in samples for sample in own], np.full(len(xy), -1)
+        for sample, tiles in zip(everyone, inputs.workers.map(cut_tiles, [own.xy for own in everyone]), strict=True):
+            tile[sample.cells] = tiles
+        inputs = _with_steady_depth(inputs, everyone, tile)
+        samples = [[replace(sample, depth=inputs.depth[sample.cells]) for sample in own] for own in samples]
         found = np.full((len(Variation._fields), len(strata), len(inputs.expression.genes)), np.nan)
         for batch in runs(np.array([len(samples[index]) for index in tested]), _SAMPLES_PER_PASS):
-            found[:, tested[batch]] = _scan(inputs, [(samples[index], replicates[index]) for index in tested[batch]])
+            found[:, tested[batch]] = _scan(inputs, tile, [(samples[i], replicates[i]) for i in tested[batch]])
     else:
         from variode._analysis.mixtures import scan_types
 
@@ -85,14 +98,15 @@ def find_variable_genes(inputs: Inputs, corr_method: str) -> Result:
     )
 
 
-def _with_steady_depth(inputs: Inputs, xy: Floats) -> Inputs:
+def _with_steady_depth(inputs: Inputs, samples: list[Sample], tile: Indices) -> Inputs:
     """Take the depth from the genes that do not differ between regions, or a few abundant ones would move them all."""
     if not (inputs.expression.is_counts and inputs.expression.depth_genes.any()):
         return inputs
-    rows, regions = np.flatnonzero(inputs.used), np.full(len(xy), -1)
-    for number, part in enumerate(split(inputs.study.samples.codes[rows])):
-        regions[rows[part]] = number * _N_REGIONS + partition(xy[rows[part]], np.ones(len(part)), _N_REGIONS)
-    return replace(inputs, depth=steady_depth(inputs.expression, regions, inputs.study, inputs.used))
+    regions = np.full(len(tile), -1)
+    for number, sample in enumerate(samples):
+        own = tile[sample.cells]
+        regions[sample.cells] = number * _N_REGIONS + own * _N_REGIONS // (own.max() + 1)
+    return replace(inputs, depth=steady_depth(inputs.expression, regions, inputs.study, regions >= 0))
 
 
 def _samples(inputs: Inputs, xy: Floats, rows: Indices) -> list[Sample]:
@@ -109,17 +123,44 @@ def _samples(inputs: Inputs, xy: Floats, rows: Indices) -> list[Sample]:
     return samples
 
 
-def _scan(inputs: Inputs, strata: list[tuple[list[Sample], Indices]]) -> Variation:
+def _scan(inputs: Inputs, tile: Indices, strata: list[tuple[list[Sample], Indices]]) -> Variation:
     """Return arrays of strata by genes, from each stratum's samples and their replicates."""
-    expression = inputs.expression
-    scans = iter(
-        inputs.workers.map(
-            lambda sample: SampleScan(sample, is_counts=expression.is_counts),
-            [sample for samples, _ in strata for sample in samples],
-            "Factorising",
-        )
+    expression, samples = inputs.expression, [sample for own, _ in strata for sample in own]
+    scans = inputs.workers.map(
+        lambda own: SampleScan(own, is_counts=expression.is_counts, tile=tile[own.cells]), samples, "Factorising"
     )
-    pools = Pools(
-        [Pool([next(scans) for _ in own], codes if inputs.study.has_replicates else None) for own, codes in strata]
-    )
-    return stack(join_genes(expression.map_panels(pools.fit, panel=pools.panel, description="Testing genes")))
+    members = between(np.cumsum([0, *(len(own) for own, _ in strata)]))
+    replicates = [codes if inputs.study.has_replicates else None for _, codes in strata]
+    pools = Pools([Pool(scans[own], codes) for own, codes in zip(members, replicates, strict=True)])
+
+    plain = [own for scan in scans if isinstance(own := scan.residuals, CountResiduals) and own.patterns is None]
+    n_tiles, n_cells = sum(len(scan.modes.vectors) for scan in scans), sum(scan.n_cells for scan in scans)
+    is_tall = n_cells >= _STREAMED_TILE * n_tiles and n_tiles * len(expression.var_names) <= _MOST_STREAMED
+    if not (is_tall and len(plain) == len(scans)):
+        return stack(join_genes(expression.map_panels(pools.fit, panel=pools.panel, description="Testing genes")))
+    found = select(tuple(_stream(expression, plain)), np.s_[..., expression.gene_index])
+    scores = inputs.workers.map(lambda number: scans[number].score(found[number]), range(len(scans)))
+    return stack([pool.join(scores[own]) for pool, own in zip(pools.pools, members, strict=True)])
+
+
+def _stream(expression: Expression, samples: list[CountResiduals]) -> list[Residuals]:
+    """Return the residuals of every gene of the matrix, from one pass for the totals and one for the rest."""
+    matrix, unlog, sample = expression.matrix, expression.unlog, np.full(expression.n_cells, -1)
+    for number, own in enumerate(samples):
+        sample[own.rows] = number
+    if len(samples) == 1 and np.array_equal(sample == 0, expression.used):
+        totals = expression.gene_totals[None]
+    else:
+        (totals,) = grouped_sums(matrix, unlog, np.arange(matrix.shape[1]), [sample], np.ones(len(sample)))
+    fits = [own.of_zeros(total[None]) for own, total in zip(samples, totals, strict=True)]
+    found, stream = [fit[2] for fit in fits], Stream(samples, [fit[:2] for fit in fits])
+    for _, columns, parts in matrix.scan(partial(_visit, stream, unlog), "Testing genes"):
+        for number, tiles, sums, squares, powers in parts:
+            found[number].sums[tiles, columns] += sums
+            found[number].squares[tiles, columns] += squares
+            found[number].powers[:, columns] += powers
+    return found
+
+
+def _visit(stream: Stream, unlog: Unlog | None, values: sp.csr_array, cells: slice, columns: slice) -> list[Part]:
+    return stream(values if unlog is None else unlog(values, cells), cells, columns)

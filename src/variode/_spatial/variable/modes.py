@@ -18,6 +18,12 @@ _NO_VARIANCE = 1e-9  # eigenvalue, as a share of the number of tiles, of a mode 
 _INDEPENDENT = 1e-6  # singular value, among columns of about unit size
 
 
+def cut_tiles(xy: Floats) -> Indices:
+    """Return each cell's tile. Runs of consecutive tiles are compact regions."""
+    # Tiles of equal depth would put shallow cells together, and a gene whose rate follows depth would seem spatial.
+    return partition(xy, np.ones(len(xy)), _N_TILES)
+
+
 class Loops(NamedTuple):
     """Mean products of a kernel over different cells a, b, c, d that fall on tiles at random, each (kernels, 1)."""
 
@@ -50,10 +56,9 @@ class Modes:
         (tiles, k), the orthonormal ways in which noise may differ between tiles, and (kernels, k, k), K² among them.
     """
 
-    def __init__(self, xy: Floats, depth: Floats, design: Floats) -> None:
+    def __init__(self, xy: Floats, depth: Floats, design: Floats, tile: Indices) -> None:
         """`design`, (cells, 1 + k), holds a constant and the covariates, as orthonormal columns."""
-        # Tiles of equal depth would put shallow cells together, and a gene whose rate follows depth would seem spatial.
-        self.tile: Indices = partition(xy, np.ones(len(xy)), _N_TILES)
+        self.tile = tile
         n_tiles = int(self.tile.max()) + 1
         self.blobs = Blobs.of_cells(xy, depth).merged(self.tile, n_tiles)
         self.spacing, self.diameter = spacing_and_diameter(self.blobs.centre)

@@ -43,7 +43,10 @@ class CountResiduals:
             np.unique(tile * n_patterns + self.pattern, return_inverse=True) if n_patterns > 1 else renumber(tile)
         )
         self.atom_tile, self.atom_pattern = np.divmod(keys, n_patterns)
-        self.atom_depths = np.column_stack([np.bincount(atom, self.depth**power) for power in (1, 2, *POWERS)])
+        square = self.depth * self.depth
+        cube, fourth = square * self.depth, square * square
+        powers = (self.depth, square, cube, fourth, cube * cube, fourth * fourth)  # 1, 2 and POWERS; ** is slow
+        self.atom_depths = np.column_stack([np.bincount(atom, power) for power in powers])
         self.to_tiles = sp.csr_array((self.atom_depths[:, 0], (self.atom_tile, self.atom_pattern)))
 
     @property
@@ -57,6 +60,12 @@ class CountResiduals:
         rows, tile, pattern, depth = (np.array(a) for a in (self.rows, self.tile, self.pattern, self.depth))
         counts = np.zeros((len(self.exposure), block.shape[1]))
         _sum_patterns(block.indptr, block.indices, block.data, rows, pattern, counts)
+        rates, scales, found = self.of_zeros(counts)
+        replace_stored(block.indptr, block.indices, block.data, rows, tile, pattern, depth, rates, scales, *found[:3])
+        return found
+
+    def of_zeros(self, counts: Floats) -> tuple[Floats, Floats, Residuals]:
+        """Fit the `counts` of each pattern. Return rates, tiles' scales, and the residuals if every cell were 0."""
         total = counts.sum(axis=0)
         rates = np.tile(total / self.exposure.sum(), (len(counts), 1))
         if self.patterns is not None:
@@ -66,8 +75,7 @@ class CountResiduals:
         found = Residuals(np.zeros_like(scales), np.zeros_like(scales), np.zeros((len(POWERS), len(total))), total)
         atoms = (np.array(a) for a in (self.atom_tile, self.atom_pattern, self.atom_depths))
         _add_zeros(*atoms, rates, scales, *found[:3])
-        _replace_stored(block.indptr, block.indices, block.data, rows, tile, pattern, depth, rates, scales, *found[:3])
-        return found
+        return rates, scales, found
 
 
 class ValueResiduals:
@@ -138,7 +146,7 @@ def _add_zeros(
 
 
 @kernel
-def _replace_stored(
+def replace_stored(
     indptr: Indices,
     indices: Indices,
     data: Floats,

@@ -10,9 +10,10 @@ import scipy.sparse as sp
 from variode._arrays import Floats, Indices, ratio, split
 from variode._spatial.sample import Sample
 from variode._spatial.variable.extent import Extent
-from variode._spatial.variable.modes import N_KERNELS, Modes
-from variode._spatial.variable.residuals import CountResiduals, ValueResiduals
+from variode._spatial.variable.modes import N_KERNELS, Modes, cut_tiles
+from variode._spatial.variable.residuals import CountResiduals, Residuals, ValueResiduals
 from variode._spatial.variable.score import in_most, pvalues, score_cumulants
+from variode._trees import stack
 
 _PANEL_BYTES = 2**25
 _WIDEST_PANEL = 256  # genes; an array over their tiles then stays in the processor's cache
@@ -30,22 +31,25 @@ class Variation(NamedTuple):
 class SampleScan:
     """Everything that the genes of one sample share."""
 
-    def __init__(self, sample: Sample, *, is_counts: bool) -> None:
+    def __init__(self, sample: Sample, *, is_counts: bool, tile: Indices | None = None) -> None:
         self.n_cells, self.is_counts = len(sample.cells), is_counts
         depth = sample.depth / sample.depth.mean() if is_counts else np.ones(self.n_cells)
         design = np.column_stack([np.ones(self.n_cells), sample.covariates])
         design = design @ np.linalg.inv(np.linalg.cholesky(design.T @ design)).T
         self.overfit = self.n_cells / (self.n_cells - design.shape[1])
-        self.modes = Modes(sample.xy, depth, design)
-        tile = self.modes.tile
+        tile = cut_tiles(sample.xy) if tile is None else tile
+        self.modes = Modes(sample.xy, depth, design, tile)
         self.residuals = CountResiduals(sample, tile) if is_counts else ValueResiduals(sample, tile, design)
         self.extent = Extent(self.modes, self.n_cells) if self.modes.vectors.size else None
 
     def __call__(self, block: sp.csr_array) -> tuple[Floats, Floats]:
+        """Return the :meth:`score` of a block that has every row of the matrix."""
+        return self.score(self.residuals(block))
+
+    def score(self, residuals: Residuals) -> tuple[Floats, Floats]:
         """Return the score's cumulants, and three rows that add over samples: total, spatial share and log range."""
-        residuals = self.residuals(block)
         if self.extent is None:  # the covariates explain every difference between positions
-            return np.zeros((4, N_KERNELS, block.shape[1])), np.pad(residuals.total[None], ((0, 2), (0, 0)))
+            return np.zeros((4, N_KERNELS, len(residuals.total))), np.pad(residuals.total[None], ((0, 2), (0, 0)))
         energies = np.square(self.modes.vectors.T @ residuals.sums)
         share, log_range = self.extent(energies, residuals.sums, residuals.squares)
         cumulants = score_cumulants(self.modes, residuals, energies, self.overfit)
@@ -53,9 +57,8 @@ class SampleScan:
         size = np.minimum(residuals.total if self.is_counts else np.inf, self.n_cells)
         unit = np.sqrt(ratio(size, cumulants[1]))
         weight = share * self.n_cells
-        return cumulants * np.stack([unit, unit**2, unit**3, unit**4]), np.stack(
-            [residuals.total, weight, weight * log_range]
-        )
+        cumulants *= np.stack([unit, unit**2, unit**3, unit**4])
+        return cumulants, np.stack([residuals.total, weight, weight * log_range])
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,11 @@ class Pool:
 
     def __call__(self, block: sp.csr_array) -> Variation:
         """Return the results for the genes of a block that has every row of the matrix."""
-        cumulants, sums = (np.stack(parts) for parts in zip(*(scan(block) for scan in self.scans), strict=True))
+        return self.join([scan(block) for scan in self.scans])
+
+    def join(self, scores: Sequence[tuple[Floats, Floats]]) -> Variation:
+        """Return the results, from each sample's `SampleScan.score`."""
+        cumulants, sums = stack(scores)
         if self.replicates is None:
             pval = pvalues(cumulants.sum(axis=0))
         else:
