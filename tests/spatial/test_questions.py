@@ -9,6 +9,7 @@ from scipy import stats
 
 import variode as vd
 from variode._spatial.combine.curves import log_curve
+from variode._spatial.combine.joint import among_groups
 from variode._spatial.scores import Estimate
 
 PATIENTS = {"library_key": "sample", "replicate_key": "patient"}
@@ -32,16 +33,39 @@ def test_several_references_are_one_merged_label():
         vd.tl.spatial_de(adata, "domain", reference=[])
 
 
-def test_the_joint_p_value_is_simes_of_the_single_ones():
+def test_the_joint_p_value_of_pairs_is_simes_of_the_single_ones():
     adata = vd.datasets.tissue(500, 40)
-    single = vd.tl.spatial_de(adata, "domain", copy=True).pivot(index="gene", columns="group", values="pval")
-    vd.tl.spatial_de(adata, "domain", joint=True)
+    single = vd.tl.spatial_de(adata, "domain", reference="D1", copy=True).pivot(
+        index="gene", columns="group", values="pval"
+    )
+    vd.tl.spatial_de(adata, "domain", reference="D1", joint=True)
     joint = vd.get.spatial_de_df(adata)
     assert joint["pval"].is_monotonic_increasing
     assert not {"z", "log2fc"} & set(joint.columns)
     joint = joint.set_index("gene").loc[single.index]
     np.testing.assert_allclose(joint["pval"], stats.false_discovery_control(single, axis=1).min(axis=1), rtol=1e-6)
-    assert joint["strongest"].tolist() == single.idxmin(axis="columns").tolist()
+    assert joint["strongest"].tolist() == [f"{group} vs D1" for group in single.idxmin(axis="columns")]
+
+
+def test_the_joint_test_of_groups_follows_an_analysis_of_variance():
+    rng, sizes = np.random.default_rng(0), np.array([10, 30, 60, 100])
+    values, label = rng.normal(size=(200, 20_000)), np.repeat(np.arange(4), sizes)
+    z = (
+        np.array([(values[label == k].mean(axis=0) - values[label != k].mean(axis=0)) for k in range(4)])
+        / np.sqrt(1 / sizes + 1 / (200 - sizes))[:, None]
+    )
+    between = sizes @ np.square([values[label == k].mean(axis=0) - values.mean(axis=0) for k in range(4)])
+    joint = among_groups(z, sizes / 200)
+    assert stats.spearmanr(joint, between).statistic > 0.999
+    assert 0.03 < (joint > 1.96).mean() < 0.052
+
+
+def test_the_joint_test_of_two_groups_is_their_comparison():
+    adata = vd.datasets.tissue(300, 30, n_domains=2)
+    joint, single = (
+        by_gene(vd.tl.spatial_de(adata, "domain", copy=True, **o), adata) for o in ({"joint": True}, {"groups": "D1"})
+    )
+    np.testing.assert_allclose(joint["pval"], single["pval"], rtol=1e-3)
 
 
 @pytest.mark.parametrize(

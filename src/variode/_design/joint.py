@@ -12,7 +12,7 @@ from variode._design.question import Answer, Comparison, Question
 from variode._design.samples import Cells
 from variode._input.question import Groups, Trend
 from variode._input.study import Study
-from variode._spatial.combine.joint import simes
+from variode._spatial.combine.joint import among_groups, simes
 from variode._spatial.scores import Scores
 from variode._trees import map_arrays, stack
 
@@ -91,9 +91,12 @@ class Joint(Question):
                 replace(comparison, labels={"group": self.name, "reference": "joint"} | comparison.labels)
             )
             if scores is not None:
-                scores, strongest = any_effect(scores)
+                singles, (scores, strongest) = _known(scores), any_effect(scores)
                 if tested is not None:
                     scores = scores._replace(z=tested.z, dof=tested.dof)
+                elif all(each.labels["reference"] == "rest" and each.plan is None for each in members):
+                    shares = np.array([each.sizes[0] / sum(each.sizes) for each in members])
+                    scores = scores._replace(z=among_groups(singles, shares))
                 lead = {f"strongest_{name}": effect.value for name, effect in list(scores.estimates.items())[:1]}
                 codes = np.array([names[_name(member)] for member in members], dtype=np.float64)
                 scores = described(scores, {"strongest": codes[strongest]} | lead)
@@ -119,7 +122,7 @@ def merge(answer: Answer, dropped: Collection[str] = ()) -> Iterator[Merged]:
 
 def any_effect(scores: Scores) -> tuple[Scores, Indices]:
     """Return each gene's strongest comparison of (C, G), with the joint score in place of its own, and which it is."""
-    z, strongest = simes(np.where(scores.total > 0, scores.z, np.nan))
+    z, strongest = simes(_known(scores))
     genes = np.arange(len(z))
     chosen = map_arrays(lambda values: values[strongest, genes], scores)
     return chosen._replace(z=z, total=scores.total.max(axis=0)), strongest
@@ -129,6 +132,10 @@ def described(scores: Scores, details: dict[str, Floats]) -> Scores:
     """Replace what told of the strongest comparison alone. Its spillover stays, since that can overturn the test."""
     screen = {name: values for name, values in scores.details.items() if name == "spillover"}
     return scores._replace(estimates={}, summaries={}, details=details | screen)
+
+
+def _known(scores: Scores) -> Floats:
+    return np.where(scores.total > 0, scores.z, np.nan)
 
 
 def _name(comparison: Comparison) -> str:
