@@ -17,7 +17,7 @@ import scipy.sparse as sp
 import variode as vd
 from _common import best_seconds, load, print_table
 
-N_DRAWS, CELLS_PER_SPOT, FOLD = 8, 8, 3
+N_DRAWS, CELLS_PER_SPOT, FOLD = 16, 8, 3
 OPTIONS = {"library_size": "total_counts", "copy": True, "show_progress_bar": False}
 
 
@@ -82,6 +82,7 @@ def accuracy(files):
         for scale in (0.15, 0.06) * (N_DRAWS // 2):
             is_inside = blind_region(section.places, scale, rng)
             pvals["Blind regions"].append(section.as_spots(section.counts, is_inside, shares)[is_expressed])
+            pvals["Blind regions, in the cells"].append(section.as_cells(section.counts, is_inside)[is_expressed])
 
             draws = rng.random(is_expressed.shape) * is_expressed
             is_changed = is_expressed & (draws == draws.max(axis=0)) & (rng.random(draws.shape[1]) < 0.2)
