@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from variode._arrays import Floats, Indices, ratio, split
-from variode._design.question import Answer, Comparison, Question
+from variode._design.question import Answer, Comparison, Wrapper
 from variode._design.samples import Cells
-from variode._input.question import Groups, Trend
 from variode._spatial.mixture.errors import leaked_share
 from variode._spatial.mixture.spots import Sides, Spots
 from variode._spatial.sample import Family, Hypothesis
@@ -24,32 +23,16 @@ _CURES = {
 
 
 @dataclass(frozen=True)
-class WithinTypes(Question):
+class WithinTypes(Wrapper):
     """The comparisons of `parts`, which has been settled, for each of the types `names`.
 
     The other fields are those of `Mixture`.
     """
 
-    parts: Question
     names: tuple[str, ...]
     shares: Floats
     sizes: Floats
     leaks: Floats
-
-    @property
-    def needs_coordinates(self) -> bool:
-        """As for the parts."""
-        return self.parts.needs_coordinates
-
-    @property
-    def codes(self) -> Indices:
-        """As for the parts."""
-        return self.parts.codes
-
-    @property
-    def predictor(self) -> Groups | Trend | None:
-        """As for the parts."""
-        return self.parts.predictor
 
     @property
     def n_comparisons(self) -> int:
@@ -60,10 +43,6 @@ class WithinTypes(Question):
     def params(self) -> dict[str, Any]:
         """Those of the parts, and how the proportions were read."""
         return self.parts.params | {"molecules_per_cell": self.sizes}
-
-    def relabelled(self, codes: Indices) -> Question:
-        """Relabel the parts."""
-        return replace(self, parts=self.parts.relabelled(codes))
 
     def plan(self, cells: Cells, rows: Indices) -> Iterator[Comparison]:
         """Put the types of each comparison next to each other, in the list and in the hypothesis."""

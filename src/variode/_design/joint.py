@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from variode._arrays import Floats, Indices
-from variode._design.question import Answer, Comparison, Question
+from variode._design.question import Answer, Comparison, Question, Wrapper
 from variode._design.samples import Cells
-from variode._input.question import Groups, Trend
 from variode._input.study import Study
 from variode._spatial.combine.joint import among_groups, simes
 from variode._spatial.scores import Scores
@@ -28,31 +27,10 @@ class Merged(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Joint(Question):
+class Joint(Wrapper):
     """All the comparisons of `parts` in a stratum, reported under the group `name`."""
 
-    parts: Question
     name: str
-
-    @property
-    def needs_coordinates(self) -> bool:
-        """As for the parts."""
-        return self.parts.needs_coordinates
-
-    @property
-    def codes(self) -> Indices:
-        """As for the parts."""
-        return self.parts.codes
-
-    @property
-    def predictor(self) -> Groups | Trend | None:
-        """As for the parts."""
-        return self.parts.predictor
-
-    @property
-    def n_comparisons(self) -> int:
-        """As for the parts."""
-        return self.parts.n_comparisons
 
     @property
     def params(self) -> dict[str, Any]:
@@ -62,10 +40,6 @@ class Joint(Question):
     def settle(self, study: Study, used: NDArray[np.bool_]) -> Question:
         """Settle the parts."""
         return replace(self, parts=self.parts.settle(study, used))
-
-    def relabelled(self, codes: Indices) -> Question:
-        """Relabel the parts."""
-        return replace(self, parts=self.parts.relabelled(codes))
 
     def plan(self, cells: Cells, rows: Indices) -> Iterable[Comparison]:
         """Plan the parts and, where they have one, their own joint test."""

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -125,3 +125,34 @@ class Question(ABC):
     def conclude(self, answer: Answer) -> Answer:
         """Take any step that looks across the comparisons or across all genes."""
         return answer
+
+
+@dataclass(frozen=True)
+class Wrapper(Question):
+    """A question that is put together from the comparisons of another."""
+
+    parts: Question
+
+    @property
+    def needs_coordinates(self) -> bool:
+        """As for the parts."""
+        return self.parts.needs_coordinates
+
+    @property
+    def codes(self) -> Indices:
+        """As for the parts."""
+        return self.parts.codes
+
+    @property
+    def predictor(self) -> Groups | Trend | None:
+        """As for the parts."""
+        return self.parts.predictor
+
+    @property
+    def n_comparisons(self) -> int:
+        """As for the parts."""
+        return self.parts.n_comparisons
+
+    def relabelled(self, codes: Indices) -> Question:
+        """Relabel the parts."""
+        return replace(self, parts=self.parts.relabelled(codes))

@@ -78,6 +78,9 @@ def spatial_de_df(
     `clustered`, `recovery`, `z_uncorrected`
         Whether the test allows for labels that were made from these counts. If so, how well the comparison's labels are
         found again without the gene, from 0 to 1, and the `z` of the labels as given. See :doc:`/count-splitting`.
+    `cell_type`, `rate_group`, `rate_reference`, `type_share`, `leak`
+        With `proportions`: the type, its counts per 10,000 of its own molecules on each side, its share of the gene's
+        counts, and the share of the change that was put down to other types; see :doc:`/mixed-spots`.
     `spillover`
         With `cell_type_key`, the share of the effect that neighbours' transcripts explain.
     `dof`, `design`, `n_replicates`, `n_group`, `n_reference`

@@ -30,7 +30,7 @@ def is_expressed(
 
 
 def describe_types(
-    expressed: NDArray[np.bool_], rates: Floats, bias: Floats, own_counts: Floats, counts: Floats
+    expressed: NDArray[np.bool_], rates: Floats, bias: Floats, own_counts: Floats, counts: Floats, n_spots: Floats
 ) -> Description:
     """Give each side's rate and the type's share of the gene. There is nothing to test where it is not `expressed`.
 
@@ -40,5 +40,6 @@ def describe_types(
     rates = np.maximum(rates, 0)
     summaries = {"rate_group": rates[:, 1], "rate_reference": rates[:, 0]}
     summaries["type_share"] = np.minimum(ratio(own, everything), 1)
+    summaries["mean_expression"] = ratio(np.minimum(own, everything), n_spots)
     misfit = MISFIT * ratio(np.abs(bias), rates.mean(axis=1))
     return Description(np.clip(own, 1, np.maximum(everything, 1)) * expressed, summaries, {"misfit": misfit})

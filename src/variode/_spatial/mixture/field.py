@@ -87,5 +87,6 @@ class TypeField:
         spread = np.maximum(np.einsum("pg,tpg,tpg->tg", posterior, logs, logs) - mean**2, 0)
         squares = np.square(residuals)
         patchiness = np.maximum(1 - ratio(3 * squares.mean(axis=0) ** 2, np.square(squares).mean(axis=0), 1.0), 0)
-        doubt, imposed = spread / 2 + patchiness / PATCHY_DOF, self.imposed @ (posterior * scale)
+        # The grid point, the scale at that point and the field's shape are each in doubt.
+        doubt, imposed = spread / 2 + 1 / dof + patchiness / PATCHY_DOF, self.imposed @ (posterior * scale)
         return FieldCost(np.stack([np.zeros(n_genes), shift]), np.exp(mean), doubt, imposed)

@@ -72,7 +72,7 @@ class MixtureModel:
         # Each sample has allowed for a misfit of its own, but their mean does not average it away.
         bias = ratio(whole.bias, whole.span) * np.sqrt(1 - 1 / np.maximum((fits.span > 0).sum(axis=0), 1))
         sums = fits.own_counts.sum(axis=0), fits.counts.sum(axis=0)
-        description = describe_types(_expressed(fits), whole.rates, bias, *sums)
+        description = describe_types(_expressed(fits), whole.rates, bias, *sums, sizes.sum(axis=(0, 2))[:, None])
         description.details["z_nonspatial"] = _scores(fits, everything)[0, :, 2]
         return description
 

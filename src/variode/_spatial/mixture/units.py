@@ -30,6 +30,7 @@ class MixedUnits:
         self.is_usable = np.stack([unit.statuses() == Status.OK.code for unit in units])
         #: (U, K, 1): each type's molecules, where it can be given a rate.
         self.exposure = (np.stack([unit.exposure.sum(axis=0) for unit in units]) * self.is_usable)[:, :, None]
+        self.n_spots = np.array([float(n_spots)])
         self.to_sides = sample.hypothesis.to_levels[0]
 
         rates, variances, counts = self._fit_units(reference)
@@ -57,7 +58,7 @@ class MixedUnits:
         all_counts = np.einsum("su,uk,ug->ksg", self.to_sides, self.is_usable, counts)
         expressed = is_expressed(common, common_variance, side_rates, side_variances, own_counts, all_counts)
         bias = self._mean(biases, sides[1]) - self._mean(biases, sides[0])
-        description = describe_types(expressed, side_rates, bias, own_counts, all_counts)
+        description = describe_types(expressed, side_rates, bias, own_counts, all_counts, self.n_spots)
         difference = side_rates[:, 1] - side_rates[:, 0]
         description.details["z_nonspatial"] = ratio(difference, np.sqrt(side_variances.sum(axis=1)))
 
