@@ -17,7 +17,7 @@ from variode._status import UntestableError
 MAX_COMPARISONS = 5000
 MAX_TESTS = 20_000_000  # about 3.5 GB of results
 MAX_SECTION_EFFECTS = 100_000_000  # three numbers each: 2.4 GB
-MAX_UNIT_LEVELS = 100_000_000  # of one comparison of conditions, which holds about 80 bytes for each
+MAX_UNIT_LEVELS = 100_000_000  # of one comparison of conditions, which holds about 100 bytes for each
 
 
 def check_size(n_comparisons: int, study: Study, n_genes: int) -> None:

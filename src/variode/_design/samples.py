@@ -14,7 +14,7 @@ from variode._status import Status, UntestableError
 
 logger = logging.getLogger("variode")
 
-MAX_FITTED_SAMPLES = 1000  # a large tissue array; each holds about 7 MB of factorisations throughout the pass
+MAX_FITTED_SAMPLES = 1000  # a large tissue array; each holds 3 MB of factorisations, or 16 for lmm, through the pass
 FEWEST_CELLS = 2  # on each side of a comparison
 _FEWEST_DOF = 2  # below this, a sample says nothing about its own variance
 _CONSTANT = 1e-9  # variance, of a covariate that has variance 1 over all cells
