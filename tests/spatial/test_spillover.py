@@ -1,5 +1,6 @@
 """The screen for neighbours' transcripts."""
 
+import anndata as ad
 import numpy as np
 import pytest
 from scipy.spatial import KDTree
@@ -90,3 +91,11 @@ def test_tumour_genes_along_a_gradient_of_tumour_share(shared_data):
     table = vd.tl.spatial_trend(adata, "share", within="cell_type", mask_obs=vessels, copy=True).set_index("gene")
     assert table.loc["ERBB2", "status"] == EXPLAINED
     assert table.loc["KDR", "pval_adj"] < 0.05
+
+
+def test_a_screened_formula_gives_the_same_answer_from_disk(tmp_path):
+    adata = vd.datasets.study(100, 20, layout="cells", n_cell_types=3)
+    adata.write_h5ad(tmp_path / "study.h5ad")
+    options = {"design": "~ condition", "within": "cell_type", "library_key": "sample", "replicate_key": "patient"}
+    held, stored = (run(data, "condition", **options) for data in (adata, ad.read_h5ad(tmp_path / "study.h5ad", "r")))
+    np.testing.assert_allclose(stored[["z", "spillover"]], held[["z", "spillover"]], atol=1e-6)
