@@ -5,13 +5,14 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from variode._arrays import Floats, Indices
+from variode._arrays import Floats, Indices, renumber
 from variode._jit import kernel
 
 # Positions are snapped to this many steps across the section, so that rounding after a change of unit or origin
 # cannot reorder them. A prime keeps regular grids off the rounding boundaries; three axes fit in one int64.
 _STEPS = 1_048_573
 _BITS = 20
+_SQUARE_BITS = 15  # 30,000 squares are far finer than any tiling
 
 
 def partition(xy: Floats, weights: Floats, n_tiles: int, labels: Indices | None = None) -> Indices:
@@ -22,9 +23,7 @@ def partition(xy: Floats, weights: Floats, n_tiles: int, labels: Indices | None 
     share a tile, so there may be fewer tiles than asked for. Tiles are numbered from 0, by label and then with
     neighbours mostly in sequence.
     """
-    axes = np.ascontiguousarray(xy.T)
-    axes = axes - axes.min(axis=1, keepdims=True)
-    steps = np.rint(axes * (_STEPS / (axes.max() or 1.0))).astype(np.int64)
+    steps = _snap(xy)
     # Whole numbers add up alike in any order.
     units = np.rint(weights * (_STEPS / weights.max())).astype(np.int64) + 1
     labels = np.zeros(len(xy), dtype=np.intp) if labels is None else labels
@@ -36,6 +35,29 @@ def partition(xy: Floats, weights: Floats, n_tiles: int, labels: Indices | None 
         (int(stop - size), int(stop), int(n)) for stop, size, n in zip(sizes.cumsum(), sizes, wanted, strict=True)
     ]
     return _halve(steps, units, cells, np.array(pending[::-1]))
+
+
+def near_borders(xy: Floats, weights: Floats, n_tiles: int, labels: Indices) -> NDArray[np.bool_]:
+    """Mark the cells whose tile would hold several labels, if it were cut without regard to them."""
+    # Small squares stand in for their cells, of which there may be millions.
+    bits = _SQUARE_BITS // xy.shape[1]
+    shape = (1 << bits,) * xy.shape[1]
+    occupied, square = renumber(np.ravel_multi_index(tuple(_snap(xy) >> (_BITS - bits)), shape))
+    corners = np.column_stack(np.unravel_index(occupied, shape)) * 1.0
+    tile = partition(corners, np.bincount(square, weights), n_tiles)[square]
+    some_label = np.zeros(n_tiles + 1, dtype=np.intp)
+    some_label[tile] = labels
+    is_mixed: NDArray[np.bool_] = np.bincount(tile, labels != some_label[tile]) > 0
+    return is_mixed[tile]
+
+
+def _snap(xy: Floats) -> NDArray[np.int64]:
+    """Return whole-number positions (axes, cells) from 0 to `_STEPS`."""
+    axes = np.array(xy.T, dtype=np.float64, order="C")
+    axes -= axes.min(axis=1, keepdims=True)
+    axes *= _STEPS / (axes.max() or 1.0)
+    steps: NDArray[np.int64] = np.rint(axes, out=axes).astype(np.int64)
+    return steps
 
 
 @kernel

@@ -18,6 +18,7 @@ from variode._trees import join_genes
 
 _SAMPLES_PER_PASS = 64  # each holds 4 to 20 MB of factorisations
 _NARROWEST_PANEL, _WIDEST_PANEL = 128, 1280  # genes; wide panels spare Python's overhead, and several keep threads busy
+_CELLS_PER_GENE = 256  # with more cells than this for each gene of a panel, cutting their rows costs more than the fit
 _PANEL_BYTES = 2**25  # of sums; a panel's temporary arrays are a few times that
 # Sums this large are as long as the cells, so the matrix is better regrouped by gene than reduced by cell.
 _REGROUP_BYTES = 2**19
@@ -62,8 +63,10 @@ class _Batch:
 
     def run(self, response: Response, description: str) -> tuple[FamilyScores, ...]:
         sizes = [summer.bytes_per_gene for fitter in self.fitters for summer in fitter.summers]
+        n_cells = sum(len(summer.cells) for fitter in self.fitters for summer in fitter.summers)
         # Scattered genes cost a walk over all the columns between them.
-        panel = np.clip((np.ptp(response.gene_index) + 1) // 8, _NARROWEST_PANEL, _WIDEST_PANEL)
+        wanted = max((np.ptp(response.gene_index) + 1) // 8, n_cells // _CELLS_PER_GENE)
+        panel = np.clip(wanted, _NARROWEST_PANEL, _WIDEST_PANEL)
         panel = int(np.clip(_PANEL_BYTES // sum(sizes), 16, panel))
         if max(sizes) > _REGROUP_BYTES:
             return join_genes(response.map_panels(self.fit, panel=panel, description=description))

@@ -78,6 +78,7 @@ class Counter:
             by_pattern = sums[1].values.whole()
             fit = self.patterns.fit_rates(by_pattern, self.pattern_exposure)
             exposure, inflation = self.patterns_to_atoms @ fit.effect, fit.inflation
+            by_label[:, fit.failed] = np.nan  # which the status reports
             overlap = np.einsum("pg,pg->g", by_pattern, fit.effect)
             squares = squares - 2 * mean * overlap + mean**2 * (self.pattern_exposure @ np.square(fit.effect))
         squares, label_exposure = np.maximum(squares, 0), self.to_labels @ exposure

@@ -1,121 +1,172 @@
-"""Covariates' effects on each gene, fitted beside the labels so that they cannot absorb a marker."""
+"""Covariates' effects on each gene, fitted beside the labels so that they cannot absorb a marker.
+
+Shapes: N patterns, B blocks, k columns of the design, C comparisons, G genes.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import NDArray
 
-from variode._arrays import Floats, between, ratio
+from variode._arrays import Floats, Indices, ratio, renumber, spans, summing
 from variode._spatial.sample import Sample
 
 # A normal prior with a standard deviation of 3, per standard deviation of the covariate, keeps the fit finite
 # when a gene is absent from a category.
 _RIDGE = 1 / 9
+_LEAST_COUNT = 0.01  # added to a block's observed and expected counts, which does the same for it
+_MANY_LEVELS = 8  # with fewer, a category costs little as columns
 _LONGEST_STEP = 2.0  # of any cell's log rate
-_TOLERANCE = 1e-5
-_MOST_STEPS = 40
+_TOLERANCE = 1e-3  # the step that passes it is still taken, and leaves about its square
+_MOST_STEPS = 200
+_ROWS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
 class CovariateFit:
-    """Genes' fitted `effect` in each pattern (patterns, G), and what fitting it costs each comparison.
-
-    `inflation` (comparisons, G) multiplies the variance of the comparison.
-    """
+    """Genes' fitted `effect` (N, G), the `inflation` (C, G) of each comparison's variance, and the `failed` genes."""
 
     effect: Floats
     inflation: Floats
+    failed: Indices
 
 
 class Patterns:
-    """The distinct rows of a sample's design. With categorical covariates there are few, and fits skip the cells."""
+    """The distinct rows of a sample's design. With categorical covariates there are few, and fits skip the cells.
+
+    Each *block* has a baseline that is profiled out, so blocks cost linear time where columns cost cubic. The blocks
+    are the labels, unless a category has many more levels: then those are the blocks, and the labels are columns.
+    """
 
     def __init__(self, sample: Sample) -> None:
-        self.sample = sample
-        columns, blocks = np.hstack([sample.columns, sample.covariates]), sample.hypothesis.baselines[sample.labels]
+        self.sample, hypothesis = sample, sample.hypothesis
+        blocks, kept, covariates = renumber(hypothesis.baselines[sample.labels])[1], sample.columns, sample.covariates
+        level, in_category = _largest_category(covariates)
+        self.by_category = level.max() >= max(_MANY_LEVELS, blocks.max() + 1)
+        if self.by_category:
+            kept = np.hstack([kept, blocks[:, None] == np.arange(1, blocks.max() + 1)])
+            blocks, covariates = level, covariates[:, ~in_category]
+        columns, self.n_kept = np.hstack([kept, covariates]), kept.shape[1]
         order = np.lexsort([*columns.T, blocks])
         rows = np.column_stack([blocks, columns])[order]
         is_first = np.concatenate([[True], (rows[1:] != rows[:-1]).any(axis=1)])
         self.of_cell = np.empty(len(order), dtype=np.intp)
         self.of_cell[order] = is_first.cumsum() - 1
-        self.design = (rows[is_first, 1:] - columns.mean(axis=0)) / columns.std(axis=0)
-        self.blocks = between([*np.flatnonzero(np.diff(rows[is_first, 0], prepend=-1)), len(self.design)])
-        self.n_columns = sample.columns.shape[1]
-        hypothesis, firsts = sample.hypothesis, order[is_first]
+        firsts = order[is_first]
+        self.design = ratio(columns[firsts] - columns.mean(axis=0), columns.std(axis=0))
+        self.block = blocks[firsts]
+        self.to_blocks = summing(self.block, blocks.max() + 1)
         #: Each comparison's predictor in each pattern.
         self.predictors = (
             hypothesis.on_labels[:, sample.labels[firsts]] + hypothesis.on_columns @ sample.columns[firsts].T
         )
 
     def fit_rates(self, counts: Floats, exposure: Floats) -> CovariateFit:
-        """Fit a Poisson regression to counts (patterns, G), by Newton's method with the labels' rates profiled out.
-
-        The effect is a factor whose mean over the exposure is 1.
-        """
-        totals, target = self._sum_blocks(counts), counts.T @ self.design
+        """Fit a Poisson regression to counts (N, G) by Newton's method. The effect is a factor whose mean is 1."""
+        totals, target = self.to_blocks @ counts, counts.T @ self.design
         slopes = np.zeros_like(target)
         hessians = np.empty((*slopes.shape, slopes.shape[1]))
         moving, reach = np.arange(len(slopes)), np.abs(self.design).max(axis=0)
         for _ in range(_MOST_STEPS):
-            means, hessian = self._moments(self._exp(slopes[moving]) * exposure[:, None], totals[:, moving])
-            hessians[moving] = hessian + _RIDGE * np.eye(slopes.shape[1])
-            gradient = target[moving] - np.einsum("bkg,bg->gk", means, totals[:, moving]) - _RIDGE * slopes[moving]
+            fitted = self._share_out(self._exp(slopes[moving]) * exposure[:, None], totals[:, moving])
+            hessians[moving] = self._information(self.design, fitted) + _RIDGE * np.eye(slopes.shape[1])
+            gradient = target[moving] - fitted.T @ self.design - _RIDGE * slopes[moving]
             step = np.linalg.solve(hessians[moving], gradient[:, :, None])[:, :, 0]
-            length = np.abs(step * reach).max(axis=1)
+            length = np.abs(step * reach).max(axis=1, initial=0)
             slopes[moving] += step / np.maximum(length / _LONGEST_STEP, 1)[:, None]
             moving = moving[length > _TOLERANCE]
             if not len(moving):
                 break
-        fitted = self._exp(slopes) * exposure[:, None] if self.n_columns else None
-        slopes[:, : self.n_columns] = 0
+        weights = self._exp(slopes) * exposure[:, None]
+        slopes[:, : self.n_kept] = 0
         effect = self._exp(slopes)
+        if self.by_category:
+            expected = self.to_blocks @ weights
+            expected *= totals.sum(axis=0) / expected.sum(axis=0)
+            baselines = ((totals + _LEAST_COUNT) / (expected + _LEAST_COUNT))[self.block]
+            effect, weights = effect * baselines, weights * baselines
         effect *= exposure.sum() / (exposure @ effect)
-        weights = effect * exposure[:, None] if fitted is None else fitted
-        return CovariateFit(effect, self._inflation(weights, totals.sum(axis=0), hessians))
+        return CovariateFit(effect, self._inflation(weights, totals.sum(axis=0), hessians), moving)
 
     def fit_values(self, sums: Floats, sizes: Floats) -> CovariateFit:
-        """Fit least squares to sums (patterns, G) over `sizes` cells. The effect is additive."""
-        means, hessian = self._moments(sizes[:, None], self._sum_blocks(sizes[:, None]))
-        slopes = np.linalg.solve(hessian[0], self.design.T @ sums - means[:, :, 0].T @ self._sum_blocks(sums))
-        effect = self.design[:, self.n_columns :] @ slopes[self.n_columns :]
-        return CovariateFit(effect, self._inflation(sizes[:, None], sizes.sum(keepdims=True), hessian))
+        """Fit least squares to sums (N, G) over `sizes` cells. The effect is additive."""
+        weights = sizes[:, None]
+        hessian = self._information(self.design, weights)
+        within = sums - self._share_out(weights, self.to_blocks @ sums)
+        slopes = np.linalg.pinv(hessian[0], hermitian=True) @ (self.design.T @ within)
+        effect = self.design[:, self.n_kept :] @ slopes[self.n_kept :]
+        if self.by_category:
+            left = self.to_blocks @ (sums - weights * (self.design @ slopes))
+            effect += (left / (self.to_blocks @ weights) - left.sum(axis=0) / sizes.sum())[self.block]
+        inflation = self._inflation(weights, sizes.sum(keepdims=True), hessian)
+        return CovariateFit(effect, inflation, np.zeros(0, dtype=np.intp))
 
-    def into(self, groups: np.ndarray, weights: Floats) -> sp.csr_array:
+    def into(self, groups: Indices, weights: Floats) -> sp.csr_array:
         """Return the matrix that turns a value per pattern into its weighted sum over each group of cells."""
         return sp.csr_array((weights, (groups, self.of_cell)))
 
     def _exp(self, slopes: Floats) -> Floats:
-        linear = self.design @ slopes.T
+        linear: Floats = self.design @ slopes.T
         return np.exp(np.clip(linear, -300, 300, out=linear), out=linear)
 
-    def _sum_blocks(self, values: Floats) -> Floats:
-        return np.stack([values[block].sum(axis=0) for block in self.blocks])
+    def _share_out(self, weights: Floats, totals: Floats) -> Floats:
+        """Share each block's total (B, G) among its patterns, in proportion to `weights` (N, G)."""
+        shares: Floats = weights * ratio(totals, self.to_blocks @ weights)[self.block]
+        return shares
 
-    def _moments(self, weights: Floats, totals: Floats) -> tuple[Floats, Floats]:
-        """Return the design's weighted mean in each block (blocks, k, G), and its information within them (G, k, k)."""
-        n_columns = self.design.shape[1]
-        first, second = np.tril_indices(n_columns)
-        sums = np.zeros((len(self.blocks), 1 + n_columns + len(first), weights.shape[1]))
-        for total, block in zip(sums, self.blocks, strict=True):
-            for rows in between([*range(block.start, block.stop, 4096), block.stop]):
-                part = self.design[rows].T
-                total += np.concatenate([np.ones((1, part.shape[1])), part, part[first] * part[second]]) @ weights[rows]
-        means, products = np.split(sums[:, 1:] / sums[:, :1], [n_columns], axis=1)
-        information = np.empty((weights.shape[1], n_columns, n_columns))
-        lower = np.einsum("bkg,bg->gk", products - means[:, first] * means[:, second], totals)
-        information[:, first, second] = information[:, second, first] = lower
-        return means, information
+    def _block_sums(self, columns: Floats, weights: Floats) -> Floats:
+        """Return (G, k, B) weighted sums of columns (N, k), over the root of each block's weight."""
+        (n_patterns, n_columns), n_blocks = columns.shape, self.to_blocks.shape[0]
+        rows = (self.block[:, None] + n_blocks * np.arange(n_columns)).ravel()
+        starts = n_columns * np.arange(n_patterns + 1)
+        adder = sp.csc_array((columns.ravel(), rows, starts), shape=(n_columns * n_blocks, n_patterns))
+        sums = (adder @ weights).reshape(n_columns, n_blocks, weights.shape[1])
+        return np.ascontiguousarray(np.moveaxis(sums * ratio(np.ones(1), np.sqrt(self.to_blocks @ weights)), 2, 0))
+
+    def _information(self, columns: Floats, weights: Floats) -> Floats:
+        """Return the weighted products (G, k, k) of columns (N, k) about their means in the blocks."""
+        first, second = np.tril_indices(columns.shape[1])
+        parts = spans(len(columns), _ROWS_AT_ONCE)
+        lower = sum(weights[rows].T @ (columns[rows, first] * columns[rows, second]) for rows in parts)
+        products = np.empty((weights.shape[1], columns.shape[1], columns.shape[1]))
+        products[:, first, second] = products[:, second, first] = lower
+        between = self._block_sums(columns, weights)
+        return products - between @ between.mT
 
     def _inflation(self, weights: Floats, total: Floats, hessians: Floats) -> Floats:
+        """Return how many times the variance of each predictor's slope grows, for not knowing the covariates' effects."""
         overfit = (len(self.of_cell) - 2) / max(self.sample.dof, 1)  # fitted covariates shrink the residuals
-        covariates = self.design[:, self.n_columns :]
+        covariates, own = self.design[:, self.n_kept :], slice(self.n_kept, None)
         weights = weights / weights.sum(axis=0)
-        mean = self.predictors @ weights
-        spread = np.square(self.predictors) @ weights - mean**2
-        # How far each covariate follows each predictor, (comparisons, covariates, G).
-        shared = np.stack(
-            [(self.predictors * column) @ weights - mean * (column @ weights) for column in covariates.T], 1
-        )
-        uncertainty = np.linalg.inv(hessians)[:, self.n_columns :, self.n_columns :]
-        added = np.einsum("ckg,gkl,clg->cg", shared, uncertainty, shared, optimize=True)
-        return overfit * (1 + total * ratio(added, spread))
+        mean, squares = self.predictors @ weights, np.square(self.predictors) @ weights
+        # How far each predictor follows each covariate, (G, C, covariates).
+        shared = np.empty((weights.shape[1], len(mean), covariates.shape[1]))
+        for index, column in enumerate(covariates.T):
+            shared[:, :, index] = ((self.predictors * column) @ weights).T
+        if self.by_category:
+            between = self._block_sums(self.predictors.T, weights)
+            shared -= between @ self._block_sums(covariates, weights).mT
+            explained = total * ((shared @ np.linalg.inv(hessians[:, own, own])) * shared).sum(axis=2).T
+            left = squares - np.square(between).sum(axis=2).T - explained
+            return overfit * ratio(squares - mean**2, np.maximum(left, 1e-9 * squares), 1.0)
+        shared -= mean.T[:, :, None] * (weights.T @ covariates)[:, None]
+        added = ((shared @ np.linalg.inv(hessians)[:, own, own]) * shared).sum(axis=2).T
+        return overfit * (1 + total * ratio(added, squares - mean**2))
+
+
+def _largest_category(covariates: Floats) -> tuple[Indices, NDArray[np.bool_]]:
+    """Find the longest run of indicators of which no cell has two. Return each cell's level, and the run's columns."""
+    is_high = covariates == covariates.max(axis=0)
+    is_indicator = (is_high | (covariates == covariates.min(axis=0))).all(axis=0)
+    best, start, taken = slice(0, 0), 0, np.zeros(len(covariates), dtype=bool)
+    for index, marks in enumerate(np.ascontiguousarray(is_high.T)):
+        if not is_indicator[index] or (taken & marks).any():
+            start, taken = index + (not is_indicator[index]), np.zeros_like(taken)
+        if is_indicator[index]:
+            taken |= marks
+        if index + 1 - start > best.stop - best.start:
+            best = slice(start, index + 1)
+    in_category = np.zeros(covariates.shape[1], dtype=bool)
+    in_category[best] = True
+    return renumber(np.column_stack([~is_high[:, best].any(axis=1), is_high[:, best]]).argmax(axis=1))[1], in_category

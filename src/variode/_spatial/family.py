@@ -51,8 +51,8 @@ class WithinSamples[F]:
             own = SampleScores(*next(iter(self._estimates(apart).values())), apart.z)
             by_sample = map_arrays(lambda values: np.where(has_any, values, np.nan), own)
         if units is not None:
-            are_samples = np.array_equal(units, np.arange(n_samples))
-            by_unit = (apart if are_samples else model.pool(fits, Pool(units, common))).effects
+            by_units = Pool(units, common)
+            by_unit = (apart if by_units.are_samples else model.pool(fits, by_units)).effects
             by_unit = {name: by_unit[name] for name in (next(iter(by_unit)), model.tested)}
         return FamilyScores(scores, by_sample, by_unit)
 

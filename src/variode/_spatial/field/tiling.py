@@ -12,7 +12,7 @@ from variode._spatial.field.covariance import Blobs, Correlation, Fields, expone
 from variode._spatial.field.pieces import N_REGIONS, Pieces
 from variode._spatial.field.spectrum import drop_intercept, restore_intercept
 from variode._spatial.sample import Sample
-from variode._tiles import partition
+from variode._tiles import near_borders, partition
 
 _FEWEST_TILES, _MOST_TILES = 256, 1024  # on Visium, 400 found under one more marker in a hundred, and 160 one fewer
 _TILES_PER_ROOT = 0.7  # of the number of cells, which keeps a gene's cost linear in it
@@ -56,13 +56,14 @@ class Grid(NamedTuple):
     log_range: Floats
 
     def prior(self, typical: Floats) -> Singles:
-        """Return the points' probabilities (P, G), if the ratio is log-logistic about each gene's `typical` one."""
-        middle, (lower, upper) = (typical + 1e-12).astype(np.float32), self.bounds.astype(np.float32)[:, :, None]
-        prior = middle / (lower + middle) * (upper - lower) / (upper + middle)
-        is_weakest = np.diff(self.bounds[0, 1:], prepend=np.inf) < 0
-        prior[1:] /= is_weakest.sum()
-        prior[0] = (lower[1:][is_weakest] / (lower[1:][is_weakest] + middle)).mean(axis=0) + _NO_FIELD / (1 - _NO_FIELD)
-        return np.maximum(prior, np.float32(1e-12))
+        """Return the points' prior weights (P, G), if the ratio is log-logistic about each gene's `typical` one."""
+        middle, (lower, upper) = np.clip(typical, 1e-9, 1e9).astype(np.float32), self.bounds.astype(np.float32)[:, :, None]
+        weakest = lower[1:][np.diff(self.bounds[0, 1:], prepend=np.inf) < 0]  # of each candidate
+        prior: Singles = (upper - lower) * middle
+        prior /= lower + middle
+        prior /= upper + middle
+        prior[0] = (weakest / (weakest + middle) + _NO_FIELD / (1 - _NO_FIELD)).sum(axis=0)
+        return prior
 
 
 class Tiling:
@@ -87,7 +88,9 @@ class Tiling:
 
     def __init__(self, sample: Sample, weights: Floats, correlation: Correlation) -> None:
         wanted = int(np.clip(_TILES_PER_ROOT * len(weights) ** 0.5, _FEWEST_TILES, _MOST_TILES))
-        self.tile = _cut_tiles(sample.xy, weights, _blocks(sample), wanted)
+        blocks = _blocks(sample)
+        finer = np.where(near_borders(sample.xy, weights, wanted, blocks), _FINER_AT_BORDERS * weights, weights)
+        self.tile = partition(sample.xy, finer, wanted, blocks)
         n_tiles = int(self.tile.max()) + 1
         keys, self.atom = renumber(self.tile * sample.n_labels + sample.labels)
         self.to_tiles = summing(keys // sample.n_labels, n_tiles) if len(keys) > n_tiles else None
@@ -108,8 +111,7 @@ class Tiling:
         self.modes: Singles = modes.astype(np.float32)
 
         self._covariances = (correlations * np.outer(self.root_mass, self.root_mass)).astype(np.float32)
-        weighted = modes * self.root_mass
-        of_modes = np.einsum("rmt,mt->rm", weighted @ correlations, weighted).clip(0)
+        of_modes = np.einsum("rmt,mt->rm", self.modes @ self._covariances, self.modes).clip(0)
         self.sizes = np.array([*(band.stop - band.start for band in self.bands), self.noise_dof])
         own = np.diagonal(correlations, axis1=1, axis2=2)
         within = (1 - own) @ tiles.mass / max(self.n_within, 1)
@@ -148,15 +150,6 @@ def _blocks(sample: Sample) -> Indices:
         steps = np.rint(ratio(column - column.mean(), _COLUMN_STEP * column.std())).astype(np.intp)
         blocks = renumber(blocks * (np.ptp(steps) + 1) + steps - steps.min())[1]
     return blocks
-
-
-def _cut_tiles(xy: Floats, weights: Floats, blocks: Indices, n_tiles: int) -> Indices:
-    """Cut each block into tiles, which are smaller where tiles that ignored the blocks would cross a border."""
-    plain = partition(xy, weights, n_tiles)
-    some_block = np.zeros(plain.max() + 1, dtype=np.intp)
-    some_block[plain] = blocks
-    is_mixed = np.bincount(plain, blocks != some_block[plain]) > 0
-    return partition(xy, weights * np.where(is_mixed, _FINER_AT_BORDERS, 1)[plain], n_tiles, blocks)
 
 
 def _extent(tiles: Blobs) -> tuple[float, float]:
