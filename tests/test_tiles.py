@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from variode._tiles import partition
+from variode._tiles import near_borders, partition
 
 
 @pytest.fixture(params=["scattered", "grid", "volume"])
@@ -30,3 +30,18 @@ def test_coincident_cells_share_a_tile():
     tiles = partition(xy, np.ones(20), 20).reshape(5, 4)
     assert (tiles == tiles[:, :1]).all()
     assert len(np.unique(tiles)) == 5
+
+
+def test_no_tile_holds_two_labels_and_every_label_has_one(xy):
+    labels = np.random.default_rng(4).choice([0, 2, 3], len(xy), p=[0.745, 0.25, 0.005])
+    tiles = partition(xy, np.ones(len(xy)), 40, labels)
+    assert len(np.unique(tiles)) == len(np.unique(tiles * 4 + labels))
+    np.testing.assert_allclose([len(np.unique(tiles[labels == label])) for label in (0, 2, 3)], [30, 10, 1], atol=1)
+
+
+def test_cells_near_a_border_are_marked():
+    xy = np.random.default_rng(5).random((20_000, 2))
+    gap = np.linalg.norm(xy, axis=1) - 0.7
+    is_near = near_borders(xy, np.ones(len(xy)), 256, (gap > 0) * 1)
+    assert is_near[np.abs(gap) < 0.003].mean() > 0.9
+    assert not is_near[np.abs(gap) > 0.12].any()

@@ -55,22 +55,32 @@ def test_signed_root_is_the_poisson_likelihood_ratio():
     np.testing.assert_allclose(signed_root(counts, exposure), np.sqrt(deviance) * [1, -1, 1])
 
 
-def test_covariate_effects_match_a_poisson_regression():
+@pytest.mark.parametrize("n_levels", [2, 30])
+def test_covariate_effects_match_a_regression(n_levels):
     rng = np.random.default_rng(1)
     labels, depth = rng.integers(2, size=800), rng.lognormal(0, 0.3, 800)
-    covariates = np.column_stack([rng.normal(size=800) + 2 * labels, rng.random(800) < 0.3])
-    counts = rng.poisson(5 * depth * np.exp(covariates @ [0.4, -0.7] + 0.3 * labels))
+    level = np.where(rng.random(800) < 0.5, rng.integers(n_levels, size=800), labels)
+    covariates = np.column_stack([rng.normal(size=800) + labels, level[:, None] == np.arange(1, n_levels)])
+    counts = rng.poisson(20 * depth * np.exp(covariates @ rng.normal(0, 0.3, n_levels) + 0.3 * labels))
     hypothesis = Hypothesis.of_groups(np.array([[False, True]]))
     sample = Sample(np.arange(800), np.zeros((800, 2)), depth, covariates, labels, np.zeros((800, 0)), hypothesis)
-    patterns = Patterns(sample)
-    fit = patterns.fit_rates(np.bincount(patterns.of_cell, counts)[:, None], np.bincount(patterns.of_cell, depth))
+    patterns, design = Patterns(sample), np.column_stack([covariates, labels, np.ones(800)])
+    assert patterns.by_category == (n_levels == 30)
+    sums = np.bincount(patterns.of_cell, counts)[:, None] * 1.0
 
-    design = np.column_stack([covariates, labels, np.ones(800)])
+    fit = patterns.fit_rates(sums, np.bincount(patterns.of_cell, depth))
     peer = sm.GLM(counts, design, family=sm.families.Poisson(), exposure=depth).fit()
-    effect = np.exp(covariates @ peer.params[:2])
+    effect = np.exp(covariates @ peer.params[:-2])
     np.testing.assert_allclose(fit.effect[patterns.of_cell, 0], effect / np.average(effect, weights=depth), rtol=1e-3)
-    known = sm.GLM(counts, design[:, 2:], family=sm.families.Poisson(), exposure=depth * effect).fit()
-    assert fit.inflation[0, 0] == pytest.approx((peer.bse[2] / known.bse[0]) ** 2, rel=0.08)
+    known = sm.GLM(counts, design[:, -2:], family=sm.families.Poisson(), exposure=depth * effect).fit()
+    overfit = 798 / sample.dof
+    assert fit.inflation[0, 0] == pytest.approx(overfit * (peer.bse[-2] / known.bse[0]) ** 2, rel=0.02)
+
+    fit = patterns.fit_values(sums, np.bincount(patterns.of_cell) * 1.0)
+    effect = covariates @ sm.OLS(counts, design).fit().params[:-2]
+    np.testing.assert_allclose(fit.effect[patterns.of_cell, 0], effect - effect.mean(), atol=1e-8)
+    plain = np.linalg.inv(design[:, -2:].T @ design[:, -2:])[0, 0]
+    assert fit.inflation[0, 0] == pytest.approx(overfit * np.linalg.inv(design.T @ design)[-2, -2] / plain)
 
 
 def test_pooled_effect_matches_a_regression_with_section_baselines():

@@ -3,8 +3,13 @@
 import anndata as ad
 import numpy as np
 import pytest
+import scipy.sparse as sp
+from reference.rate import plain_test, rate_test
+from scipy.spatial import KDTree
 
 import variode as vd
+from variode._diagnostics.blind import SHAPES, draw_domains
+from variode._spatial.field import tiling
 
 
 def run(adata, groupby="domain", **options):
@@ -14,6 +19,42 @@ def run(adata, groupby="domain", **options):
 def truth(adata, table):
     var = adata.var.loc[table["gene"]]
     return np.where(var["marker_of"].astype(str).to_numpy() == table["group"].to_numpy(), var["log2fc"], np.nan)
+
+
+@pytest.mark.parametrize("labels", ["domains", "scattered"])
+def test_agrees_with_dense_algebra(labels, monkeypatch):
+    adata = vd.datasets.tissue(900, 90, n_markers=30, n_domains=3, field_strength=0.35, log2fc=0.8)
+    if labels == "scattered":
+        adata.obs["domain"] = np.random.default_rng(0).permutation(adata.obs["domain"].to_numpy())
+    made, prepare = [], tiling.Tiling.__init__
+    monkeypatch.setattr(tiling.Tiling, "__init__", lambda self, *given: (made.append(self), prepare(self, *given))[1])
+    table = run(adata, groups=["D1"], library_size="total_counts").set_index("gene").loc[adata.var_names]
+
+    counts, depth = adata.X.toarray() * 1.0, adata.obs["total_counts"].to_numpy() * 1.0
+    inside = (adata.obs["domain"] == "D1").to_numpy()
+    z, step, error = rate_test(counts, depth, adata.obsm["spatial"] * 1.0, inside, made[0].tile)
+    np.testing.assert_allclose(table["z_nonspatial"], plain_test(counts, depth, inside), atol=1e-6)
+    gaps = np.abs(table["z"] - z) / np.maximum(np.abs(z), 2)
+    assert gaps.median() < 0.02
+    assert gaps.quantile(0.95) < 0.1
+    assert gaps.max() < 0.25
+    np.testing.assert_allclose(table["border_log2fc"] / table["border_log2fc_se"], step / error, atol=0.3, rtol=0.15)
+
+
+def test_blind_domains_on_real_tissue_have_no_markers(shared_data):
+    rng, p = np.random.default_rng(0), []
+    for name in ("visium_dlpfc_151510_500genes", "visium_hcc1", "xenium_breast_crop", "slideseqv2_hippocampus_crop"):
+        adata = shared_data(name)
+        adata.obs["depth"] = adata.obs.get("total_counts", np.ravel(adata.X.sum(axis=1)))
+        adata = adata[adata.obs["depth"] > 0, np.flatnonzero(np.ravel(adata.X.sum(axis=0)) >= 30)[:500]].copy()
+        for shape in SHAPES * 3:
+            adata.obs["blind"] = draw_domains(adata.obsm["spatial"] * 1.0, shape, rng)
+            table = run(adata, "blind", groups=[0, 1, 2, 3], library_size="depth", cell_type_key=False)
+            p += table[["pval", "pval_nonspatial"]].to_numpy().tolist()
+    spatial, nonspatial = np.transpose(p)
+    assert 0.03 < np.mean(spatial < 0.05) < 0.07
+    assert np.mean(spatial < 0.001) < 0.004
+    assert np.mean(nonspatial < 0.001) > 0.03
 
 
 @pytest.mark.parametrize(
@@ -47,6 +88,49 @@ def test_scattered_labels_that_differ_in_depth_make_no_markers():
     adata.obs["type"] = np.digitize(noisy, np.quantile(noisy, [0.15, 0.5, 0.85]))
     rates = (run(adata, "type").set_index("group")["pval"] < 0.05).groupby("group").mean()
     assert rates.between(0.02, 0.075).all()
+
+
+def test_wide_tiles_of_a_scattered_label_do_not_raise_patchy_genes():
+    adata = vd.datasets.tissue(
+        6000, 400, layout="cells", n_markers=0, field_strength=1, field_range=(0.02, 0.04), mean_count=3
+    )
+    adata.obs["type"] = np.random.default_rng(0).choice(3, adata.n_obs, p=[0.05, 0.25, 0.7])
+    table = run(adata, "type", library_size="total_counts")
+    assert (table["pval"] < 0.05).groupby(table["group"]).mean().max() < 0.075
+    assert (table["border_log2fc"] / table["border_log2fc_se"]).groupby(table["group"]).mean().abs().max() < 0.35
+
+
+def test_a_marker_that_varies_much_inside_its_domain_is_found():
+    adata = vd.datasets.tissue(2000, 60, n_markers=0, field_strength=1, mean_count=5)
+    inside = (adata.obs["domain"] == "D1").to_numpy()
+    adata.X = sp.csr_matrix(adata.X.multiply(inside[:, None]))
+    assert run(adata, groups=["D1"], library_size="total_counts")["z"].quantile(0.1) > 4
+
+
+def test_the_border_has_the_whole_of_a_sharp_step_and_less_of_a_gradual_one():
+    adata = vd.datasets.tissue(3000, 200, n_markers=0, n_domains=3, field_strength=0.3, mean_count=8)
+    xy, inside = adata.obsm["spatial"], (adata.obs["domain"] == "D1").to_numpy()
+    levels = {"sharp": inside, "gradual": inside[KDTree(xy).query(xy, 300)[1]].mean(axis=1)}
+    counts, tables = adata.X.toarray().astype(int), {}
+    for name, level in levels.items():
+        adata.X = np.random.default_rng(0).binomial(counts, (0.5 + 0.5 * level)[:, None])
+        tables[name] = run(adata, groups=["D1"], library_size="total_counts")
+    sharp, gradual = tables.values()
+    assert sharp["border_log2fc"].median() == pytest.approx(1, abs=0.06)
+    assert 0.9 < (np.abs(sharp["border_log2fc"] - 1) < 1.96 * sharp["border_log2fc_se"]).mean()
+    assert sharp["border_log2fc_se"].median() < sharp["log2fc_se"].median()
+    assert gradual["border_log2fc"].median() < 0.8 * gradual["log2fc"].median()
+
+
+def test_the_filter_looks_at_a_genes_total_alone():
+    adata = vd.datasets.tissue(1000, 400, n_markers=40, mean_count=0.03)
+    table = run(adata, groups=["D1"]).set_index("gene").loc[adata.var_names]
+    totals, is_filtered = np.ravel(adata.X.sum(axis=0)), (table["status"] == "too few counts").to_numpy()
+    np.testing.assert_allclose(table["mean_expression"], totals / adata.n_obs)
+    assert 50 < is_filtered.sum() < 350
+    assert totals[is_filtered].max() < totals[table["status"] == "ok"].min()
+    assert table["pval"][is_filtered].notna().all()
+    assert table["pval_adj"][is_filtered].isna().all()
 
 
 def test_costs_next_to_no_power_without_a_field():

@@ -21,9 +21,12 @@ _FINER_AT_BORDERS = 2.0  # that is where the edge test looks; twice that found n
 # scattered, and nearly all of one that is smooth; thinner tiles found no more genes, and rejected too many nulls.
 _COLUMN_STEP = 1.25
 _N_RANGES = 5  # from a quarter of the tiles' spacing, which stands for all finer variation, to the diameter
-# Each candidate field's share of variance at those ranges. Tissue varies at several scales, and a field with one range
-# settles on the finest, where most of the data is, and denies the drift that large domains pick up.
-_MIXTURES = np.vstack([[[0.8, 0, 0, 0.2, 0], [0.2] * 5, [0, 0, 0, 0.5, 0.5]], np.eye(3, _N_RANGES)])
+# Each candidate field's share of variance at those ranges, and its prior odds. Tissue varies at several scales. A field
+# with one range settles on the finest, where most of the data is, and denies the drift that large domains pick up; so
+# those must earn their place.
+_SEVERAL_SCALES = [[0.4, 0, 0, 0, 0.6], [0.15, 0.15, 0.1, 0.1, 0.5], [0, 0, 0, 0.3, 0.7], [0.8, 0, 0, 0.2, 0]]
+_MIXTURES = np.vstack([_SEVERAL_SCALES, np.eye(3, _N_RANGES)])
+_ODDS = np.where(_MIXTURES.max(axis=1) < 1, 1, 0.15)
 _MODES_FROM = 1  # the candidate that has every range, and so tells all modes apart
 _BAND_WIDTH = 0.4  # in the logarithm of the variance; single modes gave the same error rates and power
 _RATIO_STEP = 0.75  # in the logarithm; finer steps changed neither
@@ -46,23 +49,27 @@ class Grid(NamedTuple):
         (P, ranges): the field's variance at each range, over the noise of one cell.
     bounds
         (2, P): the ratios of field to noise that each point stands for.
-    log_range
-        (P): the mean logarithm of the field's ranges.
+    odds, log_range
+        (P): the prior probability of the point's candidate, and the mean logarithm of the field's ranges.
     """
 
     variances: Floats
     strengths: Floats
     bounds: Floats
+    odds: Floats
     log_range: Floats
 
     def prior(self, typical: Floats) -> Singles:
         """Return the points' prior weights (P, G), if the ratio is log-logistic about each gene's `typical` one."""
-        middle, (lower, upper) = np.clip(typical, 1e-9, 1e9).astype(np.float32), self.bounds.astype(np.float32)[:, :, None]
-        weakest = lower[1:][np.diff(self.bounds[0, 1:], prepend=np.inf) < 0]  # of each candidate
-        prior: Singles = (upper - lower) * middle
+        middle, (lower, upper) = (
+            np.clip(typical, 1e-9, 1e9).astype(np.float32),
+            self.bounds.astype(np.float32)[:, :, None],
+        )
+        weakest = 1 + np.flatnonzero(np.diff(self.bounds[0, 1:], prepend=np.inf) < 0)  # of each candidate
+        prior: Singles = (upper - lower) * self.odds.astype(np.float32)[:, None] * middle
         prior /= lower + middle
         prior /= upper + middle
-        prior[0] = (weakest / (weakest + middle) + _NO_FIELD / (1 - _NO_FIELD)).sum(axis=0)
+        prior[0] = _NO_FIELD + self.odds[weakest] @ (lower[weakest] / (lower[weakest] + middle))
         return prior
 
 
@@ -184,4 +191,5 @@ def _grid(spectra: Floats, sizes: Indices, ranges: Floats) -> Grid:
     log_range = (_MIXTURES @ np.log(ranges))[field]
     log_range[0] = log_range[1:].mean()
     bounds = np.outer(np.exp([-_RATIO_STEP / 2, _RATIO_STEP / 2]), ratios)
-    return Grid(1 + ratios[:, None] * spectra[field], ratios[:, None] * _MIXTURES[field], bounds, log_range)
+    odds = (1 - _NO_FIELD) * _ODDS[field] / _ODDS.sum()
+    return Grid(1 + ratios[:, None] * spectra[field], ratios[:, None] * _MIXTURES[field], bounds, odds, log_range)
