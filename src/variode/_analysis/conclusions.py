@@ -42,7 +42,7 @@ def build_tests(genes: pd.Index, answer: Answer, params: dict[str, Any]) -> Resu
     if "z_nonspatial" in columns:
         columns["pval_nonspatial"] = two_sided(columns["z_nonspatial"])
     if "mean_expression" in columns:
-        status[is_tested & _has_few_counts(answer.comparisons, scores.total)] = Status.FEW_COUNTS.code
+        status[is_tested & has_few_counts(answer.comparisons, scores.total)] = Status.FEW_COUNTS.code
     if "spillover" in columns:
         status[_is_spillover(np.where(is_tested, scores.z, np.nan), columns["spillover"])] = Status.SPILLOVER.code
 
@@ -116,7 +116,7 @@ def _statuses(comparisons: list[Comparison], scores: Scores, when_empty: Status)
     return status
 
 
-def _has_few_counts(comparisons: list[Comparison], total: Floats) -> NDArray[np.bool_]:
+def has_few_counts(comparisons: list[Comparison], total: Floats) -> NDArray[np.bool_]:
     """Mark the genes that would only dilute the correction. The rule does not look at where their counts lie."""
     share = np.array([max(min(each.sizes), 1) / max(sum(each.sizes), 2) for each in comparisons])
     is_few: NDArray[np.bool_] = total * -np.log(share) < _LEAST_SURPRISE

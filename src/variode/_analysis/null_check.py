@@ -1,6 +1,7 @@
 """The null check: test blind domains, and count their false markers."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from variode._adjust import adjust_pvalues
+from variode._analysis.conclusions import has_few_counts
 from variode._analysis.scoring import score_comparisons
 from variode._analysis.spatial_test import Settings, cells_of
 from variode._arrays import Floats, split
@@ -18,7 +20,7 @@ from variode._design.samples import Cells
 from variode._diagnostics.blind import N_DOMAINS, SHAPES, draw_domains
 from variode._input.labels import Labels
 from variode._input.question import REST, Groups
-from variode._input.request import read_inputs
+from variode._input.request import Inputs, read_inputs
 from variode._input.table import Data
 from variode._normal import two_sided
 
@@ -33,35 +35,36 @@ def measure_null(
     study = settings.request.read_study(adata)
     check_size(n_draws * N_DOMAINS, study, adata.n_vars)
     inputs = read_inputs(data, adata, settings.request, settings.workers, study=study)
-    cells, shapes, z = cells_of(inputs), [], []
+    cells, shapes, z, too_few = cells_of(inputs), [], [], []
     for start in range(0, n_draws, _DRAWS_PER_PASS):
         drawn = (SHAPES[draw % len(SHAPES)] for draw in range(start, min(start + _DRAWS_PER_PASS, n_draws)))
-        blind = [(shape, each) for shape in drawn for each in _blind_comparisons(shape, cells, inputs.used, rng)]
+        blind = [(shape, each) for shape in drawn for each in _blind_comparisons(shape, cells, inputs, rng)]
         scores, _ = score_comparisons([each for _, each in blind], inputs, settings.model(inputs))
-        for (shape, _), own in zip(blind, scores, strict=True):
+        for (shape, comparison), own in zip(blind, scores, strict=True):
             if own is not None:
                 shapes.append(shape)
+                too_few.append(has_few_counts([comparison], own.total[:, None]))
                 z.append(np.where((own.total > 0) & np.isfinite(own.z), [own.z, own.details["z_nonspatial"]], np.nan))
     spatial, nonspatial = two_sided(np.stack(z, axis=-1))
     if not np.isfinite(spatial).any():
         raise ValueError("No gene has a count in the cells that take part. Check layer=, mask_obs= and mask_var=.")
-    return _tables({"spatial": spatial, "nonspatial": nonspatial}, np.array(shapes))
+    return _tables({"spatial": spatial, "nonspatial": nonspatial}, np.array(shapes), np.hstack(too_few))
 
 
-def _blind_comparisons(shape: str, cells: Cells, used: NDArray[np.bool_], rng: np.random.Generator) -> list[Comparison]:
-    rows, codes = np.flatnonzero(used), np.full(len(used), -1)
+def _blind_comparisons(shape: str, cells: Cells, inputs: Inputs, rng: np.random.Generator) -> list[Comparison]:
+    rows, codes = np.flatnonzero(inputs.used), np.full(len(inputs.used), -1)
     for part in split(cells.study.samples.codes[rows]):
         codes[rows[part]] = draw_domains(cells.xy[rows[part]], shape, rng)
     pairs = [(domain, REST) for domain in range(N_DOMAINS - (shape == "islands"))]
     groups = Groups(shape, Labels(codes, tuple(map(str, range(N_DOMAINS)))), pairs)
-    return plan_comparisons(GroupsDiffer(groups), cells, used)
+    return plan_comparisons(GroupsDiffer(groups), replace(cells, depth=inputs.steady_across(codes).depth), inputs.used)
 
 
-def _tables(pvalues: Mapping[str, Floats], shapes: np.ndarray) -> dict[str, pd.DataFrame]:
+def _tables(pvalues: Mapping[str, Floats], shapes: np.ndarray, too_few: NDArray[np.bool_]) -> dict[str, pd.DataFrame]:
     """Summarise each test's p-values (genes, domains), over all domains and by their shape."""
     summary, quantiles = [], []
     for test, p in pvalues.items():
-        has_marker = (adjust_pvalues(p, "benjamini-hochberg") < 0.05).any(axis=0)
+        has_marker = (adjust_pvalues(np.where(too_few, np.nan, p), "benjamini-hochberg") < 0.05).any(axis=0)
         for shape in ("all", *dict.fromkeys(shapes)):
             domains = (shapes == shape) | (shape == "all")
             tested = p[:, domains][np.isfinite(p[:, domains])]

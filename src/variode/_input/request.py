@@ -121,6 +121,13 @@ class Inputs:
         """Whether the depth follows the genes that do not change, rather than the total."""
         return self.expression.is_counts and self.depth is not self.expression.depth
 
+    def steady_across(self, labels: Indices) -> Self:
+        """Return the inputs with the depth against which most genes do not change between `labels`."""
+        # Proportions are shares of the total, and their model follows the unchanged genes of each type by itself.
+        if self.request.method != "rate" or self.proportions is not None or not self.expression.depth_genes.any():
+            return self
+        return replace(self, depth=steady_depth(self.expression, labels, self.study, self.used))
+
     def coordinates(self, needed: NDArray[np.bool_] | None = None) -> Floats:
         """Read the positions, which the `needed` cells, by default the used ones, must have."""
         return read_coordinates(
@@ -154,7 +161,7 @@ def read_inputs(
     across them, or along the `predictor` if that is a trend. Pass the `study` if it has been read, and the stored
     `depth` of a result to read the cells as its test did.
     """
-    study, is_rate = study or request.read_study(adata), request.method == "rate"
+    study = study or request.read_study(adata)
     proportions = None if request.proportions is None else read_proportions(adata, request.proportions)
     expression = _read_response(adata, request, workers, study, depth)
     used = expression.used & study.known & (True if labels is None else labels >= 0)
@@ -163,14 +170,11 @@ def read_inputs(
         raise ValueError("No cell has depth and every label that the test needs. Check the labels and mask_obs=.")
     covariates = read_covariates(adata, request.covariates, used=used)
     used &= covariates.complete
-    depth = expression.depth
-    if not expression.is_counts and request.library_size is None:
-        depth = np.ones(adata.n_obs)
-    # Proportions are shares of the total, and their model follows the unchanged genes of each type by itself.
-    elif is_rate and proportions is None and labels is not None and used.any() and expression.depth_genes.any():
-        labels = trend_bins(predictor.values, used) if isinstance(predictor, Trend) else labels
-        depth = steady_depth(expression, labels, study, used)
-    return Inputs(data, adata, request, workers, study, expression, depth, covariates, used, proportions)
+    depth = expression.depth if expression.is_counts or request.library_size else np.ones(adata.n_obs)
+    inputs = Inputs(data, adata, request, workers, study, expression, depth, covariates, used, proportions)
+    if labels is None or not used.any():
+        return inputs
+    return inputs.steady_across(trend_bins(predictor.values, used) if isinstance(predictor, Trend) else labels)
 
 
 def _read_response(

@@ -12,6 +12,7 @@ from variode._analysis.spatial_test import Settings
 from variode._input.request import Request
 from variode._input.table import Data, open_table
 from variode._parallel import Workers
+from variode._results.result import portable_frame
 from variode._results.store import check_writable, write_tables
 
 
@@ -87,6 +88,6 @@ def null_check(
         check_writable(table, key_added)
     tables = measure_null(adata, table, settings, n_draws, np.random.default_rng(rng))
     if copy:
-        return tables["summary"]
+        return portable_frame(tables["summary"])
     write_tables(table, key_added, "null_check", tables, request.params() | settings.params() | {"n_draws": n_draws})
     return None

@@ -11,6 +11,7 @@ from variode._analysis.variogram import measure_variogram
 from variode._input.request import Request
 from variode._input.table import Data, open_table
 from variode._parallel import Workers
+from variode._results.result import portable_frame
 from variode._results.store import check_writable, write_tables
 from variode._wording import check_choice
 
@@ -79,6 +80,6 @@ def variogram(
         adata, table, request, workers, genes=genes, groupby=groupby, n_bins=n_bins, rng=np.random.default_rng(rng)
     )
     if copy:
-        return tables["curves"]
+        return portable_frame(tables["curves"])
     write_tables(table, key_added, "variogram", tables, request.params() | {"groupby": groupby})
     return None
