@@ -179,6 +179,19 @@ def test_real_clusters_keep_their_discoveries(typed, options):
         assert corrected.recovery.between(0.8, 1).all()
 
 
+def test_markers_that_depend_on_the_condition_survive_a_joint_test():
+    adata = cells(2.5, n_cells=1200, n_genes=100)
+    adata.obs["patient"] = np.arange(1200) % 8
+    adata.obs["ill"] = adata.obs["patient"] < 4
+    counts, changed = adata.X.toarray(), adata.var_names[5::10]
+    for gene, kind in zip(range(5, 100, 10), "0120120120", strict=True):
+        counts[adata.obs["ill"] & (adata.obs["kind"] == kind), gene] = 0
+    adata.X = sp.csr_matrix(counts)
+    table = run(adata, condition_key="ill", replicate_key="patient", joint=True)
+    assert table.clustered.all()
+    assert (table.pval_adj.loc[changed] < 0.05).all()
+
+
 def test_one_answer_for_any_gene_order_mask_container_and_threads(typed, tmp_path, monkeypatch):
     monkeypatch.setattr(clusters, "_FEATURE_GENES", 80)
     monkeypatch.setattr(clusters, "_COMPONENT_CELLS", 400)  # so that the other cells are projected
@@ -237,6 +250,10 @@ def test_what_cannot_be_corrected_says_so(typed):
         run(adata, "condition", replicate_key="patient", clustered=True)
     with pytest.raises(TypeError, match="True, False or None"):
         run(adata, clustered="yes")
-    adata.obs["depth"] = 1.0
+    adata.obs["depth"], adata.obs["score"] = 1.0, adata.obsm["spatial"][:, 0]
+    with pytest.warns(UserWarning, match="read the result as a ranking"):
+        assert not run(adata, values="score").clustered.any()
+    with pytest.raises(ValueError, match="cannot be met"):
+        run(adata, values="score", clustered=True)
     with pytest.raises(ValueError, match="other genes than the one tested"):
         run(adata[:, :1].copy(), library_size="depth")

@@ -90,8 +90,9 @@ def correct_for_clustering(
         recovery = recoveries[comparison.family][comparison.index]
         # A gene may have no counts in the cells that a pair of labels now marks.
         z = np.where(np.isnan(found.z) & np.isfinite(recovery), 0, found.z)
+        is_unsigned = comparison.plan is not None and comparison.plan.is_joint
         corrected[number] = own._replace(
-            z=_held_to_row(z, own.z, next(iter(own.estimates.values())).value),
+            z=_held_to_row(z, own.z, own.z if is_unsigned else next(iter(own.estimates.values())).value),
             summaries=own.summaries | {"recovery": recovery},
             details=own.details | {"z_uncorrected": own.z},
         )

@@ -92,7 +92,7 @@ def fill_places(evidence: Singles, places: Indices) -> Indices:
         margin = options[cell, best]
         options[cell, best] = -np.inf
         margin -= options.max(axis=1)
-        order = np.lexsort([-margin, best])
+        order = np.lexsort((-margin, best))
         asked = np.bincount(best, minlength=len(still_open))
         is_taken = cell - (asked.cumsum() - asked)[best[order]] < places[still_open[best[order]]]
         labels[waiting[order[is_taken]]] = still_open[best[order[is_taken]]]

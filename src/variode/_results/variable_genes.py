@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from variode._arrays import Indices
 from variode._results.result import Result
@@ -27,8 +28,8 @@ def tidy(result: Result) -> pd.DataFrame:
     return table[["gene", *labels, *result.columns, *result.runs.columns.drop(labels)]]
 
 
-def _is_discovery(result: Result) -> np.ndarray:
-    return np.less(result.columns.get("pval_adj_all", result.columns["pval_adj"]), result.params["alpha"])
+def _is_discovery(result: Result) -> NDArray[np.bool_]:
+    return result.columns.get("pval_adj_all", result.columns["pval_adj"]) < float(result.params["alpha"])
 
 
 def _best_first(result: Result) -> Indices:

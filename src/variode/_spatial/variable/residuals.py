@@ -52,7 +52,7 @@ class CountResiduals:
     @property
     def bytes_per_gene(self) -> int:
         """The size of the largest array that a gene needs."""
-        return 8 * max(self.to_tiles.shape)
+        return 8 * int(max(self.to_tiles.shape))
 
     def __call__(self, block: sp.csr_array) -> Residuals:
         """Return the residuals of a block that has every row of the matrix."""

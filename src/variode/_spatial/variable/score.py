@@ -31,7 +31,7 @@ def score_cumulants(modes: Modes, residuals: Residuals, energies: Floats, overfi
     kurtosis = 8 * (loops.quadruple - 3 * loops.double**2) * pairs4
     kurtosis += 96 * loops.doubled_triangle * pairs3 * another + 48 * loops.square * pairs2 * another**2
     cumulants = (crowding * overfit**order * value for order, value in enumerate([variance, skew, kurtosis], 2))
-    return np.stack([statistic, *cumulants]) * (variance > 0)
+    return np.where(variance > 0, np.stack([statistic, *cumulants]), 0.0)
 
 
 def _crowding(modes: Modes, squares: Floats) -> Floats:
