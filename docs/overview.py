@@ -1,4 +1,4 @@
-"""Draw the README's picture. Usage: python docs/overview.py."""
+"""Draw the README's picture, from one section of vd.datasets.her2(). Usage: python docs/overview.py."""
 
 from pathlib import Path
 
@@ -9,25 +9,20 @@ import variode as vd
 
 PICTURE = Path(__file__).parent / "_static" / "overview.png"
 
-adata = vd.datasets.tissue(3000, 300, mean_count=8, field_strength=0.35, log2fc=2)
-vd.tl.spatial_de(adata, "domain")
+adata = vd.datasets.her2()
+adata = adata[adata.obs["sample"] == "H1"].copy()
+vd.tl.spatial_de(adata, "pathology")
 vd.tl.null_check(adata)
-tests = vd.get.spatial_de_df(adata, "D1").join(adata.var["role"], on="gene")
-shown = {
-    "A true marker": tests.iloc[0],
-    "No marker, only patchy": tests.query("role == 'none'").nlargest(1, "z_nonspatial").iloc[0],
-}
 
-figure, axes = plt.subplots(1, 4, figsize=(13, 3.7), layout="constrained", width_ratios=[1, 1, 1, 0.9])
-vd.pl.markers(adata, "D1", genes=[row["gene"] for row in shown.values()], ax=axes[:3], show=False)
-vd.pl.null_check(adata, ax=axes[3], show=False)
-axes[0].set_title("Simulated tissue")
-axes[3].spines[["top", "right"]].set_visible(False)
-for ax, (name, row) in zip(axes[1:], shown.items(), strict=False):
-    ax.set_title(name)
-    pvalues = f"non-spatial p = {row['pval_nonspatial']:.1g}\nspatial p = {row['pval']:.1g}".replace(
-        "= 0\n", "< 1e-300\n"
-    )
-    ax.text(0.5, -0.03, pvalues, transform=ax.transAxes, ha="center", va="top")
+figure = plt.figure(figsize=(12, 6.6), layout="constrained")
+above, below = figure.subfigures(2, height_ratios=[1, 1.1])
+maps = above.subplots(1, 3)
+vd.pl.markers(adata, "cancer in situ", genes=["CD24", "ERBB2"], ax=maps, show=False)
+maps[0].set_title("A breast cancer, as\na pathologist labelled it", fontsize="medium")
+markers, check = below.subplots(1, 2, width_ratios=[2.3, 1])
+vd.pl.heatmap(adata, n_genes=4, ax=markers, show=False).set(ylabel="", title="Markers of each label")
+vd.pl.null_check(adata, ax=check, show=False)
+check.spines[["top", "right"]].set_visible(False)
+figure.text(0.005, 0.01, "Data and labels: Andersson et al. 2021", color="grey", fontsize="small")
 figure.savefig(PICTURE, dpi=100)
-Image.open(PICTURE).convert("RGB").quantize(128).save(PICTURE, optimize=True)
+Image.open(PICTURE).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=100).save(PICTURE, optimize=True)

@@ -6,19 +6,20 @@ Usage: python tutorials/run.py --folder FOLDER_WITH_THE_HALLMARKS [NOTEBOOK ...]
 import argparse
 import base64
 import io
+import sys
 from pathlib import Path
 
 import nbformat
 from nbclient import NotebookClient
 from PIL import Image
 
-# A palette keeps a plot's flat colours, at a quarter of the size.
-COLOURS = 192
+# A palette keeps a plot's flat colours, at a fraction of the size.
+COLOURS = 256
 
 
 def compressed(picture):
     image, file = Image.open(io.BytesIO(base64.b64decode(picture))), io.BytesIO()
-    image.convert("RGB").quantize(COLOURS, Image.Quantize.MAXCOVERAGE).save(file, "png", optimize=True)
+    image.convert("RGB").quantize(COLOURS, Image.Quantize.MAXCOVERAGE, kmeans=100).save(file, "png", optimize=True)
     return base64.b64encode(file.getvalue()).decode()
 
 
@@ -30,7 +31,7 @@ def run(path, folder):
     for cell in notebook.cells:
         for output in list(cell.get("outputs", [])):
             if output.get("name") == "stderr":  # progress bars, and warnings that name this machine's folders
-                print(output.text.rpartition("\r")[2], end="")
+                sys.stderr.writelines(line for line in output.text.splitlines(keepends=True) if "%|" not in line)
                 cell.outputs.remove(output)
             elif "image/png" in output.get("data", {}):
                 output.data["image/png"] = compressed(output.data["image/png"])

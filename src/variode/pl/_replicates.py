@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from variode._arrays import Floats
+from variode._input.labels import read_labels
 from variode.pl import _style as style
 from variode.pl._comparisons import gene_title, interval
 from variode.pl._tests import Tests
@@ -19,9 +20,9 @@ def draw_replicates(tests: Tests, shown: pd.DataFrame, levels: pd.DataFrame, ax:
     """Draw a panel for each gene `shown`, from its rows of :func:`variode.get.section_effects_df`."""
     units = levels[levels["gene"] == shown["gene"].iloc[0]].reset_index(drop=True)
     names, x = _places(units, shown.iloc[0])
-    conditions = list(dict.fromkeys(units["level"]))
-    palette = style.category_colours(tests.adata, tests.predictor, conditions) if names else []
-    colours = [palette[conditions.index(level)] for level in units["level"]] if names else style.BLUE
+    conditions = read_labels(tests.adata, tests.predictor, argument="groupby").names
+    palette = dict(zip(conditions, style.category_colours(tests.adata, tests.predictor, conditions), strict=True))
+    colours = [palette.get(level, style.GREY) for level in units["level"]] if names else style.BLUE
     quantity, label = ("mean", "mean value") if "mean" in levels else ("log2_rate", "log₂ expression over its mean")
 
     width = max(2.3, 0.5 * len(names))
