@@ -40,7 +40,8 @@ def test_the_joint_p_value_of_pairs_is_simes_of_the_single_ones():
     )
     vd.tl.spatial_de(adata, "domain", reference="D1", joint=True)
     joint = vd.get.spatial_de_df(adata)
-    assert joint["pval"].is_monotonic_increasing
+    assert joint.query("pval_adj < 0.05")["score_nonspatial"].is_monotonic_decreasing
+    assert joint.query("pval_adj >= 0.05")["pval"].is_monotonic_increasing
     assert not {"z", "log2fc"} & set(joint.columns)
     joint = joint.set_index("gene").loc[single.index]
     np.testing.assert_allclose(joint["pval"], stats.false_discovery_control(single, axis=1).min(axis=1), rtol=1e-6)

@@ -99,13 +99,16 @@ def any_effect(scores: Scores) -> tuple[Scores, Indices]:
     z, strongest = simes(_known(scores))
     genes = np.arange(len(z))
     chosen = map_arrays(lambda values: values[strongest, genes], scores)
+    if "z_nonspatial" in scores.details:  # it orders the discoveries
+        chosen.details["score_nonspatial"] = simes(scores.details["z_nonspatial"])[0]
     return chosen._replace(z=z, total=scores.total.max(axis=0)), strongest
 
 
 def described(scores: Scores, details: dict[str, Floats]) -> Scores:
     """Replace what told of the strongest comparison alone. Its spillover stays, since that can overturn the test."""
-    screen = {name: values for name, values in scores.details.items() if name == "spillover"}
-    return scores._replace(estimates={}, summaries={}, details=details | screen)
+    screen = {name: values for name, values in scores.details.items() if name in ("spillover", "score_nonspatial")}
+    summaries = {name: values for name, values in scores.summaries.items() if name == "mean_expression"}
+    return scores._replace(estimates={}, summaries=summaries, details=details | screen)
 
 
 def _known(scores: Scores) -> Floats:

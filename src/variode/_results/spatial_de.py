@@ -31,8 +31,8 @@ def best_first(result: Result) -> NDArray[np.intp]:
     score = columns["z" if "z" in columns else "score"].T
     is_candidate = result.categories["status"].index(Status.OK) == columns["status"].T
     is_marker = (columns["pval_adj"].T < _DISCOVERY) & (score > 0)
-    if "z_nonspatial" in columns:
-        score = np.where(is_marker & np.isfinite(columns["z_nonspatial"].T), columns["z_nonspatial"].T, score)
+    for name in columns.keys() & {"z_nonspatial", "score_nonspatial"}:
+        score = np.where(is_marker & np.isfinite(columns[name].T), columns[name].T, score)
     # Tier, score and name share one whole number, which sorts ten times as fast as a stable sort of the scores.
     bits = np.where(np.isnan(score), np.inf, 0.0 - score).astype(np.float32).view(np.int32).astype(np.int64)
     rising = np.where(bits < 0, -1 - bits, bits + 2**31)
