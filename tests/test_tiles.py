@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from variode._tiles import near_borders, partition
+from variode._tiles import are_mixed, partition, rough_partition
 
 
 @pytest.fixture(params=["scattered", "grid", "volume"])
@@ -42,6 +42,6 @@ def test_no_tile_holds_two_labels_and_every_label_has_one(xy):
 def test_cells_near_a_border_are_marked():
     xy = np.random.default_rng(5).random((20_000, 2))
     gap = np.linalg.norm(xy, axis=1) - 0.7
-    is_near = near_borders(xy, np.ones(len(xy)), 256, (gap > 0) * 1)
+    is_near = are_mixed(rough_partition(xy, np.ones(len(xy)), 256), (gap > 0) * 1)
     assert is_near[np.abs(gap) < 0.003].mean() > 0.9
     assert not is_near[np.abs(gap) > 0.12].any()

@@ -37,15 +37,18 @@ def partition(xy: Floats, weights: Floats, n_tiles: int, labels: Indices | None 
     return _halve(steps, units, cells, np.array(pending[::-1]))
 
 
-def near_borders(xy: Floats, weights: Floats, n_tiles: int, labels: Indices) -> NDArray[np.bool_]:
-    """Mark the cells whose tile would hold several labels, if it were cut without regard to them."""
-    # Small squares stand in for their cells, of which there may be millions.
+def rough_partition(xy: Floats, weights: Floats, n_tiles: int) -> Indices:
+    """Cut as `partition` does, but small squares in place of their cells, of which there may be millions."""
     bits = _SQUARE_BITS // xy.shape[1]
     shape = (1 << bits,) * xy.shape[1]
     occupied, square = renumber(np.ravel_multi_index(tuple(_snap(xy) >> (_BITS - bits)), shape))
     corners = np.column_stack(np.unravel_index(occupied, shape)) * 1.0
-    tile = partition(corners, np.bincount(square, weights), n_tiles)[square]
-    some_label = np.zeros(n_tiles + 1, dtype=np.intp)
+    return partition(corners, np.bincount(square, weights), n_tiles)[square]
+
+
+def are_mixed(tile: Indices, labels: Indices) -> NDArray[np.bool_]:
+    """Mark the cells whose tile holds several labels."""
+    some_label = np.zeros(tile.max() + 1, dtype=np.intp)
     some_label[tile] = labels
     is_mixed: NDArray[np.bool_] = np.bincount(tile, labels != some_label[tile]) > 0
     return is_mixed[tile]

@@ -1,6 +1,6 @@
 """The `rate` test as docs/methods.md states it, with dense matrices in double precision.
 
-It takes the tiles as given, and shares no code with the package. It has no modes and no bands: every candidate
+It takes the tiles and their pieces as given, and shares no code with the package. It has no modes and no bands: every candidate
 covariance is inverted as it is.
 """
 
@@ -14,7 +14,7 @@ FIELDS = [[0.4, 0, 0, 0, 0.6], [0.15, 0.15, 0.1, 0.1, 0.5], [0, 0, 0, 0.3, 0.7],
 ODDS = [1] * 4 + [0.15] * 3
 
 
-def rate_test(counts, depth, xy, inside, tile):
+def rate_test(counts, depth, xy, inside, tile, piece):
     """Return each gene's score, and the edge test's step and error on the scale of log(5 + count)."""
     d = depth / depth.mean()
     member = (tile == np.unique(tile)[:, None]) * 1.0
@@ -34,12 +34,16 @@ def rate_test(counts, depth, xy, inside, tile):
 
     squared = share @ cdist(xy, xy, "sqeuclidean") @ share.T
     apart = np.sqrt(squared) + np.diag(np.full(n_tiles, np.inf))
-    spacing, same = np.median(apart.min(axis=1)), (share**2).sum(axis=1)
+    spacing = np.median(apart.min(axis=1))
+    in_piece = (piece == np.unique(piece)[:, None]) * d
+    of_tile = member @ in_piece.T / mass[:, None]
+    in_piece /= in_piece.sum(axis=1, keepdims=True)
+    distances, same = np.sqrt(in_piece @ cdist(xy, xy, "sqeuclidean") @ in_piece.T), (in_piece**2).sum(axis=1)
     correlations = []
     for reach in np.geomspace(spacing / 4, np.sqrt(squared.max()), 5):
-        matrix = np.exp(-np.sqrt(squared) / reach)
-        np.fill_diagonal(matrix, same + (1 - same) * np.exp(-np.sqrt(np.diag(squared) / (1 - same + 1e-12)) / reach))
-        correlations.append(matrix)
+        matrix = np.exp(-distances / reach)
+        np.fill_diagonal(matrix, same + (1 - same) * np.exp(-np.diag(distances) / np.sqrt(1 - same + 1e-12) / reach))
+        correlations.append(of_tile @ matrix @ of_tile.T)
 
     sharp, spread = share @ inside, np.diag(squared) / 2
     width = (0.6 * spacing) ** 2 + (spread[:, None] + spread) / 2
@@ -50,7 +54,7 @@ def rate_test(counts, depth, xy, inside, tile):
     centred = [root * (x - np.average(x, weights=mass)) for x in (sharp, blur @ sharp / blur.sum(axis=1))]
 
     points = []
-    for prior, field, ratio in _grid(correlations, 0.27**2 * mean / noise):
+    for prior, field, ratio in _grid(correlations, 0.25**2 * mean / noise):
         covariance = np.eye(n_tiles) + field * np.outer(root, root)
         between_cells = 1 + (ratio - np.diag(field)) @ mass / n_within
         inverse, fits = np.linalg.inv(covariance), []
@@ -81,7 +85,7 @@ def rate_test(counts, depth, xy, inside, tile):
 
     design = np.column_stack([centred[0], root])
     left = values - design @ np.linalg.lstsq(design, values)[0]
-    skew = 1.4 * cubes * np.mean(left**3, axis=0) / np.maximum(variance, np.mean(left**2, axis=0)) ** 1.5
+    skew = 1.25 * cubes * np.mean(left**3, axis=0) / np.maximum(variance, np.mean(left**2, axis=0)) ** 1.5
     count_skew = count_cubes * np.maximum(1 - 3 * tile_count / (OFFSET + tile_count), 0) / np.sqrt(mean * variance**3)
     lean = np.maximum(np.maximum(skew * z, count_skew * z), -0.5)
     lean = np.where(np.abs(lean) < 1e-5, 1e-5, lean)

@@ -38,10 +38,16 @@ class Fields:
 
     correlation: Correlation
     ranges: Floats
+    dtype: type[np.floating[Any]] = np.float64
 
     def __call__(self, distances: Floats) -> Floats:
         """Return the correlations at these distances, with the candidates on a new first axis."""
-        return np.stack([self.correlation(distances * (1 / reach)) for reach in self.ranges])
+        table = np.empty((len(self.ranges), *distances.shape), dtype=self.dtype)
+        # In units of the first range, which single precision can hold whatever the unit of the coordinates.
+        lags = (distances / self.ranges[0]).astype(self.dtype, copy=False)
+        for index, reach in enumerate(self.ranges):
+            table[index] = self.correlation(lags * float(self.ranges[0] / reach))
+        return table
 
 
 def squared_distances(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:

@@ -18,7 +18,7 @@ EDGE, SLOPE, LEVEL = range(3)
 # A gene whose lower tail is short gains from that, but no more than if the skew times its score were this.
 _MOST_SHORTENING = 0.5
 # Neighbouring tiles rise together, so a contrast averages less of their skew away than if they were independent.
-_SKEW_GAIN = 1.4
+_SKEW_GAIN = 1.25
 # The wide tiles of scattered labels overlap, and the covariance credits that with cancelling more field than it does.
 _SCATTERED_GAIN = 1.5
 _NEGLIGIBLE = 25.0  # log-likelihood below the best; the floor spares slow denormal numbers

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from variode._arrays import Floats, Indices, Singles, between, ratio, renumber, summing
-from variode._spatial.field.covariance import Blobs, Correlation, Fields, exponential, squared_distances
-from variode._spatial.field.pieces import N_REGIONS, Pieces
+from variode._spatial.field.covariance import Blobs, Correlation, exponential, squared_distances
+from variode._spatial.field.pieces import Pieces
 from variode._spatial.field.spectrum import drop_intercept, restore_intercept
 from variode._spatial.sample import Sample
-from variode._tiles import near_borders, partition
+from variode._tiles import are_mixed, partition, rough_partition
 
 _FEWEST_TILES, _MOST_TILES = 256, 1024  # on Visium, 400 found under one more marker in a hundred, and 160 one fewer
 _TILES_PER_ROOT = 0.7  # of the number of cells, which keeps a gene's cost linear in it
@@ -20,6 +20,8 @@ _FINER_AT_BORDERS = 2.0  # that is where the edge test looks; twice that found n
 # Standard deviations of a numeric column that a tile may span. That keeps seven eighths of the variance of one that is
 # scattered, and nearly all of one that is smooth; thinner tiles found no more genes, and rejected too many nulls.
 _COLUMN_STEP = 1.25
+# Runs of tiles that ignore the labels. With 16, curves rejected a quarter more nulls; labels gained nothing from 64.
+_REGIONS, _REGIONS_OF_COLUMNS = 32, 64
 _N_RANGES = 5  # from a quarter of the tiles' spacing, which stands for all finer variation, to the diameter
 # Each candidate field's share of variance at those ranges, and its prior odds. Tissue varies at several scales. A field
 # with one range settles on the finest, where most of the data is, and denies the drift that large domains pick up; so
@@ -61,10 +63,8 @@ class Grid(NamedTuple):
 
     def prior(self, typical: Floats) -> Singles:
         """Return the points' prior weights (P, G), if the ratio is log-logistic about each gene's `typical` one."""
-        middle, (lower, upper) = (
-            np.clip(typical, 1e-9, 1e9).astype(np.float32),
-            self.bounds.astype(np.float32)[:, :, None],
-        )
+        middle = np.clip(typical, 1e-9, 1e9).astype(np.float32)
+        lower, upper = self.bounds.astype(np.float32)[:, :, None]
         weakest = 1 + np.flatnonzero(np.diff(self.bounds[0, 1:], prepend=np.inf) < 0)  # of each candidate
         prior: Singles = (upper - lower) * self.odds.astype(np.float32)[:, None] * middle
         prior /= lower + middle
@@ -95,29 +95,28 @@ class Tiling:
 
     def __init__(self, sample: Sample, weights: Floats, correlation: Correlation) -> None:
         wanted = int(np.clip(_TILES_PER_ROOT * len(weights) ** 0.5, _FEWEST_TILES, _MOST_TILES))
-        blocks = _blocks(sample)
-        finer = np.where(near_borders(sample.xy, weights, wanted, blocks), _FINER_AT_BORDERS * weights, weights)
+        blocks, plain = _blocks(sample), rough_partition(sample.xy, weights, wanted)
+        finer = np.where(are_mixed(plain, blocks), _FINER_AT_BORDERS * weights, weights)
         self.tile = partition(sample.xy, finer, wanted, blocks)
         n_tiles = int(self.tile.max()) + 1
         keys, self.atom = renumber(self.tile * sample.n_labels + sample.labels)
         self.to_tiles = summing(keys // sample.n_labels, n_tiles) if len(keys) > n_tiles else None
-        self.tiles = tiles = Blobs.of_cells(sample.xy, weights).merged(self.tile, n_tiles)
+        n_regions = _REGIONS_OF_COLUMNS if sample.columns.size else _REGIONS
+        shapes = Pieces(Blobs.of_cells(sample.xy, weights), self.tile, plain * n_regions // (plain.max() + 1))
+        self.tiles = tiles = shapes.tiles
         self.root_mass, self.n_within = np.sqrt(tiles.mass), len(weights) - n_tiles
         self.noise_dof, self.field_dof = min(self.n_within, _NOISE_DOF), wanted / _TILES_PER_FIELD_DOF
 
         spacing, diameter = _extent(tiles)
         self._blur_width = _BLUR * spacing * (wanted / _FEWEST_TILES) ** 0.5
         ranges = np.geomspace(spacing / 4, diameter, _N_RANGES)
-        shapes: Blobs | Pieces = tiles
-        if sample.columns.size:
-            shapes = Pieces(Blobs.of_cells(sample.xy, weights), self.tile, partition(sample.xy, weights, N_REGIONS))
-        correlations = shapes.own_correlations(Fields(correlation, ranges))
+        correlations = shapes.correlations(correlation, ranges)
         # The exponential orders patterns by roughness as any correlation does, and has no run of zero eigenvalues.
-        rough = correlations if correlation is exponential else shapes.own_correlations(Fields(exponential, ranges))
+        rough = correlations if correlation is exponential else shapes.correlations(exponential, ranges)
         modes, self.bands = _modes(np.tensordot(_MIXTURES[_MODES_FROM], rough, 1), self.root_mass)
         self.modes: Singles = modes.astype(np.float32)
 
-        self._covariances = (correlations * np.outer(self.root_mass, self.root_mass)).astype(np.float32)
+        self._covariances = correlations * np.outer(self.root_mass, self.root_mass).astype(np.float32)
         of_modes = np.einsum("rmt,mt->rm", self.modes @ self._covariances, self.modes).clip(0)
         self.sizes = np.array([*(band.stop - band.start for band in self.bands), self.noise_dof])
         own = np.diagonal(correlations, axis1=1, axis2=2)
@@ -173,7 +172,7 @@ def _modes(correlations: Floats, root_mass: Floats) -> tuple[Floats, list[slice]
     """Return the eigenvectors that are free of the intercept, weakest first, and their bands."""
     rotated, mirror = drop_intercept(correlations * np.outer(root_mass, root_mass), root_mass)
     values, vectors = np.linalg.eigh(rotated[1:, 1:])
-    floor = 1e-9 * np.square(root_mass).max()  # below this lies rounding
+    floor = 1e-7 * np.square(root_mass).max()  # below this lies rounding
     band = np.floor(np.log(max(values[-1], floor) / np.maximum(values, floor)) / _BAND_WIDTH + 0.5)
     return restore_intercept(vectors.T, mirror), between([0, *np.flatnonzero(np.diff(band)) + 1, len(band)])
 

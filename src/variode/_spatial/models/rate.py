@@ -28,7 +28,7 @@ from variode._spatial.sums import Sums
 TEST_SHARES = np.array([0.7, 0.2, 0.1])
 # Added to a tile's count. Below it the scale is linear, which suits counting noise, and above it logarithmic.
 _OFFSET = 5.0
-_TYPICAL_FIELD = 0.27  # the prior's median for the field's standard deviation, on the log scale
+_TYPICAL_FIELD = 0.25  # the prior's median for the field's standard deviation, on the log scale
 # The variance of a rare gene's Poisson noise on that scale; no contrast has less, whatever a few tiles suggest.
 _LEAST_VARIANCE = float(_OFFSET * np.log1p(1 / _OFFSET)) ** 2
 
