@@ -91,10 +91,10 @@ def test_the_curve_from_single_slopes_is_the_joint_poisson_fit():
 
     single, joint = [poisson(column) for column in columns.T], poisson(columns)
     slopes = Estimate(*np.array([[[fit.params[1]] for fit in single], [[fit.bse[1]] for fit in single]]))
-    height, error = log_curve(slopes, columns, shares)
+    height, error = log_curve(slopes, columns, shares, counts.sum(keepdims=True))
     np.testing.assert_allclose(height[:, 0], columns @ joint.params[1:], atol=0.02)
     exact = np.sqrt(np.diag(columns @ joint.cov_params()[1:, 1:] @ columns.T))
-    np.testing.assert_allclose(error[:, 0], exact, rtol=0.3)
+    np.testing.assert_allclose(error[:, 0], exact, rtol=0.03)
 
 
 @pytest.mark.parametrize("options", [{"library_key": "sample"}, PATIENTS, {"library_key": "sample", "method": "lmm"}])

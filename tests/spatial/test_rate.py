@@ -4,10 +4,10 @@ import anndata as ad
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from reference.rate import plain_test, rate_test
 from scipy.spatial import KDTree
 
 import variode as vd
+from reference.rate import plain_test, rate_test
 from variode._diagnostics.blind import SHAPES, draw_domains
 from variode._spatial.field import tiling
 from variode._spatial.field.pieces import Pieces
@@ -119,7 +119,7 @@ def test_the_border_has_the_whole_of_a_sharp_step_and_less_of_a_gradual_one():
         tables[name] = run(adata, groups=["D1"], library_size="total_counts")
     sharp, gradual = tables.values()
     assert sharp["border_log2fc"].median() == pytest.approx(1, abs=0.06)
-    assert 0.9 < (np.abs(sharp["border_log2fc"] - 1) < 1.96 * sharp["border_log2fc_se"]).mean()
+    assert (np.abs(sharp["border_log2fc"] - 1) < 1.96 * sharp["border_log2fc_se"]).mean() > 0.9
     assert sharp["border_log2fc_se"].median() < sharp["log2fc_se"].median()
     assert gradual["border_log2fc"].median() < 0.8 * gradual["log2fc"].median()
 

@@ -46,14 +46,14 @@ class SmoothTrend(LinearTrend):
         for comparison, members, scores in merge(answer):
             comparisons.append(comparison)
             if scores is not None and comparison.family is not None:
-                effect, slopes = next(iter(scores.estimates.items()))
-                along, curve = self._curve(comparison.family, [each.index for each in members], effect, slopes)
+                effect = next(iter(scores.estimates))
+                along, curve = self._curve(comparison.family, [each.index for each in members], effect, scores)
                 curves.append(CurveAt(comparison.labels, effect, along, curve))
                 scores = _describe(any_effect(scores)[0], along, curve.height)
             tests.append(scores)
         return Answer(comparisons, tests, is_signed=False, has_sections=False, curves=curves)
 
-    def _curve(self, family: Family, waves: list[int], effect: str, slopes: Estimate) -> tuple[Floats, Curve]:
+    def _curve(self, family: Family, waves: list[int], effect: str, scores: Scores) -> tuple[Floats, Curve]:
         """Return the centre of each bin, and the curve there."""
         values = self.trend.values[np.concatenate([sample.cells for sample in family.samples])]
         depth = np.concatenate([sample.depth for sample in family.samples])
@@ -65,9 +65,11 @@ class SmoothTrend(LinearTrend):
         sample = np.repeat(np.arange(len(family.samples)), [len(sample.cells) for sample in family.samples])
         shares = np.bincount(sample * len(bins) + of_cell, depth / depth.sum(), len(family.samples) * len(bins))
         shares = shares.reshape(-1, len(bins))
+        slopes = scores.estimates[effect]
         if effect != "log2fc":
             return along, linear_curve(slopes, columns, shares)
-        height, error = log_curve(Estimate(slopes.value * np.log(2), slopes.error * np.log(2)), columns, shares)
+        natural = Estimate(slopes.value * np.log(2), slopes.error * np.log(2))
+        height, error = log_curve(natural, columns, shares, scores.total.max(axis=0))
         return along, Curve(height / np.log(2), error / np.log(2))
 
 

@@ -29,11 +29,11 @@ def linear_curve(slopes: Estimate, columns: Floats, shares: Floats) -> Curve:
     spread = _moments(columns, shares, np.zeros((columns.shape[1], 1)))[1] + _RIDGE * np.eye(columns.shape[1])
     own = np.diagonal(spread[0])
     fitted = np.linalg.solve(spread[0], own[:, None] * slopes.value)
-    return Curve(columns @ fitted, _errors(columns, spread, own * slopes.error.T))
+    return Curve(columns @ fitted, np.sqrt(np.square(columns) @ np.square(slopes.error)))
 
 
-def log_curve(slopes: Estimate, columns: Floats, shares: Floats) -> Curve:
-    """Fit all columns together, from natural-log slopes (k, G).
+def log_curve(slopes: Estimate, columns: Floats, shares: Floats, total: Floats) -> Curve:
+    """Fit all columns together, from natural-log slopes (k, G) and the genes' `total` counts.
 
     On the log scale, single slopes do not add up. But each fixes its column's mean over the gene's counts, and those
     means are all that the joint Poisson fit depends on.
@@ -44,7 +44,9 @@ def log_curve(slopes: Estimate, columns: Floats, shares: Floats) -> Curve:
         for column, slope in zip(columns.T, slopes.value, strict=True)
     ]
     target = np.hstack([mean for mean, _ in single])
-    target_error = np.hstack([spread[:, 0] for _, spread in single]) * slopes.error[:, known].T
+    counts = np.maximum(total[known], 1)[:, None]
+    counting = 1 / (counts * (np.hstack([spread[:, 0] for _, spread in single]) + _RIDGE))
+    beyond_counting = np.maximum(np.square(slopes.error[:, known].T) - counting, 0)
 
     fitted, ridge = np.zeros_like(target), _RIDGE * np.eye(columns.shape[1])
     moving = np.arange(len(fitted))
@@ -57,17 +59,14 @@ def log_curve(slopes: Estimate, columns: Floats, shares: Floats) -> Curve:
             break
 
     height, error = np.full((2, len(columns), len(known)), np.nan)
-    error[:, known] = _errors(columns, _moments(columns, shares, fitted.T)[1] + ridge, target_error)
+    # Counting noise is largest where the curve is low. The field's is the same all along, on the log scale.
+    covariance = np.linalg.inv(_moments(columns, shares, fitted.T)[1] + ridge)
+    error[:, known] = np.sqrt(
+        ((columns @ covariance) * columns).sum(axis=2) / counts + beyond_counting @ columns.T**2
+    ).T
     fitted[moving] = np.nan
     height[:, known] = columns @ fitted.T
     return Curve(height, error)
-
-
-def _errors(columns: Floats, spread: Floats, mean_errors: Floats) -> Floats:
-    """Return the heights' errors (K, G). The means have their own (G, k), and correlate as the columns do."""
-    root = np.linalg.cholesky(spread) * (mean_errors / np.sqrt(np.diagonal(spread, axis1=1, axis2=2)))[:, :, None]
-    errors: Floats = np.linalg.norm(columns @ np.linalg.solve(spread, root), axis=2).T
-    return errors
 
 
 def _moments(columns: Floats, shares: Floats, slopes: Floats) -> tuple[Floats, Floats]:
