@@ -72,6 +72,13 @@ def test_plots_follow_the_tables_order(adata, direction):
         assert names(plot(adata, "D1", **options).get_xticklabels()) == expected
 
 
+def test_without_discoveries_both_directions_follow_the_evidence(adata, stored):
+    stored(adata, "pval_adj")[:] = 1
+    tests = table(adata, "D1").query("status == 'ok'")
+    axes = vd.pl.markers(adata, "D1", n_genes=3, direction="both", show=False)[1:]
+    assert [ax.get_title().split()[0] for ax in axes] == list(tests.loc[tests["z"].abs().nlargest(3).index, "gene"])
+
+
 @pytest.mark.parametrize("plot", [vd.pl.dotplot, vd.pl.heatmap])
 def test_only_discoveries_are_chosen(adata, plot):
     found = table(adata, "D3", direction="up", pval_cutoff=0.05)

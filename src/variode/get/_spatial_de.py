@@ -153,7 +153,8 @@ def section_effects_df(
     if table.uns.get(sections_key(key), {}).get("kind") != SECTIONS_KIND:
         raise KeyError(
             f"key={key!r} has no effects per section. They need library_key= or replicate_key=, and a test with a "
-            "sign. A test of conditions keeps them unless they are very many: choose fewer genes with mask_var=."
+            "sign. A test of conditions lacks them if it was made by variode 0.1, or if they are very many: "
+            "run it again, with fewer genes in mask_var= if need be."
         )
     effects = select(of_genes(read_result(table, sections_key(key), kind=SECTIONS_KIND), genes), group, where).table()
     return effects.assign(pval=two_sided(effects["z"].to_numpy())) if "z" in effects else effects

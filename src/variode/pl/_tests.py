@@ -113,7 +113,9 @@ class Tests:
         ends = [end[end["status"] == Status.OK] for end in ends]
         places = np.concatenate([end.groupby(label_columns(end), observed=True).cumcount() for end in ends])
         rows = pd.concat(ends, ignore_index=True)
-        return rows.iloc[np.lexsort((-rows["z"].abs(), places, rows["pval_adj"] >= alpha))]
+        # Only discoveries take turns. The others follow by their evidence.
+        places = np.where(rows["pval_adj"] < alpha, places, len(rows))
+        return rows.iloc[np.lexsort((-rows["z"].abs(), places))]
 
     def pick(self, genes: Genes, n_genes: int, direction: Direction) -> pd.DataFrame:
         """Return the one comparison's rows for the named `genes`, or else for its first `n_genes`."""

@@ -48,6 +48,7 @@ class Tissue:
         spacing = float(np.clip(np.median(gaps), width / 1000, width / 12))
         self.reach = float(np.clip(np.quantile(gaps, 0.9), spacing, 2 * spacing))  # bridges sparse stretches
         usual = spacing * (1 if len(xy) > _FEWEST_TOUCHING and image is None else 0.6)
+        usual = usual if len(xy) > _FEWEST_TOUCHING else max(usual, width / 25)
         self.diameter = spot_size * ((image and image.spot_diameter) or usual)
         margin = 1.4 * self.reach  # room for the outline
         self.low, self.high = self.xy.min(axis=0) - margin, self.xy.max(axis=0) + margin
