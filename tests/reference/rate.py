@@ -1,7 +1,7 @@
 """The `rate` test as docs/methods.md states it, with dense matrices in double precision.
 
-It takes the tiles and their pieces as given, and shares no code with the package. It has no modes and no bands: every candidate
-covariance is inverted as it is.
+It takes the tiles and their pieces as given, and shares no code with the package. It has no modes and no bands: every
+candidate covariance is inverted as it is.
 """
 
 import numpy as np
@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.spatial.distance import cdist
 from scipy.special import xlogy
 
-OFFSET, SHARES = 5, [0.7, 0.2, 0.1]
+OFFSET, SHARES = 5, [0.75, 0.15, 0.1]
 FIELDS = [[0.4, 0, 0, 0, 0.6], [0.15, 0.15, 0.1, 0.1, 0.5], [0, 0, 0, 0.3, 0.7], [0.8, 0, 0, 0.2, 0], *np.eye(5)[:3]]
 ODDS = [1] * 4 + [0.15] * 3
 

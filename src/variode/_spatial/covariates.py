@@ -135,7 +135,7 @@ class Patterns:
         return products - between @ between.mT
 
     def _inflation(self, weights: Floats, total: Floats, hessians: Floats) -> Floats:
-        """Return how many times the variance of each predictor's slope grows, for not knowing the covariates' effects."""
+        """Return how many times each predictor's variance grows, for not knowing the covariates' effects."""
         overfit = (len(self.of_cell) - 2) / max(self.sample.dof, 1)  # fitted covariates shrink the residuals
         covariates, own = self.design[:, self.n_kept :], slice(self.n_kept, None)
         weights = weights / weights.sum(axis=0)

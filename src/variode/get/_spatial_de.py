@@ -30,6 +30,8 @@ def spatial_de_df(
 ) -> pd.DataFrame:
     """Return a spatial test as one row per comparison and gene, each comparison's best markers first.
 
+    :doc:`/markers` explains the order, the two estimates and the genes that are left out of the correction.
+
     Parameters
     ----------
     adata
@@ -60,6 +62,8 @@ def spatial_de_df(
         What was compared; also `within`, `condition` and `reference_condition` if they were used.
     `log2fc`, `log2fc_se`
         Log2 ratio of counts per depth, and its standard error with the spatial correlation allowed for.
+    `border_log2fc`, `border_log2fc_se`
+        The step between neighbouring cells of the two sides. NaN with replicates; `method="lmm"` has none.
     `z`, `pval`, `pval_adj`
         The test. `z` stays finite and ordered where `pval` underflows. `pval_adj` is per comparison; with `within`,
         `pval_adj_all` is over all comparisons and strata.
@@ -67,12 +71,14 @@ def spatial_de_df(
         The same test if cells were independent.
     `pct_group`, `pct_reference`
         Share of cells with a count.
+    `mean_expression`
+        Mean count per cell, over both sides.
     `range`, `spatial_fraction`
-        The field's range (its finer one, if it has two), in the unit of the coordinates, and its share of the variance.
+        The field's typical range, in the unit of the coordinates, and its share of the variance.
     `aic_spatial`, `aic_nonspatial`
         AIC of the Gaussian model with and without the field.
     `status`
-        `"ok"`, or why the gene is no candidate.
+        `"ok"`, or why the gene is no candidate. With `"too few counts"` it keeps its `pval`.
     `coef`, `coef_se`
         With `method="lmm"`, the difference in mean log-normalised expression.
     `clustered`, `recovery`, `z_uncorrected`

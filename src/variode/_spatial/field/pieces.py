@@ -1,7 +1,8 @@
 """The covariance of tiles that are not compact.
 
-A centre and a spread describe a compact tile well. A tile that follows a border or a contour is thin, or in several parts, and two
-such tiles with one centre would seem to share their whole field. So tiles are cut again, along compact *regions*.
+A centre and a spread describe a compact tile well. A tile that follows a border or a contour is thin, or in several
+parts, and two such tiles with one centre would seem to share their whole field. So tiles are cut again, along compact
+*regions*.
 """
 
 import numpy as np
