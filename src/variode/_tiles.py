@@ -42,7 +42,7 @@ def rough_partition(xy: Floats, weights: Floats, n_tiles: int) -> Indices:
     bits = _SQUARE_BITS // xy.shape[1]
     shape = (1 << bits,) * xy.shape[1]
     occupied, square = renumber(np.ravel_multi_index(tuple(_snap(xy) >> (_BITS - bits)), shape))
-    corners = np.column_stack(np.unravel_index(occupied, shape)) * 1.0
+    corners = np.column_stack(np.unravel_index(occupied, shape)).astype(np.float64)
     return partition(corners, np.bincount(square, weights), n_tiles)[square]
 
 

@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 
 import variode as vd
 from reference.reml import CORRELATIONS, exact_reml, gls
-from variode._spatial import lmm
+from variode._spatial.models import lmm
 
 
 def simulate(n_cells, covariance, ranges, ratios, *, n_genes, n_axes=2):
@@ -20,10 +20,9 @@ def simulate(n_cells, covariance, ranges, ratios, *, n_genes, n_axes=2):
         root = np.linalg.cholesky(CORRELATIONS[covariance](distances / reach) + 1e-8 * np.eye(n_cells))
         for ratio in ratios:
             field, noise = rng.normal(size=(2, n_cells, n_genes))
-            columns.append(
-                50 + np.sqrt(ratio) * root @ field + noise + np.outer(labels == 0, np.arange(n_genes) % 2) / 2
-            )
-    adata = ad.AnnData(np.hstack(columns), obs={"label": labels}, obsm={"spatial": xy})
+            columns.append(np.sqrt(ratio) * root @ field + noise + np.outer(labels == 0, np.arange(n_genes) % 2) / 2)
+    logged = 6 + np.hstack(columns) / 4  # in the range of logarithms, which are taken as they are
+    adata = ad.AnnData(logged, obs={"label": labels}, obsm={"spatial": xy}, uns={"log1p": {"base": None}})
     return adata, (labels[:, None] == np.arange(4)).astype(float)
 
 
@@ -47,7 +46,7 @@ def test_each_covariance_matches(n_cells, covariance, n_axes):
     # The Gaussian's fit changes fastest with the range, so the grid of ranges costs it most.
     slack = 2 if covariance == "gaussian" else 1
     assert np.median(np.abs(fitted(adata, "z", covariance=covariance) - exact["z"])) <= 0.05 * slack
-    assert np.median(np.abs(fitted(adata, "coef", covariance=covariance) - exact["coef"])) <= 0.01 * slack
+    assert np.median(np.abs(fitted(adata, "coef", covariance=covariance) - exact["coef"])) <= 0.0025 * slack
     assert np.median(np.abs(fitted(adata, "aic_spatial", covariance=covariance) - exact["deviance"] - 10)) <= (
         0.1 * slack if n_cells < 256 else 1
     )

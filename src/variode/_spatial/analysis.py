@@ -65,7 +65,7 @@ class _Batch:
         sizes = [summer.bytes_per_gene for fitter in self.fitters for summer in fitter.summers]
         n_cells = sum(len(summer.cells) for fitter in self.fitters for summer in fitter.summers)
         # Scattered genes cost a walk over all the columns between them.
-        wanted = max((np.ptp(response.gene_index) + 1) // 8, n_cells // _CELLS_PER_GENE)
+        wanted = max(int(np.ptp(response.gene_index) + 1) // 8, n_cells // _CELLS_PER_GENE)
         panel = np.clip(wanted, _NARROWEST_PANEL, _WIDEST_PANEL)
         panel = int(np.clip(_PANEL_BYTES // sum(sizes), 16, panel))
         if max(sizes) > _REGROUP_BYTES:

@@ -47,7 +47,8 @@ class Counts:
         """Return the variance of a cell's rate about its label's, at unit depth."""
         between = ratio(np.square(self.by_label - self.mean * self.label_exposure), self.label_exposure).sum(axis=0)
         n_labels = np.count_nonzero(self.label_exposure[:, 0])
-        return np.maximum(self.squares - between, 0) / max(n_cells - n_labels, 1)
+        variance: Floats = np.maximum(self.squares - between, 0) / max(n_cells - n_labels, 1)
+        return variance
 
 
 class Counter:

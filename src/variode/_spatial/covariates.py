@@ -43,7 +43,7 @@ class Patterns:
         self.sample, hypothesis = sample, sample.hypothesis
         blocks, kept, covariates = renumber(hypothesis.baselines[sample.labels])[1], sample.columns, sample.covariates
         level, in_category = _largest_category(covariates)
-        self.by_category = level.max() >= max(_MANY_LEVELS, blocks.max() + 1)
+        self.by_category = int(level.max()) >= max(_MANY_LEVELS, int(blocks.max()) + 1)
         if self.by_category:
             kept = np.hstack([kept, blocks[:, None] == np.arange(1, blocks.max() + 1)])
             blocks, covariates = level, covariates[:, ~in_category]

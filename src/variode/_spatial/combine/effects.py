@@ -48,7 +48,8 @@ class Pool:
         """Turn (S, ...) into (U, ...)."""
         if self.matrix is None:
             return values if self.are_samples else values.sum(axis=0, keepdims=True)
-        return (self.matrix @ values.reshape(len(values), -1)).reshape(-1, *values.shape[1:])
+        sums: Floats = (self.matrix @ values.reshape(len(values), -1)).reshape(-1, *values.shape[1:])
+        return sums
 
 
 def estimate_effects(tables: Tables, pool: Pool) -> Effects:

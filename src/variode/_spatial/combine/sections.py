@@ -26,7 +26,10 @@ def combine_tests(z: Floats, shares: Floats, direction: Floats, plain: Floats) -
     surprise = -np.log(2) - log_ndtr(-np.maximum(z * sign[..., None, :], 0))
     largest = surprise.max(axis=-2)
     combined = largest + np.log(shares @ np.exp(surprise - largest[..., None, :]))
-    return sign * np.minimum(-ndtri_exp(np.minimum(-combined, 0) - np.log(2)), _MOST_GAIN * np.maximum(sign * plain, 0))
+    merged: Floats = sign * np.minimum(
+        -ndtri_exp(np.minimum(-combined, 0) - np.log(2)), _MOST_GAIN * np.maximum(sign * plain, 0)
+    )
+    return merged
 
 
 def pool_fields(fit: Fit, sizes: Floats) -> dict[str, Floats]:

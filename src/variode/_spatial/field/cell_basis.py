@@ -76,7 +76,8 @@ def _extra_directions(patches: Patches, predictors: Floats, reaches: Floats, eac
     columns = np.hstack([predictors, *each(lambda field: _weights(patches, predictors, *field), fields)])
     columns /= np.linalg.norm(columns, axis=0) + 1e-100
     directions, sizes, _ = np.linalg.svd(rough @ columns, full_matrices=False)
-    return rough.T @ directions[:, sizes > 1e-6]
+    found: Floats = rough.T @ directions[:, sizes > 1e-6]
+    return found
 
 
 def _weights(patches: Patches, predictors: Floats, reach: float, smooth_covariance: Floats) -> Floats:

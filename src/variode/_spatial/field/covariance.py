@@ -20,12 +20,14 @@ def exponential(lag: NDArray[Any]) -> NDArray[Any]:
 def matern32(lag: NDArray[Any]) -> NDArray[Any]:
     """Describe a field with one derivative."""
     scaled = 3**0.5 * lag
-    return (1 + scaled) * np.exp(-scaled)
+    values: NDArray[Any] = (1 + scaled) * np.exp(-scaled)
+    return values
 
 
 def gaussian(lag: NDArray[Any]) -> NDArray[Any]:
     """Describe an infinitely smooth field."""
-    return np.exp(-lag * lag)
+    values: NDArray[Any] = np.exp(-lag * lag)
+    return values
 
 
 # Each must be a scale mixture of Gaussians, which is what keeps `Blobs.distances` positive definite.
@@ -104,7 +106,8 @@ class Blobs:
 
     def distances(self, other: "Blobs") -> Floats:
         """Root mean square distance from each blob to each of `other`."""
-        return np.sqrt(squared_distances(self.centre, other.centre) + self.spread[:, None] + other.spread)
+        apart: Floats = np.sqrt(squared_distances(self.centre, other.centre) + self.spread[:, None] + other.spread)
+        return apart
 
     def correlations(self, other: "Blobs", twins: Indices, shared: Floats, fields: Fields) -> Floats:
         """Covariance of a unit field's means over these blobs and `other`, of shape (ranges, these, other).

@@ -81,7 +81,8 @@ class Patches:
             lower[:, :, start : start + len(frame)] = part[:, :, : len(frame)]
             lower[:, :, n_smooth:] += part[:, :, len(frame) :]
             start += len(frame)
-        return lower + lower.mT
+        whole: Floats = lower + lower.mT
+        return whole
 
 
 def _frame(lags: Floats, share: float) -> tuple[Floats, Floats]:

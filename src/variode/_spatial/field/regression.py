@@ -87,7 +87,10 @@ class Regression:
     def aic(self, point: np.ndarray | int, residual: Floats, n_parameters: int) -> Floats:
         """AIC from the ordinary likelihood at the restricted estimates of grid `point`, as spaMM reports it."""
         log_det = (self.log_det + self.spectrum.intercept_log_det).ravel()[point]
-        return self.spectrum.n_cells * np.log(2 * np.pi * residual / self.dof) + log_det + self.dof + 2 * n_parameters
+        value: Floats = (
+            self.spectrum.n_cells * np.log(2 * np.pi * residual / self.dof) + log_det + self.dof + 2 * n_parameters
+        )
+        return value
 
     def weights(self, chosen: slice) -> tuple[Floats, Floats]:
         """Return the weights on the summaries (k, m) and the remainder (k), at the `chosen` ratios of each range."""

@@ -55,10 +55,10 @@ class TileFit(NamedTuple):
     mismatch: Singles
     second: Singles
     third: Singles
-    log_range: Singles
-    spatial_fraction: Singles
-    aic_spatial: Singles
-    aic_nonspatial: Singles
+    log_range: Floats
+    spatial_fraction: Floats
+    aic_spatial: Floats
+    aic_nonspatial: Floats
 
     def with_variance(self, variance: Singles) -> "TileFit":
         """Return the fit as it is if the contrasts have this variance."""
@@ -144,7 +144,8 @@ class TileTests:
         plain = products[:n_comparisons].sum(axis=1)
         moments = np.zeros((2, *plain.shape), dtype=np.float32)
         add_residual_moments(values, tiling.root_mass.astype(np.float32), self.directions[0], plain, moments)
-        return self._conclude(sums, plain, moments / len(values))
+        moments /= len(values)
+        return self._conclude(sums, plain, moments)
 
     def _conclude(self, sums: Singles, plain: Singles, moments: Singles) -> TileFit:
         z, squares, level, level_squares, best, no_field, _, precision, inverse_sd, *others = np.moveaxis(sums, 2, 0)
@@ -155,21 +156,21 @@ class TileTests:
             return np.concatenate([fitted, np.broadcast_to(of_level, plain.shape)[None]])
 
         aic_spatial, aic_nonspatial = (
-            self.dof * (np.log(np.float32(2 * np.pi) * variance[0]) + 1) + 2 * n_parameters
+            self.dof * (np.log(2 * np.pi * variance[0], dtype=np.float64) + 1) + 2 * n_parameters
             for variance, n_parameters in ((best, 5), (no_field, 3))
         )
         return TileFit(
             z=tests(z, plain * level),
             doubt=np.maximum(tests(squares - z * z, plain * plain * (level_squares[0] - level * level)), 0),
             precision=tests(precision, level * unweighted[:, 0]),
-            variance=1 / np.square(tests(inverse_sd, level)),
+            variance=np.reciprocal(np.square(tests(inverse_sd, level))),
             lopsided=tests(lopsided, unweighted[:, 2]),
             lopsided_counts=tests(lopsided_counts, unweighted[:, 3]),
             mismatch=tests(mismatch, level_mismatch[0]),
             second=moments[0],
             third=moments[1],
-            log_range=log_range[0] + float(self.tiling.grid.log_range[0]),
-            spatial_fraction=fraction[0],
+            log_range=log_range[0] + self.tiling.grid.log_range[:1],
+            spatial_fraction=fraction[0].astype(np.float64),
             aic_spatial=aic_spatial,
             aic_nonspatial=aic_nonspatial,
         )

@@ -33,8 +33,8 @@ class CountFit(NamedTuple):
 def count_fit(sample: Sample, counts: Counts, test: Fit) -> CountFit:
     """Join a model's `test` to the sample's counts."""
     tested = sample.tested
-    by_level = (sample.by_level(sums, tested) for sums in (counts.by_label, counts.label_exposure))
-    tables = Tables(*by_level, sample.level_scores[tested], counts.inflation[tested], test.excess)
+    observed, exposure = (sample.by_level(sums, tested) for sums in (counts.by_label, counts.label_exposure))
+    tables = Tables(observed, exposure, sample.level_scores[tested], counts.inflation[tested], test.excess)
     total = np.broadcast_to(counts.total, test.excess.shape)
     return CountFit(test, tables, sample.by_side(counts.detected)[tested], total)
 
