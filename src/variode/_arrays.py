@@ -36,7 +36,8 @@ def centred(columns: Floats, groups: Indices) -> Floats:
 def ratio(top: Floats, bottom: Floats | Indices | np.floating[Any], otherwise: float = 0.0) -> Floats:
     """Divide where `bottom` is positive."""
     out = np.full(np.broadcast_shapes(np.shape(top), np.shape(bottom)), otherwise)
-    return np.divide(top, bottom, out=out, where=np.greater(bottom, 0))
+    np.divide(top, bottom, out=out, where=np.greater(bottom, 0))
+    return out
 
 
 def independent_columns(correlation: Floats) -> list[int]:

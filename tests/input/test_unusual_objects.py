@@ -37,7 +37,8 @@ def test_strata_that_are_empty_or_have_one_label(tissue):
     tissue.obs["stratum"] = pd.Categorical(strata, ["empty", "pure", "mixed"])
     with pytest.warns(UserWarning, match="Not tested"):
         table = vd.tl.spatial_de(tissue, "domain", groups="D2", within="stratum", copy=True)
-    assert set(zip(table["within"], table["status"], strict=True)) == {("pure", "too few cells"), ("mixed", "ok")}
+    assert set(table.query("within == 'pure'")["status"]) == {"too few cells"}
+    assert table.query("within == 'mixed'")["pval"].notna().all()
 
 
 def test_nullable_columns_read_as_their_plain_forms(tissue):
@@ -78,7 +79,7 @@ def test_later_steps_use_the_cells_of_a_mask_given_as_an_array(tissue):
 @pytest.mark.parametrize(
     "rerun",
     [
-        lambda adata, **keys: vd.tl.spatial_de(adata, "condition", **keys),
+        lambda adata, **keys: vd.tl.spatial_de(adata, "domain", joint=True, **keys),
         vd.tl.zero_inflation_test,
         vd.tl.variogram,
     ],

@@ -1,9 +1,13 @@
-"""Results saved in format 1 open in every release. `frozen/make.py` wrote the file with variode 0.1.0."""
+"""Results in every released format open in every release. `frozen/make.py` wrote the files."""
 
+import gzip
+import io
+import json
 from pathlib import Path
 
 import anndata as ad
 import numpy as np
+import pandas as pd
 import pytest
 
 import variode as vd
@@ -125,3 +129,13 @@ def test_format_1_follows_swapped_names():
 def test_every_getter_of_format_1_is_covered():
     later = {"trend_curves_df", "spatially_variable_genes_df"}
     assert {getter for getter, *_ in TABLES} == set(vd.get.__all__) - later
+
+
+def test_format_2_is_read_whole():
+    adata = ad.read_h5ad(FORMAT_1.with_name("format2.h5ad"))
+    tables = json.loads(gzip.decompress(FORMAT_1.with_name("format2.json.gz").read_bytes()))
+    assert {getter for getter, *_ in tables} == set(vd.get.__all__)
+    for getter, arguments, text in tables:
+        then = pd.read_csv(io.StringIO(text))
+        now = pd.read_csv(io.StringIO(getattr(vd.get, getter)(adata, **arguments).to_csv(index=False)))
+        pd.testing.assert_frame_equal(now[then.columns], then, obj=f"{getter}({arguments})")

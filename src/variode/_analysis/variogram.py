@@ -40,7 +40,9 @@ def measure_variogram(
     inputs = read_inputs(data, adata, request, workers, labels=groups)
     expression = inputs.expression
     most_counts = np.argsort(-expression.gene_totals, kind="stable")[:_CANDIDATES]
-    expression = replace(expression, gene_index=np.sort(adata.var_names.get_indexer(names) if names else most_counts))
+    expression = replace(
+        expression, gene_index=np.sort(adata.var_names.get_indexer(pd.Index(names)) if names else most_counts)
+    )
 
     rows, xy = np.flatnonzero(inputs.used), inputs.coordinates()
     samples, groups = inputs.study.samples.codes[rows], groups[rows]
@@ -82,7 +84,7 @@ def _tables(
     }
     curve = fits["exponential"]["curve"]
     structured = np.argsort(-ratio(np.ptp(curve, axis=1), curve[:, -1]), kind="stable")[:_SHOWN]
-    shown = expression.genes.get_indexer(names) if names else structured
+    shown = expression.genes.get_indexer(pd.Index(names)) if names else structured
     genes = np.asarray(expression.genes[shown], dtype=object)
     curves = pd.DataFrame(
         {"gene": genes.repeat(len(distances)), "distance": np.tile(distances, len(genes))}

@@ -83,8 +83,8 @@ class WithinTypes(Wrapper):
             )
         if family.between_samples:
             return family
-        repeated = (np.repeat(array, n_types, axis=0) for array in (own.on_labels, own.on_columns, own.to_levels))
-        hypothesis = Hypothesis(*repeated, baselines=own.baselines)
+        each = np.repeat(np.arange(len(own)), n_types)
+        hypothesis = Hypothesis(own.on_labels[each], own.on_columns[each], own.to_levels[each], own.baselines)
         return replace(family, samples=[replace(sample, hypothesis=hypothesis) for sample in family.samples])
 
     def _statuses(self, comparison: Comparison, family: Family) -> list[Status]:

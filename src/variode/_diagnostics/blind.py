@@ -20,7 +20,8 @@ def draw_domains(xy: Floats, shape: str, rng: np.random.Generator) -> Indices:
     def distances_from_a_cell() -> Floats:
         centre = unit[np.square(unit - extent * rng.random(len(extent))).sum(axis=1).argmin()]
         stretch = np.eye(len(extent)) + 0.2 * rng.normal(size=(len(extent), len(extent)))
-        return np.square((unit - centre) @ stretch).sum(axis=1)
+        distances: Floats = np.square((unit - centre) @ stretch).sum(axis=1)
+        return distances
 
     if shape == "bands":
         direction = rng.normal(size=len(extent))

@@ -79,7 +79,7 @@ class Sample:
     @property
     def dof(self) -> int:
         """Residual degrees of freedom of a comparison, were the covariance known."""
-        return len(self.cells) - 2 - self.covariates.shape[1]
+        return len(self.cells) - 2 - len(self.covariates.T)
 
     @cached_property
     def tested(self) -> Indices:

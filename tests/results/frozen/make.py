@@ -1,23 +1,47 @@
-"""Write `format<version>.h5ad`, with every kind of result. Run it once for each new format, never for an old one."""
+"""Freeze every kind of result, and its tables. Run this once for each new format, never for an old one."""
 
+import gzip
+import json
 from pathlib import Path
+
+import numpy as np
+import pandas as pd
 
 import variode as vd
 from variode._results.store import FORMAT_VERSION
 
-adata = vd.datasets.study(40, 12, n_patients=2, n_domains=2, n_trend_genes=1)
+path = Path(__file__).with_name(f"format{FORMAT_VERSION}.h5ad")
+if path.exists():
+    raise SystemExit(f"{path.name} is frozen.")
+
+adata = vd.datasets.study(60, 12, n_patients=2, n_domains=2, n_trend_genes=1)
 adata.obs["domain"] = adata.obs["domain"].cat.rename_categories({"D2": "L2/3"})
+adata.obsm["shares"] = pd.DataFrame(
+    np.random.default_rng(0).dirichlet([1, 1], adata.n_obs), adata.obs_names, ["a", "b/c"]
+)
 sections = {"library_key": "sample"}
 vd.tl.spatial_de(adata, "domain", **sections)
 vd.tl.spatial_de(adata, "condition", within="domain", method="lmm", key_added="conditions", **sections)
-vd.tl.spatial_trend(adata, "distance", condition_key="condition", **sections)
+for key, options in {
+    "joint": {"joint": True},
+    "values": {"values": "shares"},
+    "types": {"proportions": "shares"},
+}.items():
+    vd.tl.spatial_de(adata, "domain", key_added=key, **options, **sections)
+vd.tl.spatial_trend(adata, "distance", shape="smooth", **sections)
+vd.tl.spatially_variable_genes(adata, **sections)
 vd.tl.zero_inflation_test(adata, "domain", **sections)
 vd.tl.gsea(adata, {"first": adata.var_names[:4], "last": adata.var_names[-4:]}, min_size=3)
 vd.tl.null_check(adata, n_draws=1, **sections)
 vd.tl.variogram(adata, "gene01", n_bins=4, **sections)
 vd.tl.split_counts(adata)
-
-path = Path(__file__).with_name(f"format{FORMAT_VERSION}.h5ad")
-if path.exists():
-    raise SystemExit(f"{path.name} is frozen.")
 adata.write_h5ad(path)
+
+# What each getter gave on the day, so that later releases can be held to all of it.
+calls = [(getter, {}) for getter in vd.get.__all__]
+calls += [("spatial_de_df", {"key": key}) for key in ("conditions", "joint", "values", "types", "spatial_trend")]
+calls += [("section_effects_df", {"key": key}) for key in ("conditions", "values")]
+tables = [
+    (getter, arguments, getattr(vd.get, getter)(adata, **arguments).to_csv(index=False)) for getter, arguments in calls
+]
+path.with_suffix(".json.gz").write_bytes(gzip.compress(json.dumps(tables).encode(), mtime=0))

@@ -75,7 +75,7 @@ def _score(tail: Floats, leading_term: Floats) -> Floats:
 
 def _powers(position: Floats, degree: int, n_genes: int) -> Floats:
     standard = (position - position.mean()) / (position.std() + 1e-9)
-    return np.polynomial.polynomial.polyvander(standard, min(n_genes // _GENES_PER_TERM, degree))
+    return np.vander(standard, min(n_genes // _GENES_PER_TERM, degree) + 1, increasing=True).astype(np.float64)
 
 
 def _coefficients(terms: Floats, values: Floats) -> Floats:

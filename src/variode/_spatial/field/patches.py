@@ -73,7 +73,8 @@ class Patches:
                 block = self.correlation(distances * (1 / reach))
                 block[cells] /= 2
                 target[:] = np.concatenate([smooth @ block, extra[: cells.stop].T @ block])
-            return patterns @ np.concatenate([frame.T, extra[cells]], axis=1)
+            products: Floats = patterns @ np.concatenate([frame.T, extra[cells]], axis=1)
+            return products
 
         n_smooth = self.smooth.shape[0]
         lower, start = np.zeros((len(ranges), *[n_smooth + extra.shape[1]] * 2)), 0

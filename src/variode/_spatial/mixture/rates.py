@@ -120,7 +120,7 @@ class CommonRates:
         spots' means by ``levers[:, k]`` times ``changes[k]``.
         """
         n_types, n_genes = changes.shape
-        noise = Noise(*np.zeros((3, atom.max() + 1, n_types, n_genes)), np.zeros((n_types, n_genes)))
+        noise = Noise._make([*np.zeros((3, atom.max() + 1, n_types, n_genes)), np.zeros((n_types, n_genes))])
         spots = design.columns, design.unshrink, self.depth, atom, np.ascontiguousarray(levers)
         genes = self.background, self.dispersion, contrasts.transpose(1, 2, 0).copy(), np.ascontiguousarray(changes)
         _add_noise(self.counts, design.columns @ coefficients, self.weights, *spots, *genes, *noise)
@@ -128,7 +128,8 @@ class CommonRates:
 
     def scale(self, observed: Floats, modelled: Floats) -> Floats:
         """Return how many times the modelled variance (K, G) the residuals show, but never less than Poisson's."""
-        return np.maximum(ratio(observed, modelled), 1 / (1 + self.dispersion * self.mean * self.depth.mean()))
+        poisson_share: Floats = 1 / (1 + self.dispersion * self.mean * self.depth.mean())
+        return np.maximum(ratio(observed, modelled), poisson_share)
 
 
 @kernel

@@ -86,7 +86,7 @@ class _Comparison:
             atoms = Blobs.of_cells(sample.xy, information[:, kind]).merged(self.atom, len(keys))
             predictor = np.bincount(self.atom, information[:, kind] * sides.membership) / atoms.mass
             effects = summing(self.atom, len(keys), spots.exposure[:, kind]) @ pulls.T
-            self.fields[kind] = TypeField(atoms, predictor, fields, effects.T, kind)
+            self.fields[kind] = TypeField(atoms, predictor, fields, effects.T, int(kind))
 
     def differences(self, common: CommonRates) -> _Differences:
         """Fit each side's rates, and find what the noise and each type's field cost their difference."""
@@ -181,6 +181,6 @@ class MixedTissue:
 
 def _candidate_fields(xy: Floats, tile: Indices, correlation: Correlation) -> Fields:
     """Run from a range far below a tile's width to the section's."""
-    tiles = Blobs.of_cells(xy, np.ones(len(xy))).merged(tile, tile.max() + 1)
+    tiles = Blobs.of_cells(xy, np.ones(len(xy))).merged(tile, int(tile.max()) + 1)
     spacing, diameter = spacing_and_diameter(tiles.centre)
     return Fields(correlation, np.geomspace(spacing / 4, diameter, _N_RANGES))

@@ -119,7 +119,7 @@ class TypeScans:
         """Return arrays of `pools` by genes. `mean` is the type's counts per spot, if it expresses the gene, or 0."""
         found = [join_genes([own(part) for part in few_genes(block[own.cells].tocsc())]) for own in self.tiles]
         values = np.concatenate([values for values, _ in found], axis=1)
-        means = sum(counts for _, counts in found) / sum(len(own.cells) for own in self.tiles)
+        means = np.sum([counts for _, counts in found], axis=0) / sum(len(own.cells) for own in self.tiles)
         return stack([pool(sp.csr_array(values[kind]))._replace(mean=means[kind]) for kind, pool in self.pools.items()])
 
 

@@ -59,7 +59,7 @@ class Signed:
 
     def totals(self, fits: SignedFit) -> Floats:
         """Return 1 where a feature varies in a sample."""
-        return (fits.difference[:, :, 1] > 0) * 1.0
+        return (fits.difference[:, :, 1] > 0).astype(np.float64)
 
     def describe(self, fits: SignedFit, sizes: Floats) -> Description:
         """Give the sides' means, the fields and the non-spatial score."""
