@@ -17,7 +17,7 @@ if path.exists():
 adata = vd.datasets.study(60, 12, n_patients=2, n_domains=2, n_trend_genes=1)
 adata.obs["domain"] = adata.obs["domain"].cat.rename_categories({"D2": "L2/3"})
 adata.obsm["shares"] = pd.DataFrame(
-    np.random.default_rng(0).dirichlet([1, 1], adata.n_obs), adata.obs_names, ["a", "b/c"]
+    np.random.default_rng(0).dirichlet([1, 1], adata.n_obs), adata.obs_names, ["a", "T cell"]
 )
 sections = {"library_key": "sample"}
 vd.tl.spatial_de(adata, "domain", **sections)
