@@ -75,16 +75,17 @@ class TileTests:
     def __init__(self, tiling: Tiling, predictors: Floats) -> None:
         self.tiling, grid, modes = tiling, tiling.grid, tiling.modes
         self.dof = max(len(modes) - 1 + tiling.noise_dof, 1)
-        blurred = tiling.blurred(predictors)
-        is_flat = np.ptp(blurred, axis=1, keepdims=True) < 1e-6 * np.ptp(predictors, axis=1, keepdims=True)
-        both = np.stack([predictors, np.where(is_flat, predictors, blurred)])
+        both = np.stack([predictors, tiling.blurred(predictors)])
         both -= (both @ tiling.tiles.mass / tiling.tiles.mass.sum())[..., None]
         both *= tiling.root_mass
         lengths = np.linalg.norm(both, axis=2, keepdims=True)
         # Blurring erases a scattered predictor, and leaves most of a domain.
-        scatter = np.where(is_flat, 1, np.maximum(1 - np.square(lengths[1] / lengths[0]), 0.1))
+        scatter = np.maximum(1 - np.square(lengths[1] / lengths[0]), 0.1)
         #: (C, 1): the most that a score may be, over that of a test which ignores the field.
         self.most_gain: Floats = _SCATTERED_GAIN / scatter**2
+        # With no border to soften, the slope test is the edge test.
+        is_same = (lengths[1] < 1e-6 * lengths[0]) | (not tiling.has_borders)
+        both, lengths = np.where(is_same, both[0], both), np.where(is_same, lengths[0], lengths)
         #: Unit vectors (2, C, T): the centred predictors, sharp and blurred.
         self.directions: Singles = (both / lengths).astype(np.float32)
         self.loadings = self.directions @ modes.T

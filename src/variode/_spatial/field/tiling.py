@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from variode._arrays import Floats, Indices, Singles, between, ratio, renumber, summing
+from variode._arrays import Floats, Indices, Singles, between, renumber, summing
 from variode._spatial.field.covariance import Blobs, Correlation, exponential, squared_distances
 from variode._spatial.field.pieces import Pieces
 from variode._spatial.field.spectrum import drop_intercept, restore_intercept
@@ -17,8 +17,9 @@ from variode._tiles import are_mixed, partition, rough_partition
 _FEWEST_TILES, _MOST_TILES = 256, 1024  # on Visium, 400 found under one more marker in a hundred, and 160 one fewer
 _TILES_PER_ROOT = 0.7  # of the number of cells, which keeps a gene's cost linear in it
 _FINER_AT_BORDERS = 2.0  # that is where the edge test looks; twice that found no more markers
-# Standard deviations of a numeric column that a tile may span. That keeps seven eighths of the variance of one that is
-# scattered, and nearly all of one that is smooth; thinner tiles found no more genes, and rejected too many nulls.
+# Tiles that follow a numeric column's contours reject too many nulls. So they ignore it if they keep this share of its
+# variance all the same. Otherwise a tile may span this many standard deviations, which keeps seven eighths.
+_SMOOTH = 0.7
 _COLUMN_STEP = 1.25
 # Runs of tiles that ignore the labels. With 16, curves rejected a quarter more nulls; labels gained nothing from 64.
 _REGIONS, _REGIONS_OF_COLUMNS = 32, 64
@@ -95,7 +96,8 @@ class Tiling:
 
     def __init__(self, sample: Sample, weights: Floats, correlation: Correlation) -> None:
         wanted = int(np.clip(_TILES_PER_ROOT * len(weights) ** 0.5, _FEWEST_TILES, _MOST_TILES))
-        blocks, plain = _blocks(sample), rough_partition(sample.xy, weights, wanted)
+        plain = rough_partition(sample.xy, weights, wanted)
+        blocks = _blocks(sample, plain)
         finer = np.where(are_mixed(plain, blocks), _FINER_AT_BORDERS * weights, weights)
         self.tile = partition(sample.xy, finer, wanted, blocks)
         n_tiles = int(self.tile.max()) + 1
@@ -108,7 +110,7 @@ class Tiling:
         self.noise_dof, self.field_dof = min(self.n_within, _NOISE_DOF), wanted / _TILES_PER_FIELD_DOF
 
         spacing, diameter = _extent(tiles)
-        self._blur_width = _BLUR * spacing * (wanted / _FEWEST_TILES) ** 0.5
+        self._blur_width, self.has_borders = _BLUR * spacing * (wanted / _FEWEST_TILES) ** 0.5, not sample.columns.size
         ranges = np.geomspace(spacing / 4, diameter, _N_RANGES)
         correlations = shapes.correlations(correlation, ranges)
         # The exponential orders patterns by roughness as any correlation does, and has no run of zero eigenvalues.
@@ -146,14 +148,17 @@ class Tiling:
         return smooth
 
 
-def _blocks(sample: Sample) -> Indices:
+def _blocks(sample: Sample, plain: Indices) -> Indices:
     """Return a code for each cell, such that only cells with the same code may share a tile."""
     codes = sample.hypothesis.baselines
     if codes.max() >= _MOST_TILES:  # too many for a tile each; those that no comparison tells apart need none
         codes = np.unique(sample.hypothesis.on_labels, axis=1, return_inverse=True)[1].ravel()
     blocks = codes[sample.labels]
     for column in sample.columns.T[:1]:  # any others are functions of the first
-        steps = np.rint(ratio(column - column.mean(), _COLUMN_STEP * column.std())).astype(np.intp)
+        centred = column - column.mean()
+        if np.square(np.bincount(plain, centred)) @ (1 / np.bincount(plain)) >= _SMOOTH * (centred @ centred):
+            continue
+        steps = np.rint(centred / (_COLUMN_STEP * centred.std())).astype(np.intp)
         blocks = renumber(blocks * (np.ptp(steps) + 1) + steps - steps.min())[1]
     return blocks
 
