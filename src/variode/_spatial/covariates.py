@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from variode._arrays import Floats, Indices, ratio, renumber, spans, summing
+from variode._parallel import stoppable
 from variode._spatial.sample import Sample
 
 # A normal prior with a standard deviation of 3, per standard deviation of the covariate, keeps the fit finite
@@ -68,7 +69,7 @@ class Patterns:
         slopes = np.zeros_like(target)
         hessians = np.empty((*slopes.shape, slopes.shape[1]))
         moving, reach = np.arange(len(slopes)), np.abs(self.design).max(axis=0)
-        for _ in range(_MOST_STEPS):
+        for _ in stoppable(range(_MOST_STEPS)):
             fitted = self._share_out(self._exp(slopes[moving]) * exposure[:, None], totals[:, moving])
             hessians[moving] = self._information(self.design, fitted) + _RIDGE * np.eye(slopes.shape[1])
             gradient = target[moving] - fitted.T @ self.design - _RIDGE * slopes[moving]

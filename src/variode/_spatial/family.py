@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from variode._arrays import Floats
+from variode._parallel import stoppable
 from variode._spatial.combine.effects import Pool
 from variode._spatial.models.protocol import Model, Pooled, Prepared
 from variode._spatial.sample import Family
@@ -37,7 +38,9 @@ class WithinSamples[F]:
     def fit(self, sums: list[Sums]) -> FamilyScores:
         """Score a panel of genes."""
         model, units, remaining = self.model, self.family.units, iter(sums)
-        fits = map_arrays(self._place, *(own.fit([next(remaining) for _ in own.summers]) for own in self.prepared))
+        fits = map_arrays(
+            self._place, *(own.fit([next(remaining) for _ in own.summers]) for own in stoppable(self.prepared))
+        )
         n_samples = len(self.prepared)
         whole = model.pool(fits, Pool(np.zeros(n_samples, dtype=np.intp)))
         total, summaries, details = model.describe(fits, self.sizes)

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from variode._arrays import Floats, Singles
+from variode._arrays import Floats, Singles, spans
+from variode._parallel import stoppable
 from variode._spatial.field.posterior import N_SUMS, add_posterior, add_residual_moments
 from variode._spatial.field.tiling import Tiling
 
@@ -21,6 +22,7 @@ _MOST_SHORTENING = 0.5
 _SKEW_GAIN = 1.25
 # The wide tiles of scattered labels overlap, and the covariance credits that with cancelling more field than it does.
 _SCATTERED_GAIN = 1.5
+_AT_ONCE = 32  # comparisons that are prepared together; each takes up to a megabyte meanwhile
 
 
 class TileFit(NamedTuple):
@@ -90,20 +92,24 @@ class TileTests:
         self.directions: Singles = (both / lengths).astype(np.float32)
         self.loadings = self.directions @ modes.T
         self.shrink: Singles = (1 / grid.variances).astype(np.float32)
+        batches = [self._on_grid(some, lengths[:, some]) for some in stoppable(spans(len(predictors), _AT_ONCE))]
+        #: (2, C, P, k): what `add_posterior` needs of each point, and what it averages.
+        self.points, self.tables = (np.concatenate(own, axis=1) for own in zip(*batches, strict=True))
 
+    def _on_grid(self, some: slice, lengths: Floats) -> tuple[Singles, Singles]:
+        """Return `points` and `tables` for some of the comparisons."""
+        tiling, grid, shrink = self.tiling, self.tiling.grid, self.shrink[:, :-1]
         # A test's weights at any point are a mixture of the predictor's parts in the bands.
-        shrink = self.shrink[:, :-1]
-        parts = np.stack([self.loadings[..., band] @ modes[band] for band in tiling.bands], axis=2)
+        parts = np.stack([self.loadings[:, some, band] @ tiling.modes[band] for band in tiling.bands], axis=2)
         energies = np.square(parts).sum(axis=3)
         information, noise = energies @ shrink.T, energies @ np.square(shrink.T)
         log_det = np.log(grid.variances) @ tiling.sizes + np.log(information)
         fitted = tiling.contrast_variances(parts, shrink)
-        plain = tiling.contrast_variances(self.directions[:, :, None], np.ones((1, 1), dtype=np.float32))
-        #: (2, C, P, k): what `add_posterior` needs of each point, and what it averages.
-        self.points = _columns(information**-0.5, np.exp(log_det / self.dof), fitted**-0.5, plain**-0.5)
+        plain = tiling.contrast_variances(self.directions[:, some, None], np.ones((1, 1), dtype=np.float32))
+        points = _columns(information**-0.5, np.exp(log_det / self.dof), fitted**-0.5, plain**-0.5)
         mismatches = (tiling.field_variances * tiling.root_mass).astype(np.float32) @ parts.mT
         ratios = grid.strengths.sum(axis=1)
-        self.tables = _columns(
+        return points, _columns(
             information * lengths / np.sqrt(fitted),
             np.sqrt(noise / fitted),
             *self._cubes(parts) / noise**1.5,
@@ -139,7 +145,7 @@ class TileTests:
         sums = np.zeros((2, n_comparisons, N_SUMS + self.tables.shape[-1], len(noise)), dtype=np.float32)
         prior = tiling.grid.prior(typical)
         scores, residuals = np.empty((2, *energy.shape), dtype=np.float32)
-        for at, own in zip(np.ndindex(2, n_comparisons), products, strict=True):
+        for at, own in stoppable(zip(np.ndindex(2, n_comparisons), products, strict=True)):
             np.matmul(shrink, own, out=scores)
             add_posterior(scores, energy, prior, residuals, self.points[at], self.tables[at], self.dof, sums[at])
         plain = products[:n_comparisons].sum(axis=1)

@@ -150,10 +150,7 @@ class Tiling:
 
 def _blocks(sample: Sample, plain: Indices) -> Indices:
     """Return a code for each cell, such that only cells with the same code may share a tile."""
-    codes = sample.hypothesis.baselines
-    if codes.max() >= _MOST_TILES:  # too many for a tile each; those that no comparison tells apart need none
-        codes = np.unique(sample.hypothesis.on_labels, axis=1, return_inverse=True)[1].ravel()
-    blocks = codes[sample.labels]
+    blocks = sample.hypothesis.baselines[sample.labels]
     for column in sample.columns.T[:1]:  # any others are functions of the first
         centred = column - column.mean()
         if np.square(np.bincount(plain, centred)) @ (1 / np.bincount(plain)) >= _SMOOTH * (centred @ centred):

@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from variode._arrays import Each, Floats, Indices, ratio
+from variode._parallel import stoppable
 from variode._spatial.combine.effects import Pool
 from variode._spatial.combine.sections import pool_scores
 from variode._spatial.counts import Counter
@@ -155,7 +156,9 @@ class LmmInTissue:
         count_variance = counts.variance_within_labels(n_cells)
 
         fits = []
-        for index, predictor, (level, signal) in zip(sample.tested, self.predictors, self.levels, strict=True):
+        for index, predictor, (level, signal) in stoppable(
+            zip(sample.tested, self.predictors, self.levels, strict=True)
+        ):
             regression, (remainder, change) = predictor.regression, np.zeros((2, len(mean)))
             if regression.remainder is not None:
                 remainder = predictor.deviation @ centred
