@@ -13,7 +13,8 @@ from variode._parallel import Workers
 from variode._spatial.combine.effects import Pool, Tables, estimate_effects
 from variode._spatial.combine.sections import combine_tests
 from variode._spatial.covariates import Patterns
-from variode._spatial.field.covariance import exponential
+from variode._spatial.field.covariance import Blobs, exponential
+from variode._spatial.field.pieces import Pieces
 from variode._spatial.field.tile_basis import TileBasis
 from variode._spatial.models.plain import signed_root
 from variode._spatial.sample import Hypothesis, Sample
@@ -113,3 +114,20 @@ def test_sums_over_some_rows_add_like_whole_arrays(seed):
     np.testing.assert_allclose(((parts[0] + parts[1]) + (parts[2] + parts[3])).whole(), expected)
     # The same parts again: a worker may need them twice, so `+` must have left them alone.
     np.testing.assert_allclose(reduce(iadd, parts).whole(), expected)
+
+
+def test_pieces_give_a_tile_in_two_parts_its_true_covariance():
+    xy = np.random.default_rng(0).random((1200, 2))
+    square = (xy * 6).astype(int) @ [6, 1]
+    tile = np.minimum(square, 35 - square)  # each square and its mirror image, so that all centres coincide
+    shares = (tile == np.arange(18)[:, None]) / np.bincount(tile)[:, None]
+    found = Pieces(Blobs.of_cells(xy, np.ones(1200)), tile, square).correlations(exponential, np.array([0.5]))
+    np.testing.assert_allclose(found[0], shares @ np.exp(-cdist(xy, xy) / 0.5) @ shares.T, atol=0.02)
+
+
+def test_many_scattered_labels_make_few_pieces():
+    rng = np.random.default_rng(1)
+    cells = Blobs.of_cells(rng.random((20_000, 2)), np.ones(20_000))
+    pieces = Pieces(cells, rng.integers(400, size=20_000), rng.integers(32, size=20_000))
+    assert len(pieces.tiles.mass) == 400
+    assert 800 <= len(pieces.blobs.mass) <= 2048

@@ -10,6 +10,9 @@ import numpy as np
 from variode._arrays import Floats, Indices, Singles, renumber, summing
 from variode._spatial.field.covariance import Blobs, Correlation, Fields
 
+# Hundreds of scattered labels would each have a piece in every region, so regions are joined until this many are left.
+_MOST_PIECES = 2048
+
 
 class Pieces:
     """The cells that a tile and a region have in common. `tiles` are the tiles as wholes."""
@@ -17,6 +20,9 @@ class Pieces:
     def __init__(self, cells: Blobs, tile: Indices, region: Indices) -> None:
         n_regions = int(region.max()) + 1
         keys, piece = renumber(tile * n_regions + region)
+        while len(keys) > max(_MOST_PIECES, 2 * (keys[-1] // n_regions + 1)):
+            region = region // 2
+            keys, piece = renumber(tile * n_regions + region)
         self.blobs, owner = cells.merged(piece, len(keys)), keys // n_regions
         self.tiles = self.blobs.merged(owner, owner[-1] + 1)
         self.averaging = summing(owner, owner[-1] + 1, self.blobs.mass / self.tiles.mass[owner]).astype(np.float32)
