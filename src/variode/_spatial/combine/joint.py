@@ -8,7 +8,8 @@ from variode._spatial.combine.moderation import score_of_chi2
 
 # Neighbouring groups share their field, so their squared scores correlate by about this beyond what sizes explain.
 _SHARED_SURPRISE = 0.15
-_SIMES_SHARE = 0.1  # of the error rate; it keeps the marker of one group among many within tenfold of Simes's p-value
+# Of the error rate. Simes leans on the far tail of one test, and is there only to keep a strong marker of one group.
+_SIMES_SHARE = 0.02
 
 
 def simes(z: Floats) -> tuple[Floats, Indices]:
