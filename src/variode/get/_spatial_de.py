@@ -83,7 +83,7 @@ def spatial_de_df(
         With `method="lmm"`, the difference in mean log-normalised expression.
     `clustered`, `recovery`, `z_uncorrected`
         Whether the test allows for labels that were made from these counts. If so, how well the comparison's labels are
-        found again without the gene, from 0 to 1, and the `z` of the labels as given. See :doc:`/count-splitting`.
+        found again without the gene, from 0 to 1, and the `z` of the labels as given. See :doc:`/clusters`.
     `cell_type`, `rate_group`, `rate_reference`, `type_share`, `leak`
         With `proportions`: the type, its counts per 10,000 of its own molecules on each side, its share of the gene's
         counts, and the share of the change that was put down to other types; see :doc:`/mixed-spots`.

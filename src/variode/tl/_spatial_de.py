@@ -78,7 +78,7 @@ def spatial_de(
         weights on the design's columns.
     clustered
         Whether the labels were made from these counts. If so, each gene is tested on labels that are found again
-        without it; see :doc:`/count-splitting`. By default they count as such if they are a clustering tool's column,
+        without it; see :doc:`/clusters`. By default they count as such if they are a clustering tool's column,
         or rename, merge or subdivide one.
     within
         Obs columns; the test is repeated inside each combination of their labels.
