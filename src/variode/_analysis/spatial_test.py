@@ -9,17 +9,18 @@ import pandas as pd
 from anndata import AnnData
 
 from variode._adjust import check_correction
-from variode._analysis.clusters import correct_for_clustering, settle_clustered
+from variode._analysis.clusters import Fits, correct_for_clustering, settle_clustered
 from variode._analysis.conclusions import build_curves, build_sections, build_tests
 from variode._analysis.levels import build_levels
 from variode._analysis.scoring import score_comparisons
 from variode._analysis.spillover import CellTypeKey, choose_cell_types, read_cell_types, with_spillover
 from variode._design.plan import check_section_effects, check_size, check_unit_levels, plan_comparisons
-from variode._design.question import Answer, Question
+from variode._design.question import Answer, Comparison, Question
 from variode._design.samples import Cells
 from variode._input.request import Inputs, Request, read_inputs
 from variode._input.table import Data
 from variode._parallel import Workers
+from variode._results.result import Result
 from variode._results.spatial_de import tidy, write_tests
 from variode._results.store import COMPANIONS, CURVES_KIND, SECTIONS_KIND, check_writable, companion_key, write_mask
 from variode._spatial.field.covariance import CORRELATIONS
@@ -64,9 +65,7 @@ def run_test(
     data: Data, adata: AnnData, question: Question, settings: Settings, key: str | None
 ) -> pd.DataFrame | None:
     """Answer the question, and store the result under `key` or, without one, return its table."""
-    if key is not None:
-        for name in (key, *(companion_key(key, kind) for kind in COMPANIONS)):
-            check_writable(adata, name)
+    _check_key(adata, key)
     request, study = settings.request.settle_study(data, adata, question.predictor)
     settings = replace(settings, request=request)
     check_size(question.n_comparisons, study, adata.n_vars if request.values is None else 1)
@@ -76,49 +75,28 @@ def run_test(
     )
 
     question = question.settle(study, inputs.used)
-    notes = settle_clustered(inputs, question, settings.clustered)
-    model = settings.model(inputs)
-    if inputs.proportions is not None:
-        from variode._analysis.mixtures import within_types
-
-        question, model = within_types(question, inputs, inputs.proportions, CORRELATIONS[settings.covariance])
-    if question.needs_coordinates:  # others compare whole samples, which have no effect of their own
-        check_section_effects(question.n_comparisons, study, inputs.used, len(inputs.expression.genes))
-    else:
-        check_size(question.n_comparisons, study, adata.n_vars)
-        check_unit_levels(study, inputs.used, len(inputs.expression.genes))
+    clustering = settle_clustered(inputs, question, settings.clustered)
+    question, model = _choose_model(question, inputs, settings)
+    _check_limits(question, inputs)
     cells = cells_of(inputs, with_coordinates=question.needs_coordinates)
-    types = (
-        None
-        if inputs.proportions or request.values is not None
-        else choose_cell_types(settings.cell_type_key, given_types, cells, inputs)
-    )
+    types = choose_cell_types(settings.cell_type_key, given_types, cells, inputs)
     comparisons = plan_comparisons(question, cells, inputs.used)
-    if untested := [
-        ", ".join(each.labels.values()) + f": {each.problem.status}" for each in comparisons if each.problem
-    ]:
-        warnings.warn(f"Not tested, and left as NaN: {listing(dict.fromkeys(untested), 10)}.", stacklevel=3)
+    _warn_of_untested(comparisons)
 
     scores, fits = score_comparisons(comparisons, inputs, model)
-    if notes.get("clustered"):
+    if clustering.get("clustered"):
         scores, fits = correct_for_clustering(question, Answer(comparisons, scores), fits, cells, inputs, model)
     if types is not None:
         scores = with_spillover(scores, comparisons, cells, types, inputs)
     answer = question.conclude(Answer(comparisons, scores))
 
-    notes = notes | {"cell_type_key": types.key if types else None}
-    tests = build_tests(inputs.expression.genes, answer, question.params | inputs.params() | settings.params() | notes)
+    params = question.params | inputs.params() | settings.params() | clustering
+    tests = build_tests(inputs.expression.genes, answer, params | {"cell_type_key": types.key if types else None})
     if key is None:
         return tidy(tests)
-    sections = None
-    if answer.has_sections and question.needs_coordinates:
-        sections = build_sections(tests.genes, answer.comparisons, fits, study)
-    elif answer.has_sections:
-        sections = build_levels(tests.genes, answer.comparisons, fits, study, model.reported)
-    found = {SECTIONS_KIND: sections, CURVES_KIND: build_curves(tests.genes, answer.curves)}
-    companions = {kind: result for kind, result in found.items() if result is not None}
+    companions = _build_companions(question, answer, fits, inputs, model)
     write_tests(adata, key, inputs.expression.gene_index, tests, companions, np.where(inputs.used, inputs.depth, 0))
-    write_mask(adata, key, settings.request.mask_obs)
+    write_mask(adata, key, request.mask_obs)
     return None
 
 
@@ -126,3 +104,47 @@ def cells_of(inputs: Inputs, *, with_coordinates: bool = True) -> Cells:
     """Return what planning needs to know of each cell."""
     xy = inputs.coordinates() if with_coordinates else np.zeros((len(inputs.used), 0))
     return Cells(inputs.study, xy, inputs.depth, inputs.covariates)
+
+
+def _check_key(adata: AnnData, key: str | None) -> None:
+    if key is not None:
+        for name in (key, *(companion_key(key, kind) for kind in COMPANIONS)):
+            check_writable(adata, name)
+
+
+def _choose_model(question: Question, inputs: Inputs, settings: Settings) -> tuple[Question, Model[Any]]:
+    """Return the question and its model. In mixed spots, the question is asked of each cell type."""
+    if inputs.proportions is None:
+        return question, settings.model(inputs)
+    from variode._analysis.mixtures import within_types
+
+    return within_types(question, inputs, inputs.proportions, CORRELATIONS[settings.covariance])
+
+
+def _check_limits(question: Question, inputs: Inputs) -> None:
+    """Refuse a result that would be too large, now that the cells and the genes are known."""
+    n_genes = len(inputs.expression.genes)
+    if question.needs_coordinates:
+        check_section_effects(question.n_comparisons, inputs.study, inputs.used, n_genes)
+    else:  # whole samples are compared, and they have no effect of their own
+        check_size(question.n_comparisons, inputs.study, inputs.adata.n_vars)
+        check_unit_levels(inputs.study, inputs.used, n_genes)
+
+
+def _warn_of_untested(comparisons: list[Comparison]) -> None:
+    untested = [", ".join(each.labels.values()) + f": {each.problem.status}" for each in comparisons if each.problem]
+    if untested:
+        warnings.warn(f"Not tested, and left as NaN: {listing(dict.fromkeys(untested), 10)}.", stacklevel=4)
+
+
+def _build_companions(
+    question: Question, answer: Answer, fits: Fits, inputs: Inputs, model: Model[Any]
+) -> dict[str, Result]:
+    """Return what is stored beside the test, by kind: sections' effects or replicates' levels, and curves."""
+    genes, sections = inputs.expression.genes, None
+    if answer.has_sections and question.needs_coordinates:
+        sections = build_sections(genes, answer.comparisons, fits, inputs.study)
+    elif answer.has_sections:
+        sections = build_levels(genes, answer.comparisons, fits, inputs.study, model.reported)
+    found = {SECTIONS_KIND: sections, CURVES_KIND: build_curves(genes, answer.curves)}
+    return {kind: result for kind, result in found.items() if result is not None}

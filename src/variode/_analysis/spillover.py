@@ -50,6 +50,8 @@ def read_cell_types(adata: AnnData, key: CellTypeKey) -> Labels | None:
 
 def choose_cell_types(key: CellTypeKey, given: Labels | None, cells: Cells, inputs: Inputs) -> CellTypes | None:
     """Return the types that were `given`, or by default the first column of `within` whose labels interleave."""
+    if inputs.proportions is not None or inputs.request.values is not None:  # neither holds single cells' transcripts
+        return None
     if key and given:
         return CellTypes(key, given, _positions(cells, inputs))
     candidates = as_keys(inputs.request.within)
