@@ -6,7 +6,7 @@ from scipy import stats
 
 from variode._design.layouts import Units, picking
 from variode._design.replicates import plan_difference, plan_mean
-from variode._spatial.combine.moderation import score_of_t
+from variode._normal import score_of_t
 from variode._spatial.combine.replicates import compare_units
 from variode._spatial.combine.unit_regression import Layout, regress
 from variode._spatial.scores import Effects

@@ -5,9 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from variode._arrays import Floats, ratio
-
-type Singles = NDArray[np.float32]
+from variode._arrays import Floats, Singles, ratio
 
 _USUAL_COMPONENTS, _MOST_COMPONENTS = 30, 60  # the first is what clusterings use; more labels than that need more
 # With fewer cells, the neighbourhoods' components could trace any region, even one that only the tested gene marks.

@@ -3,8 +3,7 @@
 import numpy as np
 import scipy.sparse as sp
 
-from variode._arrays import Floats, Indices, ratio, renumber, spans, split
-from variode._clusters.components import Singles
+from variode._arrays import Floats, Indices, Singles, ratio, renumber, spans, split
 
 N_NEIGHBOURS = 15  # the reach of spatially smoothed clusterings; for others the classifier ignores the neighbourhood
 _TRAINING_CELLS = 1000  # of each label: plenty for a mean and a pooled covariance

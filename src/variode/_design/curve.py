@@ -11,7 +11,7 @@ from variode._design.joint import any_effect, described, merge
 from variode._design.plan import within_samples
 from variode._design.question import Answer, Comparison, CurveAt
 from variode._design.samples import Cells
-from variode._design.trend import LinearTrend, rank_bins
+from variode._design.trend import LinearTrend, mid_ranks, rank_bins
 from variode._spatial.combine.curves import Curve, linear_curve, log_curve
 from variode._spatial.sample import Family
 from variode._spatial.scores import Estimate, Scores
@@ -75,8 +75,7 @@ class SmoothTrend(LinearTrend):
 
 def _waves(values: Floats, depth: Floats) -> Floats:
     """Return uncorrelated columns with the spread of two equal groups; fewer than usual if there are few values."""
-    _, value, ties = np.unique(values, return_inverse=True, return_counts=True)
-    rank, shares = ((ties.cumsum() - ties / 2) / len(values))[value], depth / depth.sum()
+    rank, shares = mid_ranks(values) / len(values), depth / depth.sum()
     waves = np.cos(np.pi * rank[:, None] * np.arange(1, _N_WAVES + 1))
     waves -= shares @ waves
     covariance = (waves.T * shares) @ waves

@@ -72,6 +72,11 @@ class LinearTrend(Question):
 
 def rank_bins(values: Floats) -> Indices:
     """Cut values into bins of about equal size. Equal values share a bin."""
+    return (mid_ranks(values) * N_BINS / len(values)).astype(np.intp)
+
+
+def mid_ranks(values: Floats) -> Floats:
+    """Return how many values lie below each, counting those that equal it, and itself, as halves."""
     _, value, ties = np.unique(values, return_inverse=True, return_counts=True)
-    bins: Indices = ((ties.cumsum() - ties / 2) * N_BINS / len(values)).astype(np.intp)[value]
-    return bins
+    ranks: Floats = (ties.cumsum() - ties / 2)[value]
+    return ranks

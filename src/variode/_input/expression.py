@@ -26,6 +26,7 @@ from variode._matrix.blocks import Selection, Unlog
 from variode._matrix.containers import open_matrix
 from variode._matrix.jobs import LARGE_BLOCK, GeneFit, GeneResults, Matrix, Reduction, Summary
 from variode._parallel import Workers
+from variode._trees import map_arrays
 
 logger = logging.getLogger("variode")
 
@@ -200,4 +201,5 @@ def read_expression(
 
 
 def _concatenate(panels: list[GeneResults]) -> GeneResults:
-    return {name: np.concatenate([panel[name] for panel in panels]) for name in panels[0]}
+    """Join named arrays that have genes on the first axis."""
+    return map_arrays(lambda *arrays: np.concatenate(arrays), *panels)

@@ -3,8 +3,7 @@
 import numpy as np
 
 from variode._arrays import Floats, Indices, ratio
-from variode._normal import log_two_sided, score_of
-from variode._spatial.combine.moderation import score_of_chi2
+from variode._normal import log_two_sided, score_of, score_of_chi2
 
 # Neighbouring groups share their field, so their squared scores correlate by about this beyond what sizes explain.
 _SHARED_SURPRISE = 0.15

@@ -1,18 +1,15 @@
-"""Variances that borrow from other genes, as in limma, and the normal scores of the statistics that use them."""
+"""Variances that borrow from other genes, as in limma."""
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
 from variode._arrays import Floats
-from variode._normal import score_of
 from variode._spatial.combine.unit_regression import UnitFit
 
 _GENES_PER_TERM = 50  # of the trend in the variances
 _LEAST_VARIANCE = 1e-4  # about 1 is expected, and replicates that agree exactly must not drag the logarithms' mean
 _MOST_PRIOR_DOF = 50  # a smaller spread than this implies cannot be told from none
-_LEAST_TAIL = 1e-300
-_HILL_DOF = 4.0  # from here on Hill's series is within 0.03% of the exact score up to t = 30, and far cheaper
 
 
 def moderate(fit: UnitFit, expected: Floats, precise: NDArray[np.bool_]) -> tuple[Floats, Floats]:
@@ -46,31 +43,6 @@ def moderate(fit: UnitFit, expected: Floats, precise: NDArray[np.bool_]) -> tupl
     surprise = (fit.scale * dof / (fit.dof * fit.scale + lent * prior) - 1) * (dof + 2) / dof
     prior *= np.exp((centre_terms @ _coefficients(centre_terms, surprise)).clip(-1, 1))
     return (fit.dof * fit.scale + lent * prior) / dof, dof
-
-
-def score_of_t(t: Floats, dof: Floats) -> Floats:
-    """Return the normal score with the tail area of |t|, by the series of Hill (1970) where that is close enough."""
-    a = dof - 0.5
-    b, y = 48 * a**2, a * np.log1p(t**2 / dof)
-    score: Floats = (((((-0.4 * y - 3.3) * y - 24) * y - 85.5) / (0.8 * y**2 + 100 + b) + y + 3) / b + 1) * np.sqrt(y)
-    few = dof < _HILL_DOF
-    score[few] = -special.ndtri(special.stdtr(dof[few], -np.abs(t[few])))
-    return score
-
-
-def score_of_f(f: Floats, rank: Floats, dof: Floats) -> Floats:
-    """Return the normal score whose two-sided p-value is that of an F statistic."""
-    return _score(special.fdtrc(rank, dof, f), (dof + rank / 2 - 1) * np.log1p(f * rank / dof))
-
-
-def score_of_chi2(chi2: Floats, rank: Floats) -> Floats:
-    """Return the same for a chi-squared statistic."""
-    return _score(special.chdtrc(rank, chi2), chi2)
-
-
-def _score(tail: Floats, leading_term: Floats) -> Floats:
-    """Where the tail underflows, -2 log(tail) is replaced by its `leading_term`."""
-    return score_of(np.where(tail > _LEAST_TAIL, np.log(np.maximum(tail, _LEAST_TAIL)), -leading_term / 2))
 
 
 def _powers(position: Floats, degree: int, n_genes: int) -> Floats:

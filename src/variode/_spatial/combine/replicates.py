@@ -7,8 +7,9 @@ import numpy as np
 
 from variode._arrays import Floats, ratio
 from variode._jit import kernel
+from variode._normal import score_of_chi2, score_of_f, score_of_t
 from variode._spatial.combine.joint import simes
-from variode._spatial.combine.moderation import moderate, score_of_chi2, score_of_f, score_of_t
+from variode._spatial.combine.moderation import moderate
 from variode._spatial.combine.spreads import relative_variances
 from variode._spatial.combine.unit_regression import Layout, UnitFit, regress
 from variode._spatial.scores import Effects

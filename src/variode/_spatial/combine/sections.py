@@ -1,9 +1,9 @@
 """From the fits of single samples to one verdict for each unit of samples."""
 
 import numpy as np
-from scipy.special import log_ndtr, ndtri_exp
 
 from variode._arrays import Floats, ratio
+from variode._normal import log_two_sided, score_of
 from variode._spatial.combine.effects import Pool
 from variode._spatial.models.fit import Fit
 
@@ -23,12 +23,10 @@ def combine_tests(z: Floats, shares: Floats, direction: Floats, plain: Floats) -
     result fades to 0 with the `plain`, non-spatial score. Logarithms keep it finite where a p-value underflows.
     """
     sign = np.sign(direction)
-    surprise = -np.log(2) - log_ndtr(-np.maximum(z * sign[..., None, :], 0))
+    surprise = -log_two_sided(np.maximum(z * sign[..., None, :], 0))
     largest = surprise.max(axis=-2)
     combined = largest + np.log(shares @ np.exp(surprise - largest[..., None, :]))
-    merged: Floats = sign * np.minimum(
-        -ndtri_exp(np.minimum(-combined, 0) - np.log(2)), _MOST_GAIN * np.maximum(sign * plain, 0)
-    )
+    merged: Floats = sign * np.minimum(score_of(-combined), _MOST_GAIN * np.maximum(sign * plain, 0))
     return merged
 
 

@@ -57,7 +57,6 @@ class Spectrum:
         steps = np.log(highest / lowest)
         n_ratios = int(np.ceil(steps.max() / _RATIO_STEP))
         self.ratios = np.column_stack([np.zeros(len(ranges)), np.geomspace(lowest, highest, n_ratios, axis=1)])
-        self.ratio_steps = steps / n_ratios
 
         self.shrink = 1 / (1 + self.ratios[:, :, None] * self.values[:, None])
         self.band_shrink, band_log_det = bands(self.ratios)

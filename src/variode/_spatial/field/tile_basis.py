@@ -51,7 +51,7 @@ class TileBasis:
     ) -> None:
         tile, n_labels = partition(xy, weights, n_tiles), labels.max() + 1
         keys, self.atom = renumber(tile * n_labels + labels)
-        self.atom_tile, self.atom_label = np.divmod(keys, n_labels)
+        self.atom_tile = keys // n_labels
         self.atoms = Blobs.of_cells(xy, weights).merged(self.atom, len(keys))
         self.tiles = tiles = self.atoms.merged(self.atom_tile, self.atom_tile[-1] + 1)
         self.to_tiles = summing(self.atom_tile, len(tiles.mass))
