@@ -56,7 +56,7 @@ def spatial_de_df(
 
     Returns
     -------
-    A table with these columns.
+    A table with those of these columns that the test has.
 
     `gene`, `group`, `reference`
         What was compared; also `within`, `condition` and `reference_condition` if they were used.
@@ -81,6 +81,14 @@ def spatial_de_df(
         `"ok"`, or why the gene is no candidate. With `"too few counts"` it keeps its `pval`.
     `coef`, `coef_se`
         With `method="lmm"`, the difference in mean log-normalised expression.
+    `difference`, `difference_se`
+        With `values`, the effect in their own unit, in place of `log2fc`.
+    `score`, `score_nonspatial`
+        In place of `z` and `z_nonspatial` for joint tests and smooth trends, which have no sign and no `log2fc`.
+    `strongest`, `strongest_log2fc`
+        With `joint=True`, the comparison with the smallest p-value, and its effect.
+    `amplitude`, `peak`, `trough`
+        With `shape="smooth"`, the curve's range in log2, and where it is highest and lowest.
     `clustered`, `recovery`, `z_uncorrected`
         Whether the test allows for labels that were made from these counts. If so, how well the comparison's labels are
         found again without the gene, from 0 to 1, and the `z` of the labels as given. See :doc:`/clusters`.

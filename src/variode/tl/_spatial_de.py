@@ -111,7 +111,8 @@ def spatial_de(
     layer
         The layer with the counts; `X` by default. Log-normalised counts give the same answer.
     library_size
-        The obs column of depth, or of any other exposure. By default, each cell's total over all genes.
+        The obs column of depth, or of any other exposure. By default, each cell's total over all genes; where changed
+        genes would shift the others, `method="rate"` follows the genes that do not change instead.
     spatial_key
         The obsm key of the coordinates, in two or three columns and any unit.
     table_key
@@ -134,12 +135,17 @@ def spatial_de(
     With `copy=True`, the table. Otherwise `None`, having written:
 
     `varm[key_added]`
-        The numbers, as genes × comparisons × columns. Read them with :func:`variode.get.spatial_de_df`.
+        The numbers, with a row for each gene. Read them with :func:`variode.get.spatial_de_df`. With `values`, they are
+        in `uns[key_added]` instead.
     `uns[key_added]`
-        `runs` (each comparison's labels and design), `params` and `format_version`. Where each group has one
-        comparison, also `names`, `scores`, `logfoldchanges`, `pvals` and `pvals_adj`, as scanpy's plots read them.
+        `runs` (each comparison's labels and design), `params` and the rest of :doc:`/format`. Where each group has one
+        comparison with a `log2fc`, also `names`, `scores`, `logfoldchanges`, `pvals` and `pvals_adj`, as scanpy's plots
+        read them.
+    `obsm[key_added + "_depth"]`, `obsm[key_added + "_labels"]`
+        Each cell's depth and labels, as they were tested.
     `varm[key_added + "_sections"]`, `uns[key_added + "_sections"]`
-        With several sections, the effect in each; see :func:`variode.get.section_effects_df`.
+        With several sections, the effect in each; for conditions, each replicate's level. See
+        :func:`variode.get.section_effects_df`.
     `obs[key_added + "_mask_obs"]`
         `mask_obs`, if it was an array, so that enrichment and plots use the same cells.
 

@@ -76,7 +76,7 @@ def spatial_trend(
     `pct_group` and `pct_reference` describe the cells above and below its mean.
 
     A smooth trend has no sign. Its table has the curve's `amplitude` in log2, and where its `peak` and `trough` lie;
-    :func:`variode.get.trend_curves_df` returns the curves.
+    :func:`variode.get.trend_curves_df` returns the curves, which are stored under `key_added + "_curves"`.
 
     Examples
     --------
