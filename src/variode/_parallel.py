@@ -15,7 +15,7 @@ import numba
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
-_SECONDS_BEFORE_PROGRESS = 2.0
+_SECONDS_BEFORE_PROGRESS = 2.0  # on shorter work, a bar would only flicker
 #: Inside a task, the signal that its caller has gone.
 _abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 _blas_limit = threading.Lock()

@@ -11,7 +11,7 @@ from variode._jit import kernel
 # Positions are snapped to this many steps across the section, so that rounding after a change of unit or origin
 # cannot reorder them. A prime keeps regular grids off the rounding boundaries; three axes fit in one int64.
 _STEPS = 1_048_573
-_BITS = 20
+_BITS = 20  # hold a step along one axis, so that three axes fit in one 64-bit key
 _SQUARE_BITS = 15  # 30,000 squares are far finer than any tiling
 
 

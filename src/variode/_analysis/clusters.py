@@ -32,7 +32,7 @@ logger = logging.getLogger("variode")
 
 type Fits = dict[Family, FamilyScores]
 
-_FEATURE_GENES = 600
+_FEATURE_GENES = 600  # bounds the cost of the components, which are found anew for each fold
 _COMPONENT_CELLS = 10_000  # the components are fitted on at most so many cells, and applied to all
 _POOR_RECOVERY = 0.5
 # The labels that were found again may differ in a gene where the user's do not. Chance seldom adds more than this to z.

@@ -10,7 +10,7 @@ from variode._arrays import Floats, Singles, ratio
 _USUAL_COMPONENTS, _MOST_COMPONENTS = 30, 60  # the first is what clusterings use; more labels than that need more
 # With fewer cells, the neighbourhoods' components could trace any region, even one that only the tested gene marks.
 _CELLS_PER_COMPONENT = 30
-_FEWEST_COMPONENTS = 4
+_FEWEST_COMPONENTS = 4  # however few the cells, or their labels could not be told apart
 _SPARE_COMPONENTS, _POWER_STEPS = 5, 2  # the classifier needs the leading subspace only roughly
 
 

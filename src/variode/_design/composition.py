@@ -21,7 +21,7 @@ from variode._trees import select
 # Cells with alike rows share their mean, so that each gene's regression has this many rows and not one per cell.
 _HALVINGS = 9
 _COARSE_HALVINGS = 4  # for the depth, which needs a few well-filled sets of cells
-_FEWEST_FOR_MEDIAN = 3
+_FEWEST_FOR_MEDIAN = 3  # the median of two is their mean, which follows either
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from variode._design.layouts import Units, lay_out, lay_out_between, picking
 from variode._spatial.combine.unit_regression import Layout
 from variode._status import Status, UntestableError
 
-FEWEST_REPLICATES = 2
+FEWEST_REPLICATES = 2  # one has no scatter to measure
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from variode._arrays import Floats, Indices, ratio, summing
 from variode._spatial.field.covariance import Correlation
 from variode._spatial.models.lmm import TARGET_SUM
 
-_PAIRS = 200_000
-_N_RANGES = 80
+_PAIRS = 200_000  # bounds the cost per gene, which all pairs would make quadratic in the cells
+_N_RANGES = 80  # the fit searches only these, so they lie close together
 
 
 def sample_pairs(xy: Floats, share: float, rng: np.random.Generator) -> tuple[Indices, Floats]:

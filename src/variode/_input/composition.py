@@ -21,7 +21,7 @@ _STEPS = 12  # a fixed number, so that the weights are a smooth function of the 
 _MOST_GENES_WORTH = 5
 #: Spreads of log ratios between which a peak stops being a set of unchanged genes; cell types lie beyond.
 _NO_PEAK = (0.35, 0.55)
-_STEADY_Z = 3.0
+_STEADY_Z = 3.0  # standard deviations from the peak; few unchanged genes lie farther out
 #: The mode is believed if this share of the genes stays near it in every label, or else this number of them.
 _MAJORITY = (0.55, 0.7)
 _MULTITUDE = (300, 600)

@@ -25,12 +25,12 @@ logger = logging.getLogger("variode")
 #: A name is never needed for a refusal, but one of these settles what the structure leaves open.
 _INDIVIDUAL = re.compile(rf"(patient|donor|subject|individual|participant|mouse|animal){SUFFIX}", re.IGNORECASE)
 _CELLS_SCREENED = 2000  # a column that fails on these is not read in full
-_STRAY_SHARE = 0.1
-_STRAY_CELLS = 10
-_MISLABELLED = 0.01
+_STRAY_SHARE = 0.1  # of a sample's cells: more with another label are a domain, not slips
+_STRAY_CELLS = 10  # so few are slips, whatever their label
+_MISLABELLED = 0.01  # of all cells: with more exceptions, a column does not describe whole samples
 _FEWEST_PURE = 4  # sections of one label each that make a study of conditions, however the one other is mixed
 _CHANCE_TIES = 2  # sections may share a number, such as an age, within a condition this often by chance
-_SMALLEST_PIECE = 8
+_SMALLEST_PIECE = 8  # cells on average; smaller pieces are no samples
 #: A piece of n cells has about 4√n on its rim. It stands apart if under this many times √n touch other tissue.
 _TOUCHING = 0.25
 _MOSTLY = 0.7

@@ -20,13 +20,13 @@ _SECTION_NAME = re.compile(rf"(sample|library|section|slide|slice|orig[._]ident)
 # These may also vary from cell to cell in one section, so they count only when their rows come in runs.
 _SOURCE_NAME = re.compile(rf"(batch|patient|donor|subject|mouse|animal|replicate|dataset){SUFFIX}", re.IGNORECASE)
 FIELD_NAME = re.compile(r"(fov|field[ _.-]?of[ _.-]?view|field)s?[ _.-]?(id|name|labels?|number|no)?", re.IGNORECASE)
-_SMALLEST_SECTION = 8
-CELLS_EXAMINED = 20_000
+_SMALLEST_SECTION = 8  # cells on average; a column with smaller groups names no sections
+CELLS_EXAMINED = 20_000  # bounds the cost of checking a layout, whatever the size of the object
 # Mixing is 1 for sections laid exactly over each other and near 0 for pieces side by side, as on a tissue array.
 _OVERLAPPING = 0.35
 _CELLS_PER_PART = 50  # with fewer, most of a tile is rim
-_SMALLEST_GRID = 30
-_ROWS_SCREENED = 1000
+_SMALLEST_GRID = 30  # fewer repeated positions could be chance
+_ROWS_SCREENED = 1000  # a column that fails on these is not read in full
 _WINDOW = 4000  # cells in which crowding is examined; a random choice from more would hide it
 _CROWDED = 0.6  # of the typical distance to the fourth neighbour, so that no two spots of one grid are this close
 _FEWEST_PAIRS = 20  # expected within the parts; under half of that is no accident

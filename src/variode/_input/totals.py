@@ -27,7 +27,7 @@ _TOTAL_NAMES = [
 _CONTROL_COUNTS = re.compile(r"(control|codeword|neg_?pr(o?be?s?)|blank|falsecode)", re.IGNORECASE)
 #: scanpy sums float32 counts in float32.
 ROUNDING = 1e-6
-_SAME_SUM = 1e-3
+_SAME_SUM = 1e-3  # relative; totals that were rounded on saving still agree within this
 _NEARLY_ALL = 0.9  # of a cell's counts; dropping empty cells raises the mean total by less than this allows
 _CELLS_EXAMINED = 200  # when another layer is read for comparison
 _FEW_LEVELS = 0.1  # totals with this share of the row sums' distinct values were set by normalising, not counted

@@ -20,7 +20,7 @@ from variode._matrix.jobs import GeneFit, Reduction, Summary, Visit, add
 from variode._matrix.tiles import Tile, fit_panel, pack_panel, scan_tile, stack, summarise_panel
 from variode._parallel import Workers
 
-_SUMMANDS = 4
+_SUMMANDS = 4  # partial sums that one task adds, and so holds at once
 
 
 @dataclass(frozen=True)

@@ -20,8 +20,8 @@ _LEAST_COUNT = 0.01  # added to a block's observed and expected counts, which do
 _MANY_LEVELS = 8  # with fewer, a category costs little as columns
 _LONGEST_STEP = 2.0  # of any cell's log rate
 _TOLERANCE = 1e-3  # the step that passes it is still taken, and leaves about its square
-_MOST_STEPS = 200
-_ROWS_AT_ONCE = 4096
+_MOST_STEPS = 200  # a gene that still moves after them is reported as failed
+_ROWS_AT_ONCE = 4096  # bounds the memory for the products of all pairs of columns
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from variode._spatial.scores import Estimate
 _RIDGE = 1e-4
 _LONGEST_STEP = 2.0  # on the log scale, where Newton's quadratic picture still holds
 _TOLERANCE = 1e-3  # the step that passes it is still taken, and leaves about its square
-_MOST_STEPS = 50
+_MOST_STEPS = 50  # a gene that still moves after them is reported as failed
 
 
 class Curve(NamedTuple):

@@ -11,9 +11,9 @@ from variode._arrays import Floats, Indices, ratio, summing
 from variode._jit import kernel
 from variode._spatial.scores import Effects
 
-_LONGEST_STEP = 2.0
+_LONGEST_STEP = 2.0  # on the log scale, where Newton's quadratic picture still holds
 _TOLERANCE = 1e-4  # the step that passes it is still taken, and leaves about its square
-_MOST_STEPS = 50
+_MOST_STEPS = 50  # a gene that still moves after them is reported as failed
 
 
 class Tables(NamedTuple):

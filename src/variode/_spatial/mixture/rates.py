@@ -12,10 +12,10 @@ from variode._jit import kernel
 BACKGROUND = 0.05
 # Of one spot's information: enough to solve for a type that is absent, too little to move any other.
 RIDGE = 1e-4
-FIRST_DISPERSION = 0.1
+FIRST_DISPERSION = 0.1  # only weighs the spots for the first estimate of it
 # The weights only decide the efficiency, so they need not converge: a third round changed no error rate or power.
 N_ROUNDS = 2
-_ROWS_AT_ONCE = 4096
+_ROWS_AT_ONCE = 4096  # bounds the memory for the products of all pairs of columns
 # So many genes' arrays over a section stay in the processor's cache. Larger sections take fewer, to bound the memory.
 _GENES_AT_ONCE, _VALUES_AT_ONCE = 128, 2**22
 

@@ -23,9 +23,9 @@ from variode._tiles import partition
 from variode._trees import join_genes, stack
 
 FEWEST_TILES = 10  # that can give the type a rate; the null distribution is too coarse below that
-_MOST_TILES = 256
+_MOST_TILES = 256  # the cost per gene goes with the square
 SPOTS_PER_TYPE = 3  # in a tile: fewer leave its rates nearly unidentified, more hide fine patterns
-_N_NEIGHBOURS = 6
+_N_NEIGHBOURS = 6  # the tiles around one tile in a plane
 _CLEAR = 2.0  # standard errors of a pattern that may have leaked
 # Proportions vary less inside a tile than over the section, so their noise blurs the types by this much more.
 _LOCAL_LEAK = 0.25

@@ -15,7 +15,7 @@ from variode._spatial.variable.residuals import CountResiduals, Residuals, Value
 from variode._spatial.variable.score import in_most, pvalues, score_cumulants
 from variode._trees import stack
 
-_PANEL_BYTES = 2**25
+_PANEL_BYTES = 2**25  # of one task's sums, which bounds the memory per thread
 _WIDEST_PANEL = 256  # genes; an array over their tiles then stays in the processor's cache
 
 
