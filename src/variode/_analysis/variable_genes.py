@@ -19,7 +19,7 @@ from variode._results.result import Result, build_result
 from variode._spatial.sample import Hypothesis, Sample
 from variode._spatial.variable.modes import cut_tiles
 from variode._spatial.variable.residuals import CountResiduals, Residuals
-from variode._spatial.variable.scan import Pool, Pools, SampleScan, Variation
+from variode._spatial.variable.scan import SampleScan, ScanPool, ScanPools, Variation
 from variode._spatial.variable.streaming import Part, Stream
 from variode._status import Status
 from variode._trees import join_genes, select, stack
@@ -131,7 +131,7 @@ def _scan(inputs: Inputs, tile: Indices, strata: list[tuple[list[Sample], Indice
     )
     members = between(np.cumsum([0, *(len(own) for own, _ in strata)]))
     replicates = [codes if inputs.study.has_replicates else None for _, codes in strata]
-    pools = Pools([Pool(scans[own], codes) for own, codes in zip(members, replicates, strict=True)])
+    pools = ScanPools([ScanPool(scans[own], codes) for own, codes in zip(members, replicates, strict=True)])
 
     plain = [own for scan in scans if isinstance(own := scan.residuals, CountResiduals) and own.patterns is None]
     n_tiles, n_cells = sum(len(scan.modes.vectors) for scan in scans), sum(scan.n_cells for scan in scans)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from variode._arrays import Floats, Indices, independent_columns, renumber, split, summing
 from variode._counts.likelihood import Points
 from variode._counts.nodes import ORDER, log_depth, node_shares, place_nodes
-from variode._counts.tiling import Tiling, cut_tiles, level_trends, link_tiles
+from variode._counts.tiling import LinkedTiles, cut_tiles, level_trends, link_tiles
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Run:
     n_cells: int
     points: Points
     panels: slice  # of the placement's panels
-    tilings: list[Tiling]
+    tilings: list[LinkedTiles]
     rows: Indices | None = None  # the cell at each point, where points are cells and not nodes
 
     @property

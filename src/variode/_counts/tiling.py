@@ -19,7 +19,7 @@ _SPATIAL_SHARE = 0.25
 
 
 @dataclass(frozen=True)
-class Tiling:
+class LinkedTiles:
     """The tiles of one section in one run."""
 
     tiles: slice  # of the placement's tiles
@@ -30,7 +30,7 @@ class Tiling:
     points: slice  # of the run's points
     members: Floats | sp.csr_array  # (tiles, points) cells that each point stands for
 
-    def standing_for(self, members: sp.coo_array) -> "Tiling":
+    def standing_for(self, members: sp.coo_array) -> "LinkedTiles":
         """Say how many of each tile's cells each of the run's points stands for."""
         tile, point = members.coords
         first, stop = int(point.min()), int(point.max()) + 1
@@ -38,7 +38,7 @@ class Tiling:
         is_dense = own.nnz > _DENSE_SHARE * np.prod(own.shape)
         return replace(self, points=slice(first, stop), members=own.toarray() if is_dense else own.tocsr())
 
-    def following(self, *trends: Floats) -> "Tiling":
+    def following(self, *trends: Floats) -> "LinkedTiles":
         """Add trends (tiles, trends) that the model fits."""
         return replace(self, trends=np.ascontiguousarray(np.vstack([self.trends, *(more.T for more in trends)])))
 
@@ -48,7 +48,7 @@ def cut_tiles(xy: Floats, n_sections: int) -> Indices:
     return partition(xy, np.ones(len(xy)), max(_TILES_PER_RUN // n_sections, _TILES_PER_SECTION))
 
 
-def link_tiles(first: int, tile: Indices, xy: Floats, offset: Floats) -> Tiling:
+def link_tiles(first: int, tile: Indices, xy: Floats, offset: Floats) -> LinkedTiles:
     """Join each tile to its nearest neighbours, ties included, so that a grid has no preferred direction."""
     sizes = np.bincount(tile).astype(float)
     depth, *centres = (np.bincount(tile, values - values.mean()) / sizes for values in (offset, *xy.T))
@@ -59,7 +59,7 @@ def link_tiles(first: int, tile: Indices, xy: Floats, offset: Floats) -> Tiling:
     pairs = sp.csr_array(dense)
     closure = np.einsum("st,st->s", pairs @ dense, dense) / np.maximum(dense.sum(axis=1), 1) ** 2
     trends = np.array([np.ones(len(sizes)), depth])
-    return Tiling(slice(first, first + len(sizes)), sizes, trends, pairs, closure, slice(0), dense[:, :0])
+    return LinkedTiles(slice(first, first + len(sizes)), sizes, trends, pairs, closure, slice(0), dense[:, :0])
 
 
 def level_trends(tile: Indices, level: Indices) -> Floats:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from variode._arrays import Floats, spans
 from variode._counts.compiled import inner, vectorised
-from variode._counts.tiling import Tiling
+from variode._counts.tiling import LinkedTiles
 
 _GENES = 64  # at a time, so that the arrays stay in the cache
 _LEAST_INFORMATION = 5.0  # variance of a gene's number of zeros; about as many zeros, or as many cells with a count
@@ -24,7 +24,7 @@ _MOST_TRENDS = 128
 type Pairs = tuple[NDArray[np.int32], NDArray[np.int32], Floats]
 
 
-def clustering(tilings: list[Tiling], chance: Floats, in_tiles: NDArray[np.int32]) -> tuple[Floats, Floats]:
+def clustering(tilings: list[LinkedTiles], chance: Floats, in_tiles: NDArray[np.int32]) -> tuple[Floats, Floats]:
     """Return the standardised statistic, pooled over sections, and its skewness; NaN where a gene tells too little.
 
     `chance` (genes, points) is the fitted chance of a count, and `in_tiles` (tiles, genes) the cells that have one.

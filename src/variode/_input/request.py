@@ -17,7 +17,7 @@ from variode._input.proportions import Proportions, read_proportions
 from variode._input.question import Groups, Trend
 from variode._input.replication import find_replicates
 from variode._input.signed import read_signed
-from variode._input.steady import steady_depth, trend_bins
+from variode._input.steady import quantile_bins, steady_depth
 from variode._input.study import Study, read_study
 from variode._input.table import Data, as_keys, read_mask
 from variode._parallel import Workers
@@ -174,7 +174,7 @@ def read_inputs(
     inputs = Inputs(data, adata, request, workers, study, expression, depth, covariates, used, proportions)
     if labels is None or not used.any():
         return inputs
-    return inputs.steady_across(trend_bins(predictor.values, used) if isinstance(predictor, Trend) else labels)
+    return inputs.steady_across(quantile_bins(predictor.values, used) if isinstance(predictor, Trend) else labels)
 
 
 def _read_response(

@@ -30,16 +30,18 @@ def steady_depth(expression: Expression, labels: Indices, study: Study, used: ND
     """
     rows = np.flatnonzero(used)
     total = expression.depth[rows]
-    block = _crossed(np.zeros_like(rows), *(by.codes[rows] for by in (study.strata, study.conditions) if by))
-    group = _crossed(block, labels[rows])
+    block = _combinations(np.zeros_like(rows), *(by.codes[rows] for by in (study.strata, study.conditions) if by))
+    group = _combinations(block, labels[rows])
     if group.max() == block.max():
         return expression.depth
     # Labels are compared inside samples, unless they are a property of samples.
-    sample = _crossed(block, study.samples.codes[rows])
-    part = _crossed(group, sample)
+    sample = _combinations(block, study.samples.codes[rows])
+    part = _combinations(group, sample)
     if between_samples := part.max() == sample.max():
         sample = block
-    scale = _levelling(_crossed(group, study.replicates.codes[rows]), total) if between_samples else np.ones(len(rows))
+    scale = (
+        _levelling(_combinations(group, study.replicates.codes[rows]), total) if between_samples else np.ones(len(rows))
+    )
 
     def per_cell[T: np.generic](values: NDArray[T], fill: int) -> NDArray[T]:
         everywhere = np.full(expression.n_cells, fill, dtype=values.dtype)
@@ -72,13 +74,13 @@ def steady_depth(expression: Expression, labels: Indices, study: Study, used: ND
     return depth
 
 
-def trend_bins(values: Floats, used: NDArray[np.bool_]) -> Indices:
+def quantile_bins(values: Floats, used: NDArray[np.bool_]) -> Indices:
     """Cut a predictor at the used cells' quantiles; a value that many share, such as 0, gets a bin to itself."""
     cuts = np.quantile(values[used], np.arange(1, _TREND_BINS) / _TREND_BINS)
     return np.searchsorted(cuts, values, side="left") + np.searchsorted(cuts, values, side="right")
 
 
-def _crossed(first: Indices, *others: Indices) -> Indices:
+def _combinations(first: Indices, *others: Indices) -> Indices:
     """Return codes for the combinations that occur."""
     for codes in others:
         joint = first * (codes.max() + 1) + codes

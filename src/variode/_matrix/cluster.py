@@ -15,7 +15,7 @@ from dask.delayed import delayed
 from numpy.typing import NDArray
 
 from variode._arrays import spans
-from variode._matrix.grid import Grid, Stripe
+from variode._matrix.grid import ChunkGrid, Stripe
 from variode._matrix.jobs import GeneFit, Reduction, Summary, Visit, add
 from variode._matrix.tiles import Tile, fit_panel, pack_panel, scan_tile, stack, summarise_panel
 from variode._parallel import Workers
@@ -27,7 +27,7 @@ _SUMMANDS = 4  # partial sums that one task adds, and so holds at once
 class ClusterMatrix:
     """The `Matrix` for dask arrays under a client. `chunks` holds the delayed chunks of `grid`."""
 
-    grid: Grid
+    grid: ChunkGrid
     chunks: NDArray[Any]
     client: Any
     workers: Workers

@@ -10,7 +10,7 @@ from anndata.experimental import read_elem_lazy
 
 from variode._arrays import between, runs, spans
 from variode._matrix.blocks import as_piece
-from variode._matrix.grid import Grid, tile_size
+from variode._matrix.grid import ChunkGrid, tile_size
 from variode._matrix.in_memory import MemoryMatrix
 from variode._matrix.jobs import Matrix
 from variode._matrix.streamed import StreamedMatrix
@@ -50,17 +50,17 @@ def _is_sparse_dataset(values: object) -> bool:
     return isinstance(values, CSRDataset | CSCDataset)
 
 
-def _backed_grid(values: Any) -> Grid:
+def _backed_grid(values: Any) -> ChunkGrid:
     """Split a dataset on disk along the axis in which it is contiguous."""
     n_rows, n_columns = values.shape
     if not _is_sparse_dataset(values):
-        return Grid(spans(n_rows, tile_size(n_rows * n_columns) // n_columns), [slice(0, n_columns)])
+        return ChunkGrid(spans(n_rows, tile_size(n_rows * n_columns) // n_columns), [slice(0, n_columns)])
     indptr = values.group["indptr"][...]
     major = runs(np.diff(indptr), tile_size(indptr[-1]))
-    return Grid(major, [slice(0, n_columns)]) if values.format == "csr" else Grid([slice(0, n_rows)], major)
+    return ChunkGrid(major, [slice(0, n_columns)]) if values.format == "csr" else ChunkGrid([slice(0, n_rows)], major)
 
 
-def _for_workers(values: Any, grid: Grid) -> Any:
+def _for_workers(values: Any, grid: ChunkGrid) -> Any:
     """Return a dataset on disk as a dask array whose tasks open the file themselves."""
     element = values.group if _is_sparse_dataset(values) else values
     if hasattr(element, "file") and element.file.mode != "r":
@@ -74,7 +74,7 @@ def _dask_matrix(array: Any, client: Any, workers: Workers) -> Matrix:
 
     from variode._matrix.cluster import ClusterMatrix
 
-    grid = Grid(*(between(np.cumsum([0, *sizes])) for sizes in array.chunks))
+    grid = ChunkGrid(*(between(np.cumsum([0, *sizes])) for sizes in array.chunks))
     chunks = array.to_delayed()[np.ix_(*(np.flatnonzero(sizes) for sizes in array.chunks))]
     if client is not None:
         return ClusterMatrix(grid, chunks, client, workers)

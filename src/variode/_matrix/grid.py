@@ -25,7 +25,7 @@ class Stripe:
     tiles: list[Tile]
 
 
-class Grid:
+class ChunkGrid:
     """The chunks of a stored matrix. Their sizes are taken to be dense until a scan has counted their values."""
 
     def __init__(self, rows: list[slice], columns: list[slice]) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from variode._matrix.grid import Grid, Stripe
+from variode._matrix.grid import ChunkGrid, Stripe
 from variode._matrix.jobs import GeneFit, Reduction, Visit, accumulate
 from variode._matrix.tiles import Tile, fit_panel, pack_panel, scan_tile, stack, summarise_panel
 from variode._parallel import Workers
@@ -20,7 +20,7 @@ from variode._parallel import Workers
 class StreamedMatrix:
     """The `Matrix` for backed files and local dask arrays. ``read(row, column)`` loads one chunk of `grid`."""
 
-    grid: Grid
+    grid: ChunkGrid
     read: Callable[[int, int], Any]
     workers: Workers
 

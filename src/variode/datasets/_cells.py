@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from variode.datasets._settings import Settings
+from variode.datasets._settings import TissueSettings
 
 _N_VESSELS = 6
 _CROWDING = 0.6  # share of the first domain's cells that are turned into the first type
 
 
-def draw_cells(settings: Settings, rng: np.random.Generator) -> tuple[pd.DataFrame, NDArray[np.float64]]:
+def draw_cells(settings: TissueSettings, rng: np.random.Generator) -> tuple[pd.DataFrame, NDArray[np.float64]]:
     """Return the annotations, and positions in the unit square."""
     n = settings.n_cells
     positions = _hexagonal_grid(n) if settings.layout == "spots" else rng.random((n, 2))
@@ -38,7 +38,7 @@ def _hexagonal_grid(n: int) -> NDArray[np.float64]:
     return positions / float(positions.max())
 
 
-def _domains(positions: NDArray[np.float64], settings: Settings, rng: np.random.Generator) -> NDArray[np.intp]:
+def _domains(positions: NDArray[np.float64], settings: TissueSettings, rng: np.random.Generator) -> NDArray[np.intp]:
     """Cut a gently warped plane into parts of equal size: parallel layers, or patches by repeated halving."""
     waves = np.sin(positions @ rng.normal(0, 6, (2, 6)) + rng.uniform(0, 2 * np.pi, 6))
     warped = positions + waves @ rng.normal(0, 0.025, (6, 2))

@@ -3,13 +3,13 @@
 import numpy as np
 import pandas as pd
 
-from variode.datasets._settings import Settings
+from variode.datasets._settings import TissueSettings
 
 _RATE_SD = 0.9  # spread of log expression between genes
 _N_RANGES = 8  # genes share a few ranges, and so a few spectra
 
 
-def draw_genes(settings: Settings, rng: np.random.Generator, **more_roles: int) -> pd.DataFrame:
+def draw_genes(settings: TissueSettings, rng: np.random.Generator, **more_roles: int) -> pd.DataFrame:
     """Return `var`. Each gene has one role; the roles take consecutive genes, and the remainder are null."""
     n = settings.n_genes
     sizes = {

@@ -13,7 +13,7 @@ from scipy import fft
 from variode._arrays import spans
 from variode._parallel import Workers
 from variode.datasets._cells import draw_cells
-from variode.datasets._settings import Settings
+from variode.datasets._settings import TissueSettings
 
 _VALUES_PER_TASK = 2**20
 _MOST_PIXELS = 256
@@ -24,7 +24,7 @@ type Floats = NDArray[np.float32]
 
 
 def draw_section(
-    settings: Settings, var: pd.DataFrame, rng: np.random.Generator, shift: NDArray[np.float64] | float = 0.0
+    settings: TissueSettings, var: pd.DataFrame, rng: np.random.Generator, shift: NDArray[np.float64] | float = 0.0
 ) -> AnnData:
     """Simulate a section. `shift`, of shape (genes, domains), is added to the log2 rates."""
     obs, positions = draw_cells(settings, rng)
@@ -94,7 +94,7 @@ def _field_sampler(
 
 
 def _type_effects(
-    settings: Settings, obs: pd.DataFrame, var: pd.DataFrame, positions: NDArray[np.float64]
+    settings: TissueSettings, obs: pd.DataFrame, var: pd.DataFrame, positions: NDArray[np.float64]
 ) -> Callable[[slice], Floats]:
     """Return the factors, genes by cells, from each cell's type and niche and from what leaks in from neighbours."""
     from scipy.spatial import KDTree

@@ -8,7 +8,7 @@ type Seed = int | np.random.Generator | None
 
 
 @dataclass(frozen=True)
-class Settings:
+class TissueSettings:
     """The arguments of `tissue`, checked."""
 
     n_cells: int

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from variode.datasets._genes import draw_genes
 from variode.datasets._section import draw_section
-from variode.datasets._settings import Seed, Settings
+from variode.datasets._settings import Seed, TissueSettings
 from variode.datasets._tissue import tissue
 
 
@@ -73,7 +73,7 @@ def study(
         raise ValueError("A study needs a list of conditions, and at least one patient and one section in each.")
     options = {**(tissue.__kwdefaults__ or {}), **options}
     del options["rng"]
-    settings, generator = Settings(n_cells, n_genes, **options), np.random.default_rng(rng)
+    settings, generator = TissueSettings(n_cells, n_genes, **options), np.random.default_rng(rng)
     if n_condition_genes is None:
         n_condition_genes = n_genes // 10 if len(conditions) > 1 else 0
     var = draw_genes(settings, generator, condition=n_condition_genes, interaction=n_interaction_genes)

@@ -7,7 +7,7 @@ from anndata import AnnData
 
 from variode.datasets._genes import draw_genes
 from variode.datasets._section import draw_section
-from variode.datasets._settings import Seed, Settings
+from variode.datasets._settings import Seed, TissueSettings
 
 
 def tissue(
@@ -98,6 +98,6 @@ def tissue(
     >>> adata.var_names[adata.var["marker_of"] == "D1"].tolist()
     ['gene01']
     """
-    settings = Settings(**{name: value for name, value in locals().items() if name != "rng"})
+    settings = TissueSettings(**{name: value for name, value in locals().items() if name != "rng"})
     generator = np.random.default_rng(rng)
     return draw_section(settings, draw_genes(settings, generator), generator)

@@ -54,7 +54,7 @@ def dense_values(inputs: Inputs) -> Floats:
     return inputs.expression.map_genes(_dense, description="Reading genes")["values"]
 
 
-class Cells:
+class ShownCells:
     """Some genes in the cells of a spatial test. The `used` cells are those in the strata that are shown."""
 
     def __init__(self, tests: Tests, genes: pd.Series) -> None:

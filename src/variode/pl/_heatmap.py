@@ -12,7 +12,7 @@ from variode._input.labels import Labels
 from variode._input.table import Data
 from variode._results.selection import Label, Where
 from variode.pl import _style as style
-from variode.pl._cells import Cells
+from variode.pl._cells import ShownCells
 from variode.pl._genes import Genes
 from variode.pl._tests import ALPHA, Direction, Tests
 
@@ -51,7 +51,7 @@ def heatmap(
     shown = tests.pick_for_all(genes, n_genes, direction, alpha)
     if shown.empty:
         return style.finish(style.nothing_found(ax, alpha), show)
-    cells = Cells(tests, shown["gene"])
+    cells = ShownCells(tests, shown["gene"])
     rows, row_of = _rows(tests, cells)
     style.rows_height(len(rows), cure := "Choose fewer strata with where=.")
     levels = _levels(cells, rows, row_of, by_sample=not tests.between_samples)
@@ -77,7 +77,7 @@ def heatmap(
     return style.finish(ax, show)
 
 
-def _rows(tests: Tests, cells: Cells) -> tuple[pd.DataFrame, Indices]:
+def _rows(tests: Tests, cells: ShownCells) -> tuple[pd.DataFrame, Indices]:
     """Return the rows, and each cell's row or -1. Rows of a `block` share an average, and a `band` is ruled off."""
     study, used = cells.study, cells.used
     parts = {"within": study.strata, "condition": study.conditions}
@@ -103,12 +103,12 @@ def _rows(tests: Tests, cells: Cells) -> tuple[pd.DataFrame, Indices]:
     return rows, row_of
 
 
-def _stretches(cells: Cells) -> Labels:
+def _stretches(cells: ShownCells) -> Labels:
     bins, centres = cells.stretches(_TREND_BINS)
     return Labels(bins, tuple(f"{centre:,.0f}" if abs(centre) >= 100 else f"{centre:.3g}" for centre in centres))
 
 
-def _levels(cells: Cells, rows: pd.DataFrame, row_of: Indices, *, by_sample: bool) -> Floats:
+def _levels(cells: ShownCells, rows: pd.DataFrame, row_of: Indices, *, by_sample: bool) -> Floats:
     """Return the colours' values, (rows, genes)."""
     totals, depth, (sample, row) = cells.totals(cells.study.samples.codes, row_of)
     baseline = rows["block"].to_numpy()[row] * (sample.max() + 1) + sample * by_sample

@@ -17,7 +17,7 @@ from variode.pl import _style as style
 from variode.pl._tissue import Tissue
 
 #: Axes, as (rows, sections).
-type Grid = NDArray[np.object_]
+type AxesGrid = NDArray[np.object_]
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Maps:
             tissue = Tissue(xy[rows], image=picture, spot_size=spot_size)
             self.slides.append(Slide(_caption(name, conditions, rows), rows, tissue))
 
-    def grid(self, ax: style.Panels, n_rows: int, margin: float = 0) -> Grid:
+    def grid(self, ax: style.Panels, n_rows: int, margin: float = 0) -> AxesGrid:
         """Return the axes, with `margin` more inches of width. The rows of a single section lie side by side."""
         n_slides = len(self.slides)
         aspect = float(np.clip(max(slide.tissue.aspect for slide in self.slides), 0.5, 1.6))
@@ -83,7 +83,7 @@ class Maps:
             axes = style.panels(ax, n_rows * n_slides, size, n_cols=n_slides, margin=max(margin, 0.8) + 0.6)
         return np.array(axes, dtype=object).reshape(n_rows, n_slides)
 
-    def draw_genes(self, grid: Grid, values: Floats, cmap: str | None, *, is_signed: bool = False) -> None:
+    def draw_genes(self, grid: AxesGrid, values: Floats, cmap: str | None, *, is_signed: bool = False) -> None:
         """Paint a row for each gene's `values`, at the median depth and on one scale in all sections."""
         depth = self.inputs.depth * self.used / np.median(self.inputs.depth[self.used])
         # Yellow and red would be lost on a pink stain.
@@ -101,7 +101,7 @@ class Maps:
             bar.ax.tick_params(labelsize="small")
             bar.set_label("counts at median depth" if self.inputs.expression.is_counts else "value", fontsize="small")
 
-    def frame(self, grid: Grid, names: Sequence[str]) -> None:
+    def frame(self, grid: AxesGrid, names: Sequence[str]) -> None:
         """Put the images underneath, and name the rows and the sections."""
         for slide, column in zip(self.slides, grid.T, strict=True):
             for panel in column:

@@ -12,7 +12,7 @@ from variode._input.labels import Labels
 from variode._input.table import Data
 from variode._results.selection import Label, Where
 from variode.pl import _style as style
-from variode.pl._cells import Cells, cells_labelled
+from variode.pl._cells import ShownCells, cells_labelled
 from variode.pl._comparisons import gene_title, title
 from variode.pl._genes import Genes
 from variode.pl._maps import Maps, named_sections
@@ -73,7 +73,7 @@ def markers(
     if tests.is_trend:
         raise ValueError(f"key={key!r} holds a trend, which has no groups to outline. Use vd.pl.trend.")
     shown = tests.pick(genes, n_genes, direction)
-    cells = Cells(tests, shown["gene"])
+    cells = ShownCells(tests, shown["gene"])
     labels, row = cells.labels(), shown.iloc[0]
     has_group = tests.effect is not None and row["reference"] != "contrast"
     in_group = cells_labelled(labels, row["group"], tests.predictor) if has_group else cells.used
@@ -109,7 +109,9 @@ def markers(
     return style.finish(list(grid.ravel()), show)
 
 
-def _best_sections(cells: Cells, row: pd.Series, in_group: NDArray[np.bool_], conditions: Labels | None) -> list[int]:
+def _best_sections(
+    cells: ShownCells, row: pd.Series, in_group: NDArray[np.bool_], conditions: Labels | None
+) -> list[int]:
     """Choose sections by their numbers of cells. A choice by expression would flatter the result."""
     sections, sides, most = cells.study.sections, [cells.used], 1
     if conditions is not None:
@@ -129,6 +131,6 @@ def _best_sections(cells: Cells, row: pd.Series, in_group: NDArray[np.bool_], co
     return list(dict.fromkeys(codes))
 
 
-def _by_condition(cells: Cells, codes: list[int], conditions: Labels) -> list[int]:
+def _by_condition(cells: ShownCells, codes: list[int], conditions: Labels) -> list[int]:
     first = pd.Series(conditions.codes[cells.used]).groupby(cells.study.sections.codes[cells.used]).min()
     return sorted(codes, key=lambda code: first[code])

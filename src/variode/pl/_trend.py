@@ -11,7 +11,7 @@ from variode._diagnostics.profiles import expected_totals, profile
 from variode._input.table import Data
 from variode._results.selection import Label, Where, effect_column, label_columns, rows_where
 from variode.pl import _style as style
-from variode.pl._cells import Cells
+from variode.pl._cells import ShownCells
 from variode.pl._comparisons import describe, gene_title
 from variode.pl._genes import Genes
 from variode.pl._tests import Direction, Tests
@@ -58,7 +58,7 @@ def trend(
     if not tests.is_trend:
         raise ValueError(f"key={key!r} compares groups. Run vd.tl.spatial_trend, or use vd.pl.markers.")
     shown = tests.pick(genes, n_genes, direction)
-    cells = Cells(tests, shown["gene"])
+    cells = ShownCells(tests, shown["gene"])
     study, (bin_of, centres) = cells.study, cells.stretches(n_bins)
     names, colours, series_of = ["observed"], [style.BLUE], np.zeros_like(bin_of)
     if study.conditions is not None:

@@ -17,7 +17,7 @@ from variode._spatial.mixture.expressed import is_expressed_overall
 from variode._spatial.mixture.rates import CommonRates, Counts, few_genes
 from variode._spatial.mixture.spots import Spots
 from variode._spatial.sample import Sample
-from variode._spatial.variable.scan import Pool, SampleScan, Variation
+from variode._spatial.variable.scan import SampleScan, ScanPool, Variation
 from variode._status import Status
 from variode._tiles import partition
 from variode._trees import join_genes, stack
@@ -109,11 +109,11 @@ class TypeScans:
         self.tiles = tiles
         starts = np.cumsum([0, *(len(own.rows) for own in tiles)])
         #: For each type that any sample can test.
-        self.pools: dict[int, Pool] = {}
+        self.pools: dict[int, ScanPool] = {}
         for kind in range(len(tiles[0].is_usable)):
             if able := [index for index, own in enumerate(tiles) if own.is_usable[kind].any()]:
                 scans = [_scan_of_tiles(samples[index], tiles[index], kind, starts[index]) for index in able]
-                self.pools[kind] = Pool(scans, None if replicates is None else replicates[able])
+                self.pools[kind] = ScanPool(scans, None if replicates is None else replicates[able])
 
     def fit(self, block: sp.csr_array, genes: slice) -> Variation:
         """Return arrays of `pools` by genes. `mean` is the type's counts per spot, if it expresses the gene, or 0."""

@@ -62,7 +62,7 @@ class SampleScan:
 
 
 @dataclass(frozen=True)
-class Pool:
+class ScanPool:
     """Samples that give one result. With `replicates`, a code per sample, the claim is about most replicates."""
 
     scans: Sequence[SampleScan]
@@ -86,10 +86,10 @@ class Pool:
 
 
 @dataclass(frozen=True)
-class Pools:
+class ScanPools:
     """The pools of one pass over the matrix."""
 
-    pools: Sequence[Pool]
+    pools: Sequence[ScanPool]
 
     @property
     def panel(self) -> int:
