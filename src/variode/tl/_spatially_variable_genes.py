@@ -67,7 +67,8 @@ def spatially_variable_genes(
     layer
         The layer with the counts; `X` by default. Log-normalised counts give the same answer.
     library_size
-        The obs column of depth, or of any other exposure. By default, each cell's total over all genes.
+        The obs column of depth, or of any other exposure. By default, each cell's total over all genes; where varying
+        genes would shift the others, it follows the genes that do not vary instead.
     spatial_key
         The obsm key of the coordinates, in two or three columns and any unit.
     table_key
