@@ -95,8 +95,9 @@ def _column(adata: AnnData, axis: str, key: str, argument: str) -> pd.Series:
         raise TypeError(f"{argument} must be the name of a column of {axis}; got a {type(key).__name__}.")
     if key not in frame.columns:
         raise KeyError(f"{argument}={key!r} is not a column of {axis}. {suggestion(key, frame.columns)}")
-    selected: pd.DataFrame = in_memory(frame[[key]])
-    if selected.shape[1] > 1:
+    is_plain = isinstance(frame, pd.DataFrame) and frame.columns.is_unique  # it needs no copy, which is slow
+    selected: pd.DataFrame = frame if is_plain else in_memory(frame[[key]])
+    if not is_plain and selected.shape[1] > 1:
         raise ValueError(f"{argument}={key!r} names {selected.shape[1]} columns of {axis}. Rename or drop the others.")
     return selected[key]
 

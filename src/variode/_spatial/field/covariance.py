@@ -1,6 +1,6 @@
 """Correlation as a function of distance, between single cells and between sets of cells."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from variode._arrays import Floats, Indices, ratio
+from variode._jit import kernel
 
 type Correlation = Callable[[NDArray[Any]], NDArray[Any]]
 
@@ -44,12 +45,13 @@ class Fields:
 
     def __call__(self, distances: Floats) -> Floats:
         """Return the correlations at these distances, with the candidates on a new first axis."""
-        table = np.empty((len(self.ranges), *distances.shape), dtype=self.dtype)
+        return np.stack(list(self.each(distances)))
+
+    def each(self, distances: Floats) -> Iterator[Floats]:
+        """Yield them one candidate at a time, which keeps a large table in the processor's cache."""
         # In units of the first range, which single precision can hold whatever the unit of the coordinates.
-        lags = (distances / self.ranges[0]).astype(self.dtype, copy=False)
-        for index, reach in enumerate(self.ranges):
-            table[index] = self.correlation(lags * float(self.ranges[0] / reach))
-        return table
+        lags = np.divide(distances, self.ranges[0], out=np.empty(distances.shape, self.dtype), casting="same_kind")
+        return (self.correlation(lags * float(self.ranges[0] / reach)) for reach in self.ranges)
 
 
 def squared_distances(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
@@ -106,7 +108,8 @@ class Blobs:
 
     def distances(self, other: "Blobs") -> Floats:
         """Root mean square distance from each blob to each of `other`."""
-        apart: Floats = np.sqrt(squared_distances(self.centre, other.centre) + self.spread[:, None] + other.spread)
+        apart = np.add.outer(self.spread, other.spread)
+        _to_distances(np.array(self.centre.T, order="C"), np.array(other.centre.T, order="C"), apart)
         return apart
 
     def correlations(self, other: "Blobs", twins: Indices, shared: Floats, fields: Fields) -> Floats:
@@ -115,13 +118,30 @@ class Blobs:
         Blob i has cells in common with ``other[twins[i]]`` alone, and `shared` is the sum over them of the product of
         their two weights. Those cells correlate perfectly with themselves, which matters in small blobs.
         """
+        return np.stack(list(self.each_correlation(other, twins, shared, fields)))
+
+    def each_correlation(self, other: "Blobs", twins: Indices, shared: Floats, fields: Fields) -> Iterator[Floats]:
+        """Yield the `correlations` one range at a time."""
         distances, own = self.distances(other), np.arange(len(twins))
         same_cell = np.minimum(shared / (self.mass * other.mass[twins]), 1 - 1e-12)
         distances[own, twins] /= np.sqrt(1 - same_cell)
-        table = fields(distances)
-        table[:, own, twins] = same_cell + (1 - same_cell) * table[:, own, twins]
-        return table
+        for table in fields.each(distances):
+            table[own, twins] = same_cell + (1 - same_cell) * table[own, twins]
+            yield table
 
     def own_correlations(self, fields: Fields) -> Floats:
         """Covariance among these blobs, which have no cells in common."""
         return self.correlations(self, np.arange(len(self.mass)), self.squares, fields)
+
+
+@kernel
+def _to_distances(first: Floats, second: Floats, spreads: Floats) -> None:
+    """Add the squared distances between centres (axes, blobs) to `spreads`, and take the root in place."""
+    for blob in range(len(spreads)):
+        row = spreads[blob]
+        for axis in range(len(first)):
+            own, others = first[axis, blob], second[axis]
+            for other in range(len(row)):
+                row[other] += (own - others[other]) ** 2
+        for other in range(len(row)):
+            row[other] = np.sqrt(row[other])

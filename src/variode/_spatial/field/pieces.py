@@ -29,5 +29,6 @@ class Pieces:
 
     def correlations(self, correlation: Correlation, ranges: Floats) -> Singles:
         """Return the covariance of a unit field's means over the tiles, (ranges, tiles, tiles)."""
-        of_pieces = self.blobs.own_correlations(Fields(correlation, ranges, np.float32))
+        blobs, fields = self.blobs, Fields(correlation, ranges, np.float32)
+        of_pieces = blobs.each_correlation(blobs, np.arange(len(blobs.mass)), blobs.squares, fields)
         return np.stack([self.averaging @ (self.averaging @ own).T for own in of_pieces])
