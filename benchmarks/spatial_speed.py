@@ -30,7 +30,7 @@ PATIENTS = {"library_key": "sample", "replicate_key": "patient"}
 
 
 def log_normalised(adata):
-    logged = ad.AnnData(adata.X.astype(np.float32), obs=adata.obs, obsm=dict(adata.obsm))
+    logged = ad.AnnData(adata.X.astype(np.float32), obs=adata.obs, var=adata.var, obsm=dict(adata.obsm))
     logged.X.data *= np.repeat(1e4 / adata.obs["total_counts"].to_numpy(np.float32).clip(1), np.diff(adata.X.indptr))
     return sc.pp.log1p(logged, copy=True)
 
