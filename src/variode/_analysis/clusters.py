@@ -34,7 +34,7 @@ type Fits = dict[Family, FamilyScores]
 
 _FEATURE_GENES = 600  # bounds the cost of the components, which are found anew for each fold
 _COMPONENT_CELLS = 10_000  # the components are fitted on at most so many cells, and applied to all
-_POOR_RECOVERY = 0.5
+_POOR_RECOVERY = 0.5  # below it, most of the contrast is lost with a fifth of the genes
 # The labels that were found again may differ in a gene where the user's do not. Chance seldom adds more than this to z.
 _MOST_GAIN = 2.0
 

@@ -29,7 +29,7 @@ from variode._results.result import build_result
 from variode._results.store import check_writable, write_mask, write_result
 from variode._wording import listing
 
-MAX_GROUPS = 1000
+MAX_GROUPS = 1000  # a column with more is nearly always an id or a measurement
 MAX_FITS = 5_000_000  # genes times runs; their results take 1.6 GB
 
 

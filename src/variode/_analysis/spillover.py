@@ -23,7 +23,7 @@ logger = logging.getLogger("variode")
 #: An obs column; `None` to look among those of `within`; `False` for no screen.
 type CellTypeKey = str | Literal[False] | None
 
-MAX_CELL_TYPES = 200
+MAX_CELL_TYPES = 200  # each gene's cost grows with the square of this
 _DEEPEST_CELL = 50_000  # median depth; more than this are regions of many cells, such as GeoMx segments
 
 

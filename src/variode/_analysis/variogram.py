@@ -17,7 +17,7 @@ from variode._parallel import Workers
 from variode._spatial.field.covariance import CORRELATIONS
 from variode._wording import suggestion
 
-MAX_GENES = 500
+MAX_GENES = 500  # each is compared over all sampled pairs, and few can be looked at
 # By default: the most structured few, which fill one figure, among genes with enough counts to show a curve.
 _CANDIDATES, _SHOWN = 60, 6
 

@@ -5,7 +5,7 @@ import numpy as np
 from variode._arrays import Floats, Indices
 
 SHAPES = ("regions", "patches", "bands", "islands")
-N_DOMAINS = 5
+N_DOMAINS = 5  # about as many as a section has layers or regions
 _PIECES = {"regions": N_DOMAINS, "patches": 8 * N_DOMAINS}
 
 

@@ -6,7 +6,7 @@ from scipy.spatial import KDTree
 
 from variode._arrays import Floats, Indices, ratio, split
 
-_NEIGHBOURS = 8
+_NEIGHBOURS = 8  # a little more than the six that touch a cell in a plane
 _TOUCHING = 6  # the cells around one cell in a plane
 _PROBED_SAMPLES, _PROBES = 8, 4000  # enough to tell a share of 1% from one of 0.5%
 # The share of cells that touch none of their own label was under 0.6% for the domains of real sections and over 3% for

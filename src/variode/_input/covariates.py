@@ -17,7 +17,7 @@ from variode._wording import suggestion
 
 logger = logging.getLogger("variode")
 
-MAX_COLUMNS = 200
+MAX_COLUMNS = 200  # each gene's regression costs the square of its numeric columns
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,8 @@ from variode._wording import suggestion
 
 logger = logging.getLogger("variode")
 
-MAX_GROUPS = 500
-MAX_PAIRS = 1000
+MAX_GROUPS = 500  # a column with more is nearly always an id or a measurement
+MAX_PAIRS = 1000  # each pair has a set-up of its own, of some 20 ms
 REST: tuple[int, ...] = ()
 _SQUIDPY_DISTANCES = "design_matrix"
 

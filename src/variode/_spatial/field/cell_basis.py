@@ -16,8 +16,8 @@ from variode._spatial.field.spectrum import Spectrum
 from variode._spatial.field.tile_basis import Predictor, spacing_and_diameter
 
 _EXACT_CELLS = 256  # a sample of this size is all summaries
-_CELLS_PER_SUMMARY = 16
-_N_RANGES = 12
+_CELLS_PER_SUMMARY = 16  # with the steps below, enough to stay within the tested gap to exact REML
+_N_RANGES = 12  # close enough for a parabola to find the optimum between them
 # Field variance over noise, for the strongest rough pattern, at which the least-squares weights are solved for.
 _STRENGTHS = (2.0, 30.0)
 _REACHES = (1 / 8, 1)

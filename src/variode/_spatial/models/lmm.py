@@ -24,9 +24,9 @@ from variode._trees import stack
 
 #: The most cells that are resolved one by one; the set-up for that grows with their square.
 MOST_RESOLVED_CELLS = 8192
-_N_TILES = 512
-_CEILING = 300
-TARGET_SUM = 1e4
+_N_TILES = 512  # as many summaries as the largest sample that is resolved by cells
+_CEILING = 300  # field over noise; a field this strong leaves next to no noise to tell from it
+TARGET_SUM = 1e4  # that of the published model
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 from variode._arrays import Floats, Indices, summing
 from variode._spatial.field.covariance import Blobs, exponential
 from variode._spatial.field.tile_basis import spacing_and_diameter
-from variode._tiles import partition
+from variode._tiles import partition, rough_partition
 
 _N_TILES = 512  # more found no more faint patterns in real tissue, and the cost per gene goes with the square
 _BASE_RANGE = 0.25  # of the diameter; it sets only the order of the modes and how fast a kernel's weights fall
@@ -16,12 +16,13 @@ _KERNEL_SHARES = (1 / 128, 1 / 24, 1 / 5, 1 / 2)
 N_KERNELS = len(_KERNEL_SHARES)
 _NO_VARIANCE = 1e-9  # eigenvalue, as a share of the number of tiles, of a mode that the covariates take up
 _INDEPENDENT = 1e-6  # singular value, among columns of about unit size
+_MANY_CELLS = 200_000  # from here on, sorting the cells into tiles would take a third of the call
 
 
 def cut_tiles(xy: Floats) -> Indices:
     """Return each cell's tile. Runs of consecutive tiles are compact regions."""
     # Tiles of equal depth would put shallow cells together, and a gene whose rate follows depth would seem spatial.
-    return partition(xy, np.ones(len(xy)), _N_TILES)
+    return (partition if len(xy) < _MANY_CELLS else rough_partition)(xy, np.ones(len(xy)), _N_TILES)
 
 
 class Loops(NamedTuple):
