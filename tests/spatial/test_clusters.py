@@ -251,9 +251,8 @@ def test_what_cannot_be_corrected_says_so(typed):
     with pytest.raises(TypeError, match="True, False or None"):
         run(adata, clustered="yes")
     adata.obs["depth"], adata.obs["score"] = 1.0, adata.obsm["spatial"][:, 0]
-    with pytest.warns(UserWarning, match="read the result as a ranking"):
-        assert not run(adata, values="score").clustered.any()
-    with pytest.raises(ValueError, match="cannot be met"):
-        run(adata, values="score", clustered=True)
+    with pytest.raises(ValueError, match="Pass clustered=False"):
+        run(adata, values="score")
+    assert not run(adata, values="score", clustered=False).clustered.any()
     with pytest.raises(ValueError, match="other genes than the one tested"):
         run(adata[:, :1].copy(), library_size="depth")

@@ -51,15 +51,11 @@ def settle_clustered(inputs: Inputs, question: Question, clustered: bool | None)
     source = find_clustering(adata, groups.key, groups.labels.codes)
     corrects = source is not None if clustered is None else bool(clustered)
     if corrects and inputs.request.values is not None:
-        reason = "the correction for clusters leaves genes out, which cannot be done for the scores of values="
-        if clustered:
-            raise ValueError(f"clustered=True cannot be met: {reason}. Leave it out, and read the result as a ranking.")
-        warnings.warn(
-            f"obs[{groups.key!r}] holds clusters, and {reason}. If they come from the same counts, read the result as "
-            "a ranking; it is marked as descriptive. If not, pass clustered=False.",
-            stacklevel=4,
+        raise ValueError(
+            f"obs[{groups.key!r}] holds clusters, and the correction for that leaves genes out, which cannot be done "
+            "for the scores of values=. Pass clustered=False. If the scores come from the counts that were clustered, "
+            "their p-values are then too small, so read the result as a ranking."
         )
-        corrects = False
     if corrects and adata.n_vars < 2:
         raise ValueError(
             f"obs[{groups.key!r}] holds clusters, and correcting for that takes other genes than the one tested. "
