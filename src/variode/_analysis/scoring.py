@@ -7,7 +7,7 @@ import numpy as np
 
 from variode._arrays import runs
 from variode._design.plan import MAX_UNIT_LEVELS
-from variode._design.question import Comparison
+from variode._design.question import Comparison, families_of
 from variode._input.request import Inputs
 from variode._spatial.analysis import fit_families
 from variode._spatial.combine.units import across_replicates
@@ -24,7 +24,7 @@ def score_comparisons(
     comparisons: list[Comparison], inputs: Inputs, model: Model[Any]
 ) -> tuple[list[Scores | None], dict[Family, FamilyScores]]:
     """Return the scores of each comparison that can be tested, and those of the families that they came from."""
-    families = list(dict.fromkeys(each.family for each in comparisons if each.family is not None))
+    families = families_of(comparisons)
     n_units = np.array([family.samples[0].n_labels * family.between_samples for family in families])
     n_levels = n_units * len(inputs.expression.genes)
     scores: dict[int, Scores] = {}

@@ -9,7 +9,7 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from variode._arrays import Floats, Indices, split
-from variode._design.question import Comparison
+from variode._design.question import Comparison, families_of
 from variode._design.samples import Cells
 from variode._input.labels import Labels, read_labels
 from variode._input.request import Inputs
@@ -86,7 +86,7 @@ def with_spillover(
     n_types, n_threads = len(types.labels.names), inputs.workers.n_threads
     by_part = [neighbour_shares(types.xy[part], codes[part], n_types, n_threads) for part in parts]
     shares = sp.vstack(by_part, format="csr")[np.argsort(np.concatenate(parts))]
-    families = list(dict.fromkeys(each.family for each in comparisons if each.family is not None))
+    families = families_of(comparisons)
     with serial_blas():
         screen = Screen(families, shares, codes, cells.depth)
     panels = inputs.expression.reduce_panels(

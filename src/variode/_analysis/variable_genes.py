@@ -13,7 +13,6 @@ from variode._arrays import Floats, Indices, between, independent_columns, runs,
 from variode._input.expression import Expression
 from variode._input.request import Inputs
 from variode._input.scans import grouped_sums
-from variode._input.steady import steady_depth
 from variode._matrix.blocks import Unlog
 from variode._results.result import Result, build_result
 from variode._spatial.sample import Hypothesis, Sample
@@ -61,7 +60,7 @@ def find_variable_genes(inputs: Inputs, corr_method: str) -> Result:
         everyone, tile = [sample for own in samples for sample in own], np.full(len(xy), -1)
         for sample, tiles in zip(everyone, inputs.workers.map(cut_tiles, [own.xy for own in everyone]), strict=True):
             tile[sample.cells] = tiles
-        inputs = _with_steady_depth(inputs, everyone, tile)
+        inputs = inputs.steady_across(_regions(everyone, tile))
         samples = [[replace(sample, depth=inputs.depth[sample.cells]) for sample in own] for own in samples]
         found = np.full((len(Variation._fields), len(strata), len(inputs.expression.genes)), np.nan)
         for batch in runs(np.array([len(samples[index]) for index in tested]), _SAMPLES_PER_PASS):
@@ -98,15 +97,13 @@ def find_variable_genes(inputs: Inputs, corr_method: str) -> Result:
     )
 
 
-def _with_steady_depth(inputs: Inputs, samples: list[Sample], tile: Indices) -> Inputs:
-    """Take the depth from the genes that do not differ between regions, or a few abundant ones would move them all."""
-    if not (inputs.expression.is_counts and inputs.expression.depth_genes.any()):
-        return inputs
+def _regions(samples: list[Sample], tile: Indices) -> Indices:
+    """Return the regions across which the depth is held steady, or a few abundant genes would move all the others."""
     regions = np.full(len(tile), -1)
     for number, sample in enumerate(samples):
         own = tile[sample.cells]
         regions[sample.cells] = number * _N_REGIONS + own * _N_REGIONS // (own.max() + 1)
-    return replace(inputs, depth=steady_depth(inputs.expression, regions, inputs.study, regions >= 0))
+    return regions
 
 
 def _samples(inputs: Inputs, xy: Floats, rows: Indices) -> list[Sample]:

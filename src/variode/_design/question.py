@@ -44,6 +44,11 @@ class Comparison:
         return [sample for sample in self.family.samples if self.index in sample.tested]
 
 
+def families_of(comparisons: Iterable[Comparison]) -> list[Family]:
+    """Return the distinct families of the comparisons that can be tested, in their order."""
+    return list(dict.fromkeys(each.family for each in comparisons if each.family is not None))
+
+
 class CurveAt(NamedTuple):
     """The `curve` of one comparison at the points `along`, in the unit of the named `effect`."""
 
@@ -89,7 +94,7 @@ class Question(ABC):
     @property
     @abstractmethod
     def codes(self) -> Indices:
-        """Each cell's label, or its bin of a number; -1 for the cells that take no part."""
+        """Each cell's label, if the question has labels; -1 for the cells that take no part."""
 
     @property
     @abstractmethod

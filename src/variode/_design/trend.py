@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,12 +26,10 @@ class LinearTrend(Question):
     trend: Trend
     along: str | tuple[str, str]
 
-    @cached_property
+    @property
     def codes(self) -> Indices:
-        """Each cell's bin over all cells."""
-        codes = np.full(len(self.trend.values), -1)
-        codes[self.trend.known] = rank_bins(self.trend.values[self.trend.known])
-        return codes
+        """One code for all cells that have the number; the reader bins the `predictor` itself for the depth."""
+        return np.where(self.trend.known, 0, -1)
 
     @property
     def predictor(self) -> Trend:

@@ -122,11 +122,11 @@ class Inputs:
         return self.expression.is_counts and self.depth is not self.expression.depth
 
     def steady_across(self, labels: Indices) -> Self:
-        """Return the inputs with the depth against which most genes do not change between `labels`."""
+        """Return the inputs with the depth against which most genes do not change between `labels` (-1: none)."""
         # Proportions are shares of the total, and their model follows the unchanged genes of each type by itself.
         if self.request.method != "rate" or self.proportions is not None or not self.expression.depth_genes.any():
             return self
-        return replace(self, depth=steady_depth(self.expression, labels, self.study, self.used))
+        return replace(self, depth=steady_depth(self.expression, labels, self.study, self.used & (labels >= 0)))
 
     def coordinates(self, needed: NDArray[np.bool_] | None = None) -> Floats:
         """Read the positions, which the `needed` cells, by default the used ones, must have."""
