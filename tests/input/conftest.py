@@ -1,7 +1,7 @@
 import pytest
 
 import variode as vd
-from variode._input.expression import read_expression
+from variode._input.counts.expression import read_expression
 from variode._parallel import Workers
 
 

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 
-from variode._input.covariates import read_covariates
-from variode._input.labels import as_labels, read_labels
+from variode._input.columns.covariates import read_covariates
+from variode._input.columns.labels import as_labels, read_labels
 from variode._input.table import obs_column, open_table, read_mask
 
 EVERY_CELL = np.ones(300, dtype=bool)

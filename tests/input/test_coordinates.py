@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 
 import variode as vd
-from variode._input.coordinates import has_coordinates, read_coordinates
-from variode._input.labels import read_labels
+from variode._input.columns.labels import read_labels
+from variode._input.space.coordinates import has_coordinates, read_coordinates
 from variode._input.table import open_table
 
 

@@ -8,7 +8,7 @@ import pytest
 import scanpy as sc
 
 import variode as vd
-from variode._input.labels import read_labels
+from variode._input.columns.labels import read_labels
 
 RNG = np.random.default_rng(0)
 COUNTS = RNG.poisson(RNG.lognormal(0, 0.4, (300, 1)) * RNG.lognormal(0.5, 1, 60))

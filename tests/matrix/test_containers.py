@@ -15,9 +15,9 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from variode._input import expression as expression_module
-from variode._input.expression import read_expression
-from variode._input.scans import grouped_sums, weighted_row_sums
+from variode._input.counts import expression as expression_module
+from variode._input.counts.expression import read_expression
+from variode._input.counts.scans import grouped_sums, weighted_row_sums
 from variode._matrix import blocks, grid, in_memory, jobs, tiles
 from variode._parallel import Workers, stoppable
 
@@ -151,7 +151,7 @@ def test_backed_file_needs_no_dask(tmp_path):
     script = """
 import sys
 sys.modules["dask"] = None
-import anndata, variode._input.expression as e
+import anndata, variode._input.counts.expression as e
 x = e.read_expression(anndata.read_h5ad("counts.h5ad", backed="r"), layer=None, library_size=None, mask_obs=None,
                       mask_var=None, need_counts=True, workers=e.Workers())
 print(int(x.map_genes(lambda block, genes: {"sum": block.sum(axis=0)}, description="")["sum"].sum()))

@@ -15,8 +15,8 @@ from variode._analysis import clusters
 from variode._clusters.components import find_components
 from variode._clusters.folds import deal, shuffled
 from variode._clusters.relabel import Relabeller, fill_places, held_out_evidence
-from variode._input.clusterings import find_clustering
-from variode._input.labels import read_labels
+from variode._input.columns.labels import read_labels
+from variode._input.recognition.clusterings import find_clustering
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some clusters are hardly found")
 

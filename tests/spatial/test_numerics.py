@@ -15,7 +15,7 @@ from variode._spatial.combine.sections import combine_tests
 from variode._spatial.covariates import Patterns
 from variode._spatial.field.covariance import Blobs, exponential
 from variode._spatial.field.pieces import Pieces
-from variode._spatial.field.tile_basis import TileBasis
+from variode._spatial.lmm.tile_basis import TileBasis
 from variode._spatial.models.plain import signed_root
 from variode._spatial.sample import Hypothesis, Sample
 from variode._spatial.sums import SomeRows

@@ -12,7 +12,7 @@ from scipy.spatial.distance import cdist
 import variode as vd
 from reference import variable_genes as reference
 from variode._analysis import variable_genes
-from variode._input.expression import Expression
+from variode._input.counts.expression import Expression
 from variode._spatial.sample import Hypothesis, Sample
 from variode._spatial.variable import modes
 from variode._spatial.variable.residuals import POWERS

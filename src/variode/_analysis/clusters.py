@@ -15,11 +15,11 @@ from variode._clusters.relabel import N_NEIGHBOURS, Relabeller
 from variode._design.plan import plan_comparisons
 from variode._design.question import Answer, Comparison, Question
 from variode._design.samples import Cells
-from variode._input.clusterings import find_clustering
-from variode._input.neighbours import nearest, some_rows
-from variode._input.profiles import project_roots, read_roots, telling_genes
+from variode._input.counts.profiles import project_roots, read_roots, telling_genes
 from variode._input.question import Groups
+from variode._input.recognition.clusterings import find_clustering
 from variode._input.request import Inputs
+from variode._input.space.neighbours import nearest, some_rows
 from variode._parallel import serial_blas
 from variode._spatial.analysis import fit_families
 from variode._spatial.models.protocol import Model

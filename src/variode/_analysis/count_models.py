@@ -17,11 +17,11 @@ from variode._counts.groups import cells_needed, shuffle
 from variode._counts.inference import TESTS, likelihood_ratio_pvalues, skewed_pvalues
 from variode._counts.layout import Predictors
 from variode._counts.summary import MAX_COUNT
-from variode._input.coordinates import has_coordinates, read_coordinates
-from variode._input.expression import Expression
-from variode._input.labels import Labels, read_labels
-from variode._input.levels import labelled_cells, read_mean_model
+from variode._input.columns.labels import Labels, read_labels
+from variode._input.columns.levels import labelled_cells, read_mean_model
+from variode._input.counts.expression import Expression
 from variode._input.request import Request, read_inputs
+from variode._input.space.coordinates import has_coordinates, read_coordinates
 from variode._input.table import Data
 from variode._parallel import Workers
 from variode._results import zero_inflation as results

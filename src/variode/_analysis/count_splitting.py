@@ -6,8 +6,8 @@ from anndata import AnnData
 
 from variode._arrays import Floats, Indices
 from variode._diagnostics.thinning import MomentEstimator, Thinning
-from variode._input.expression import read_expression
-from variode._input.totals import trusted_total
+from variode._input.counts.expression import read_expression
+from variode._input.recognition.totals import trusted_total
 from variode._parallel import Workers
 from variode._trees import join_genes
 

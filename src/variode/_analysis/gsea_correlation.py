@@ -11,13 +11,13 @@ from anndata import AnnData
 from variode._arrays import Floats, Indices, ratio, split
 from variode._enrichment.correlation import Correlations, set_correlation
 from variode._enrichment.regions import Regions, across_replicates, in_tissue
-from variode._input.group_sums import sum_by_group
-from variode._input.labels import read_labels
+from variode._input.columns.labels import read_labels
+from variode._input.columns.trend_table import read_trend_table
+from variode._input.counts.group_sums import sum_by_group
 from variode._input.question import read_trend
 from variode._input.request import Inputs, Request, read_inputs
 from variode._input.study import Study
 from variode._input.table import Data
-from variode._input.trend_table import read_trend_table
 from variode._parallel import Workers
 from variode._results.result import Result
 from variode._wording import listing

@@ -11,7 +11,7 @@ from variode._arrays import Floats, Indices, ratio, split
 from variode._design.cell_types import WithinTypes
 from variode._design.plan import check_size
 from variode._design.question import Question
-from variode._input.proportions import Proportions
+from variode._input.columns.proportions import Proportions
 from variode._input.request import Inputs
 from variode._parallel import serial_blas
 from variode._spatial.field.covariance import Correlation

@@ -18,7 +18,7 @@ from variode._design.plan import check_size, plan_comparisons
 from variode._design.question import Comparison
 from variode._design.samples import Cells
 from variode._diagnostics.blind import N_DOMAINS, SHAPES, draw_domains
-from variode._input.labels import Labels
+from variode._input.columns.labels import Labels
 from variode._input.question import REST, Groups
 from variode._input.request import Inputs, read_inputs
 from variode._input.table import Data

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from variode._arrays import Floats, Indices, split
 from variode._design.question import Comparison, families_of
 from variode._design.samples import Cells
-from variode._input.labels import Labels, read_labels
+from variode._input.columns.labels import Labels, read_labels
 from variode._input.request import Inputs
 from variode._input.table import as_keys
 from variode._parallel import serial_blas

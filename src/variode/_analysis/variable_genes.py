@@ -10,9 +10,9 @@ import scipy.sparse as sp
 
 from variode._adjust import adjust_pvalues
 from variode._arrays import Floats, Indices, between, independent_columns, runs, split
-from variode._input.expression import Expression
+from variode._input.counts.expression import Expression
+from variode._input.counts.scans import grouped_sums
 from variode._input.request import Inputs
-from variode._input.scans import grouped_sums
 from variode._matrix.blocks import Unlog
 from variode._results.result import Result, build_result
 from variode._spatial.sample import Hypothesis, Sample

@@ -9,8 +9,8 @@ from anndata import AnnData
 
 from variode._arrays import Floats, Indices, ratio, renumber, split
 from variode._diagnostics.variogram import Semivariogram, fit_curves, sample_pairs
-from variode._input.expression import Expression
-from variode._input.labels import read_labels
+from variode._input.columns.labels import read_labels
+from variode._input.counts.expression import Expression
 from variode._input.request import Request, read_inputs
 from variode._input.table import Data, as_keys
 from variode._parallel import Workers

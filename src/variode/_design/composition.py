@@ -12,9 +12,9 @@ from variode._design.joint import merge
 from variode._design.question import Answer, Comparison, Question
 from variode._design.samples import Cells
 from variode._design.trend import LinearTrend
-from variode._input.covariates import Covariates
+from variode._input.columns.covariates import Covariates
+from variode._input.columns.trend_table import TrendTable
 from variode._input.question import Trend
-from variode._input.trend_table import TrendTable
 from variode._spatial.scores import Estimate, Scores
 from variode._trees import select
 

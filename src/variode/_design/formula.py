@@ -14,9 +14,9 @@ from variode._design.conditions import compare_settings
 from variode._design.contrasts import LinearHypothesis
 from variode._design.question import Comparison, Question
 from variode._design.samples import Cells
-from variode._input.contrasts import AskedContrast, Contrast, of_coefficients, of_groups, read_contrasts
-from variode._input.formula import DesignMatrix, Variables, build_matrix, read_variables
-from variode._input.labels import Labels, label_name, read_labels
+from variode._input.columns.contrasts import AskedContrast, Contrast, of_coefficients, of_groups, read_contrasts
+from variode._input.columns.formula import DesignMatrix, Variables, build_matrix, read_variables
+from variode._input.columns.labels import Labels, label_name, read_labels
 from variode._input.question import MAX_GROUPS, MAX_PAIRS, Groups, Trend, read_groups
 from variode._input.study import Study
 

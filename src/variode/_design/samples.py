@@ -7,7 +7,7 @@ import numpy as np
 
 from variode._arrays import Floats, Indices, centred, independent_columns, split, summing
 from variode._design.layouts import Units, collinear
-from variode._input.covariates import Covariates
+from variode._input.columns.covariates import Covariates
 from variode._input.study import Study
 from variode._spatial.sample import Family, Hypothesis, Sample
 from variode._status import Status, UntestableError

@@ -15,7 +15,7 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from variode._arrays import Floats
-from variode._input.labels import label_name
+from variode._input.columns.labels import label_name
 from variode._input.table import in_memory
 from variode._wording import listing, suggestion
 

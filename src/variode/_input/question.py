@@ -10,8 +10,8 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from variode._input.labels import Labels, read_labels
-from variode._input.outliers import without_wild_values
+from variode._input.columns.labels import Labels, read_labels
+from variode._input.columns.outliers import without_wild_values
 from variode._input.table import as_numbers, in_memory, obs_column
 from variode._wording import suggestion
 

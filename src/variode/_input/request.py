@@ -10,14 +10,14 @@ from anndata import AnnData
 from numpy.typing import ArrayLike, NDArray
 
 from variode._arrays import Floats, Indices
-from variode._input.coordinates import read_coordinates, rough_positions
-from variode._input.covariates import Covariates, read_covariates
-from variode._input.expression import Expression, read_expression
-from variode._input.proportions import Proportions, read_proportions
+from variode._input.columns.covariates import Covariates, read_covariates
+from variode._input.columns.proportions import Proportions, read_proportions
+from variode._input.counts.expression import Expression, read_expression
+from variode._input.counts.signed import read_signed
+from variode._input.counts.steady import quantile_bins, steady_depth
 from variode._input.question import Groups, Trend
-from variode._input.replication import find_replicates
-from variode._input.signed import read_signed
-from variode._input.steady import quantile_bins, steady_depth
+from variode._input.recognition.replication import find_replicates
+from variode._input.space.coordinates import read_coordinates, rough_positions
 from variode._input.study import Study, read_study
 from variode._input.table import Data, as_keys, read_mask
 from variode._parallel import Workers

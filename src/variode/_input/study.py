@@ -10,7 +10,7 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from variode._arrays import Indices, split
-from variode._input.labels import Labels, read_labels
+from variode._input.columns.labels import Labels, read_labels
 from variode._input.table import as_keys
 
 logger = logging.getLogger("variode")

@@ -14,7 +14,7 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from variode._arrays import Floats
-from variode._input.labels import as_labels
+from variode._input.columns.labels import as_labels
 from variode._input.table import as_keys, in_memory, obs_column
 from variode._results.result import plain, portable_frame
 from variode._wording import listing

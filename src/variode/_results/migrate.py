@@ -7,7 +7,7 @@ import numpy as np
 from anndata import AnnData
 
 from variode._arrays import Floats
-from variode._input.labels import as_labels
+from variode._input.columns.labels import as_labels
 from variode._input.table import in_memory, obs_column
 from variode._results.cells import Renaming
 

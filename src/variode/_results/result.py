@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from variode._input.labels import rows_labelled
+from variode._input.columns.labels import rows_labelled
 from variode._input.table import in_memory
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from variode._input.labels import label_name, rows_labelled
+from variode._input.columns.labels import label_name, rows_labelled
 from variode._input.table import as_keys
 from variode._results.result import Result
 from variode._results.spatial_de import LABELS, tidy

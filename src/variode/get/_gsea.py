@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from variode._input.labels import rows_labelled
+from variode._input.columns.labels import rows_labelled
 from variode._input.table import Data, open_table
 from variode._results.gsea import read_gsea, tidy
 

@@ -6,8 +6,8 @@ from typing import Literal
 import pandas as pd
 from anndata import AnnData
 
+from variode._input.counts.values import check_gene_names
 from variode._input.table import Data, in_memory, open_table
-from variode._input.values import check_gene_names
 from variode._normal import two_sided
 from variode._results.selection import Where, effect_column, lowered_first, of_genes, select
 from variode._results.spatial_de import KIND, tidy

@@ -5,8 +5,8 @@ from typing import Any
 import pandas as pd
 
 from variode._analysis.count_tables import gene_table, ratio_table, summary_table, with_verdicts
+from variode._input.counts.values import check_gene_names
 from variode._input.table import Data, open_table
-from variode._input.values import check_gene_names
 from variode._results.store import read_result
 from variode._results.zero_inflation import KIND
 

@@ -10,13 +10,13 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from variode._arrays import Floats, Indices, renumber
-from variode._input.depth import ROW_SUMS
-from variode._input.group_sums import sum_by_group
-from variode._input.labels import Labels, read_labels
+from variode._input.columns.labels import Labels, read_labels
+from variode._input.columns.trend_table import read_trend_table
+from variode._input.counts.depth import ROW_SUMS
+from variode._input.counts.group_sums import sum_by_group
 from variode._input.question import read_trend
 from variode._input.request import Inputs, Request, read_inputs
 from variode._input.table import Data
-from variode._input.trend_table import read_trend_table
 from variode._parallel import Workers
 from variode._results.spatial_de import KIND
 from variode._results.store import read_depth, read_params

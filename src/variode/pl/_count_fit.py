@@ -8,8 +8,8 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 
 from variode._arrays import Floats, ratio
-from variode._input.covariates import read_covariates
-from variode._input.labels import read_labels
+from variode._input.columns.covariates import read_covariates
+from variode._input.columns.labels import read_labels
 from variode._input.table import Data, open_table
 from variode._results.selection import Label
 from variode._results.store import read_params

@@ -10,9 +10,9 @@ from matplotlib.colors import Normalize
 from numpy.typing import NDArray
 
 from variode._arrays import Floats, Indices
-from variode._input.images import read_image
-from variode._input.labels import Labels
+from variode._input.columns.labels import Labels
 from variode._input.request import Inputs
+from variode._input.space.images import read_image
 from variode.pl import _style as style
 from variode.pl._tissue import Tissue
 

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 from numpy.typing import NDArray
 
-from variode._input.labels import Labels
+from variode._input.columns.labels import Labels
 from variode._input.table import Data
 from variode._results.selection import Label, Where
 from variode.pl import _style as style

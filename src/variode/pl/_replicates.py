@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from variode._arrays import Floats
-from variode._input.labels import read_labels
+from variode._input.columns.labels import read_labels
 from variode.pl import _style as style
 from variode.pl._comparisons import gene_title, interval
 from variode.pl._tests import Tests

@@ -15,7 +15,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.lines import Line2D
 from matplotlib.transforms import Affine2DBase, ScaledTranslation
 
-from variode._input.labels import label_name
+from variode._input.columns.labels import label_name
 from variode._input.table import obs_column
 
 type Panels = Axes | Sequence[Axes] | None

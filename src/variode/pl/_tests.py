@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from variode import get
+from variode._input.counts.values import check_gene_names
 from variode._input.table import Data, open_table
-from variode._input.values import check_gene_names
 from variode._results.selection import Label, Where, effect_column, label_columns
 from variode._results.store import read_params
 from variode._status import Status

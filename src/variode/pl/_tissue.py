@@ -12,7 +12,7 @@ from scipy.ndimage import gaussian_filter, label
 from scipy.spatial import KDTree
 
 from variode._arrays import Floats, ratio
-from variode._input.images import Image
+from variode._input.space.images import Image
 from variode.pl._style import INK
 
 _MOST_DISCS = 20_000  # more would be smaller than a pixel of the figure

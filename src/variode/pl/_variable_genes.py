@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import LogFormatter
 
 from variode import get
-from variode._input.labels import rows_labelled
+from variode._input.columns.labels import rows_labelled
 from variode._input.table import Data
 from variode._wording import listing
 from variode.pl import _style as style

@@ -13,10 +13,10 @@ from variode._design.curve import SmoothTrend
 from variode._design.joint import Joint
 from variode._design.question import Question
 from variode._design.trend import LinearTrend
+from variode._input.columns.trend_table import names_table, read_trend_table
 from variode._input.question import read_trend
 from variode._input.request import Request
 from variode._input.table import Data, open_table
-from variode._input.trend_table import names_table, read_trend_table
 from variode._parallel import Workers
 from variode._wording import check_choice
 

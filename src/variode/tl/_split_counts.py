@@ -8,9 +8,9 @@ from anndata import AnnData
 from numpy.typing import ArrayLike, NDArray
 
 from variode._analysis.count_splitting import split_matrix
-from variode._input.labels import read_labels
+from variode._input.columns.labels import read_labels
+from variode._input.recognition.totals import layer_total_key
 from variode._input.table import Data, as_numbers, in_memory, open_table
-from variode._input.totals import layer_total_key
 from variode._parallel import Workers
 from variode._results.store import check_writable
 

@@ -63,6 +63,16 @@ def squared_distances(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]
     return total
 
 
+def spacing_and_diameter(points: Floats) -> tuple[float, float]:
+    """Return the median distance to the nearest other position, and the largest distance; 1 if there is neither."""
+    nearest, largest = [], 0.0
+    for start in range(0, len(points), 256):
+        squares = squared_distances(points[start : start + 256], points)
+        largest = max(largest, squares.max())
+        nearest.append(np.where(squares > 1e-12 * largest, squares, np.inf).min(axis=1))
+    return (float(np.sqrt(np.median(np.concatenate(nearest)))), float(np.sqrt(largest))) if largest else (1.0, 1.0)
+
+
 @dataclass(frozen=True)
 class Blobs:
     """Weighted sets of cells, each reduced to what the covariance of its mean depends on.

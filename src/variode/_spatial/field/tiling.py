@@ -9,8 +9,8 @@ import numpy as np
 
 from variode._arrays import Floats, Indices, Singles, between, renumber, summing
 from variode._spatial.field.covariance import Blobs, Correlation, exponential, squared_distances
+from variode._spatial.field.intercept import drop_intercept, restore_intercept
 from variode._spatial.field.pieces import Pieces
-from variode._spatial.field.spectrum import drop_intercept, restore_intercept
 from variode._spatial.sample import Sample
 from variode._tiles import are_mixed, partition, rough_partition
 

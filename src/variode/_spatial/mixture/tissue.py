@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from variode._arrays import Each, Floats, Indices, ratio, renumber, summing
-from variode._spatial.field.covariance import Blobs, Correlation, Fields
-from variode._spatial.field.tile_basis import spacing_and_diameter
+from variode._spatial.field.covariance import Blobs, Correlation, Fields, spacing_and_diameter
 from variode._spatial.mixture.errors import SCATTER, Bias, fit_bias
 from variode._spatial.mixture.field import TypeField
 from variode._spatial.mixture.rates import CommonRates, Counts, few_genes

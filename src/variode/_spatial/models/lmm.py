@@ -10,10 +10,10 @@ from variode._parallel import stoppable
 from variode._spatial.combine.effects import Pool
 from variode._spatial.combine.sections import pool_scores
 from variode._spatial.counts import Counter
-from variode._spatial.field.cell_basis import CellBasis
 from variode._spatial.field.covariance import Correlation
-from variode._spatial.field.optimum import Optimum
-from variode._spatial.field.tile_basis import TileBasis
+from variode._spatial.lmm.cell_basis import CellBasis
+from variode._spatial.lmm.optimum import Optimum
+from variode._spatial.lmm.tile_basis import TileBasis
 from variode._spatial.models.fit import Fit, excess_variance
 from variode._spatial.models.fold_changes import TO_LOG2, CountFit, CountModel, UnitCounts, count_fit
 from variode._spatial.models.protocol import Pooled, UnitLevels

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from variode._arrays import Floats, Indices, summing
-from variode._spatial.field.covariance import Blobs, exponential
-from variode._spatial.field.tile_basis import spacing_and_diameter
+from variode._spatial.field.covariance import Blobs, exponential, spacing_and_diameter
 from variode._tiles import partition, rough_partition
 
 _N_TILES = 512  # more found no more faint patterns in real tissue, and the cost per gene goes with the square

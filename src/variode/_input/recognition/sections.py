@@ -10,8 +10,8 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from variode._arrays import Floats, Indices, split
-from variode._input.labels import as_labels, screen_columns
-from variode._input.neighbours import nearest, some_rows
+from variode._input.columns.labels import as_labels, screen_columns
+from variode._input.space.neighbours import nearest, some_rows
 from variode._input.table import column_names, obs_column
 from variode._wording import listing
 

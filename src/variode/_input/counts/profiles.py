@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from variode._arrays import Floats, Indices, ratio
-from variode._input.expression import Expression
+from variode._input.counts.expression import Expression
 from variode._jit import kernel
 from variode._matrix.blocks import Unlog
 

@@ -16,12 +16,12 @@ from anndata import AnnData
 from numpy.typing import ArrayLike, NDArray
 
 from variode._arrays import runs, spans
-from variode._input.depth import ROW_SUMS, default_depth, fixed_depth, given_depth
-from variode._input.labels import Labels
-from variode._input.recovery import recover_counts
-from variode._input.survey import survey_matrix
+from variode._input.columns.labels import Labels
+from variode._input.counts.depth import ROW_SUMS, default_depth, fixed_depth, given_depth
+from variode._input.counts.survey import survey_matrix
+from variode._input.counts.values import are_logged, check_gene_names, not_counts_error, stored_values
+from variode._input.recognition.recovery import recover_counts
 from variode._input.table import read_mask
-from variode._input.values import are_logged, check_gene_names, not_counts_error, stored_values
 from variode._matrix.blocks import Selection, Unlog
 from variode._matrix.containers import open_matrix
 from variode._matrix.jobs import LARGE_BLOCK, GeneFit, GeneResults, Matrix, Reduction, Summary

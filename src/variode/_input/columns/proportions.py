@@ -9,7 +9,7 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from variode._arrays import Floats
-from variode._input.numbers import read_obsm_table
+from variode._input.columns.numbers import read_obsm_table
 from variode._wording import listing, suggestion
 
 logger = logging.getLogger("variode")

@@ -11,7 +11,7 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from variode._arrays import independent_columns
-from variode._input.labels import as_labels
+from variode._input.columns.labels import as_labels
 from variode._input.table import as_keys, as_numbers, in_memory, obs_column
 from variode._wording import suggestion
 

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from anndata import AnnData
 
 from variode._arrays import Floats
-from variode._input.labels import label_name
+from variode._input.columns.labels import label_name
 from variode._input.table import as_keys, as_numbers, in_memory, obs_column
 from variode._wording import listing, suggestion
 

@@ -5,8 +5,8 @@ import logging
 import numpy as np
 
 from variode._arrays import Floats, Indices, split
-from variode._input.labels import Labels
-from variode._input.neighbours import nearest, some_rows
+from variode._input.columns.labels import Labels
+from variode._input.space.neighbours import nearest, some_rows
 
 logger = logging.getLogger("variode")
 

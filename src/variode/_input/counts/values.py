@@ -7,7 +7,7 @@ import scipy.sparse as sp
 from anndata import AnnData
 
 from variode._arrays import Floats
-from variode._input.survey import Survey
+from variode._input.counts.survey import Survey
 from variode._input.table import in_memory, layer_names
 from variode._matrix.blocks import unlogged, wrap_csr
 from variode._matrix.jobs import Matrix

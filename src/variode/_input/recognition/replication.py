@@ -13,9 +13,9 @@ import pandas as pd
 from anndata import AnnData
 
 from variode._arrays import Floats, Indices, split
-from variode._input.labels import Labels, as_labels, screen_columns
-from variode._input.neighbours import nearest, some_rows
-from variode._input.sections import CELLS_EXAMINED, FIELD_NAME, SUFFIX
+from variode._input.columns.labels import Labels, as_labels, screen_columns
+from variode._input.recognition.sections import CELLS_EXAMINED, FIELD_NAME, SUFFIX
+from variode._input.space.neighbours import nearest, some_rows
 from variode._input.study import Study
 from variode._input.table import obs_column
 from variode._wording import listing

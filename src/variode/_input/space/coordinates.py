@@ -8,10 +8,10 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from variode._arrays import Floats
-from variode._input.extent import settle_extent
-from variode._input.fields_of_view import refuse_overlapping_fields, slide_positions
-from variode._input.labels import Labels, label_name
-from variode._input.sections import refuse_concatenated_sections
+from variode._input.columns.labels import Labels, label_name
+from variode._input.recognition.fields_of_view import refuse_overlapping_fields, slide_positions
+from variode._input.recognition.sections import refuse_concatenated_sections
+from variode._input.space.extent import settle_extent
 from variode._input.table import Data, as_numbers, in_memory, obs_column
 from variode._wording import listing, suggestion
 

@@ -8,12 +8,12 @@ strong fields join the summaries too.
 import numpy as np
 
 from variode._arrays import Each, Floats
-from variode._spatial.field.covariance import Correlation
-from variode._spatial.field.detail import Detail
-from variode._spatial.field.patches import Patches
-from variode._spatial.field.regression import Regression
-from variode._spatial.field.spectrum import Spectrum
-from variode._spatial.field.tile_basis import Predictor, spacing_and_diameter
+from variode._spatial.field.covariance import Correlation, spacing_and_diameter
+from variode._spatial.lmm.detail import Detail
+from variode._spatial.lmm.patches import Patches
+from variode._spatial.lmm.regression import Regression
+from variode._spatial.lmm.spectrum import Spectrum
+from variode._spatial.lmm.tile_basis import Predictor
 
 _EXACT_CELLS = 256  # a sample of this size is all summaries
 _CELLS_PER_SUMMARY = 16  # with the steps below, enough to stay within the tested gap to exact REML

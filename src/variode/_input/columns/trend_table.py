@@ -8,8 +8,8 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from variode._arrays import Floats
-from variode._input.numbers import read_obsm_table
-from variode._input.outliers import without_wild_values
+from variode._input.columns.numbers import read_obsm_table
+from variode._input.columns.outliers import without_wild_values
 
 logger = logging.getLogger("variode")
 

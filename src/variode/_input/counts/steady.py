@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from variode._arrays import Floats, Indices, ratio, renumber, split
-from variode._input.composition import balance
-from variode._input.expression import Expression
-from variode._input.scans import grouped_sums, weighted_row_sums
+from variode._input.counts.composition import balance
+from variode._input.counts.expression import Expression
+from variode._input.counts.scans import grouped_sums, weighted_row_sums
 from variode._input.study import Study
 
 logger = logging.getLogger("variode")

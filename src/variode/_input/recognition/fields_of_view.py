@@ -7,9 +7,9 @@ import numpy as np
 from anndata import AnnData
 
 from variode._arrays import Floats, Indices
-from variode._input.labels import read_labels
-from variode._input.neighbours import nearest, some_rows
-from variode._input.sections import CELLS_EXAMINED, FIELD_NAME, overlap
+from variode._input.columns.labels import read_labels
+from variode._input.recognition.sections import CELLS_EXAMINED, FIELD_NAME, overlap
+from variode._input.space.neighbours import nearest, some_rows
 from variode._input.table import as_numbers, column_names, in_memory, obs_column
 
 logger = logging.getLogger("variode")

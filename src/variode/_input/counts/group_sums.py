@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from variode._input.expression import Expression
+from variode._input.counts.expression import Expression
 from variode._matrix.jobs import GeneResults, Summary
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy.linalg import block_diag
 
 from variode._arrays import Each, Floats, Indices
-from variode._spatial.field.patches import Patches
+from variode._spatial.lmm.patches import Patches
 
 _HALO_CELLS = 20
 _OWN_VECTORS = 4  # ranges; at longer ones a patch's eigenvectors hardly change, and those of the next but one serve

@@ -10,8 +10,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from variode._arrays import Floats
-from variode._input.formula import DesignMatrix, Value
-from variode._input.labels import Labels, label_name
+from variode._input.columns.formula import DesignMatrix, Value
+from variode._input.columns.labels import Labels, label_name
 from variode._input.question import REST, Groups
 from variode._wording import listing
 

@@ -17,7 +17,7 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from variode._arrays import Floats, ratio
-from variode._input.totals import possible_divisors, recorded_totals
+from variode._input.recognition.totals import possible_divisors, recorded_totals
 from variode._jit import kernel
 from variode._matrix.blocks import Unlog, unlogged
 from variode._matrix.jobs import Matrix

@@ -8,11 +8,11 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from variode._arrays import Floats
-from variode._input.features import other_features, unmeasured_genes
-from variode._input.scans import weighted_row_sums
-from variode._input.survey import Survey
+from variode._input.counts.scans import weighted_row_sums
+from variode._input.counts.survey import Survey
+from variode._input.recognition.features import other_features, unmeasured_genes
+from variode._input.recognition.totals import ROUNDING, trusted_total
 from variode._input.table import as_numbers, in_memory, obs_column
-from variode._input.totals import ROUNDING, trusted_total
 from variode._matrix.blocks import Unlog
 from variode._matrix.jobs import Matrix
 

@@ -13,7 +13,7 @@ from formulaic.errors import FormulaicError
 from numpy.typing import NDArray
 
 from variode._arrays import Floats, Indices
-from variode._input.labels import Labels, as_labels
+from variode._input.columns.labels import Labels, as_labels
 from variode._input.study import Study
 from variode._input.table import as_numbers, column_names, obs_column
 from variode._wording import listing

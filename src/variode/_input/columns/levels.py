@@ -9,8 +9,8 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from variode._arrays import Floats, Indices
-from variode._input.covariates import read_covariates
-from variode._input.labels import Labels, as_labels
+from variode._input.columns.covariates import read_covariates
+from variode._input.columns.labels import Labels, as_labels
 from variode._input.table import as_keys, obs_column
 
 logger = logging.getLogger("variode")

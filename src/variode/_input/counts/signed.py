@@ -8,8 +8,8 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import ArrayLike
 
-from variode._input.expression import Expression
-from variode._input.numbers import read_values
+from variode._input.columns.numbers import read_values
+from variode._input.counts.expression import Expression
 from variode._input.table import read_mask
 from variode._matrix.containers import open_matrix
 from variode._parallel import Workers

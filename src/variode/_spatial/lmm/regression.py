@@ -7,7 +7,7 @@ import numpy as np
 
 from variode._arrays import Floats
 from variode._jit import kernel
-from variode._spatial.field.spectrum import Spectrum, Whitened
+from variode._spatial.lmm.spectrum import Spectrum, Whitened
 
 _NEGLIGIBLE = 1e-9  # squared singular value, relative to the largest
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from variode._arrays import Each, Floats, Indices, renumber, summing
-from variode._spatial.field.covariance import Blobs, Correlation, Fields, squared_distances
-from variode._spatial.field.regression import Regression, Remainder
-from variode._spatial.field.spectrum import Spectrum
+from variode._spatial.field.covariance import Blobs, Correlation, Fields, spacing_and_diameter
+from variode._spatial.lmm.regression import Regression, Remainder
+from variode._spatial.lmm.spectrum import Spectrum
 from variode._tiles import partition
 
 
@@ -107,13 +107,3 @@ class TileBasis:
         cross = charge @ poles.correlations(self.tiles, keys // 2, shared, self.fields)
         field = poles.own_correlations(self.fields) @ charge @ charge
         return Remainder(float(self.atoms.mass @ deviation**2), field, cross * self.root_mass)
-
-
-def spacing_and_diameter(points: Floats) -> tuple[float, float]:
-    """Return the median distance to the nearest other position, and the largest distance; 1 if there is neither."""
-    nearest, largest = [], 0.0
-    for start in range(0, len(points), 256):
-        squares = squared_distances(points[start : start + 256], points)
-        largest = max(largest, squares.max())
-        nearest.append(np.where(squares > 1e-12 * largest, squares, np.inf).min(axis=1))
-    return (float(np.sqrt(np.median(np.concatenate(nearest)))), float(np.sqrt(largest))) if largest else (1.0, 1.0)

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from anndata import AnnData
 
 from variode._arrays import Indices
-from variode._input.labels import as_labels
+from variode._input.columns.labels import as_labels
 from variode._input.table import column_names, obs_column
 
 # The columns that clustering tools write. "cluster" counts only by itself: "atlas_cluster" may be a transferred label.

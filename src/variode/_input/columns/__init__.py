@@ -1,0 +1,1 @@
+"""Labels, numbers, formulas and tables from `obs` and `obsm`."""

@@ -1,0 +1,1 @@
+"""The response and its depth: which matrix, what it holds, and sums over it."""

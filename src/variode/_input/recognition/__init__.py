@@ -1,0 +1,1 @@
+"""Everything that variode infers from an object. Each guess is reported, and an argument overrules it."""

@@ -1,0 +1,1 @@
+"""The restricted likelihood behind `method="lmm"`, at the resolution of single cells."""
