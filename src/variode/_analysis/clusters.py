@@ -1,6 +1,5 @@
 """P-values for labels made from the tested counts: each fold of genes is tested on labels found again without it."""
 
-import logging
 import warnings
 from dataclasses import replace
 from typing import Any
@@ -20,6 +19,7 @@ from variode._input.question import Groups
 from variode._input.recognition.clusterings import find_clustering
 from variode._input.request import Inputs
 from variode._input.space.neighbours import nearest, some_rows
+from variode._notes import note
 from variode._parallel import serial_blas
 from variode._spatial.analysis import fit_families
 from variode._spatial.models.protocol import Model
@@ -27,8 +27,6 @@ from variode._spatial.sample import Family
 from variode._spatial.scores import FamilyScores, Scores
 from variode._trees import join_genes, map_arrays, select
 from variode._wording import listing
-
-logger = logging.getLogger("variode")
 
 type Fits = dict[Family, FamilyScores]
 
@@ -63,11 +61,9 @@ def settle_clustered(inputs: Inputs, question: Question, clustered: bool | None)
         )
     if corrects:
         origin = "holds clusters" if source in (None, groups.key) else f"follows the clusters in obs[{source!r}]"
-        logger.info(
-            "obs[%r] %s, so each gene is tested on labels found again without it. "
-            "If they were not made from these counts, pass clustered=False.",
-            groups.key,
-            origin,
+        note(
+            f"obs[{groups.key!r}] {origin}, so each gene is tested on labels found again without it. "
+            "If they were not made from these counts, pass clustered=False."
         )
     return {"clustered": corrects, "clustering": source, "descriptive": source is not None and not corrects}
 

@@ -1,6 +1,5 @@
 """The tests of mixed spots, and what they learn from the whole object before any gene is tested."""
 
-import logging
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,6 +12,7 @@ from variode._design.plan import check_size
 from variode._design.question import Question
 from variode._input.columns.proportions import Proportions
 from variode._input.request import Inputs
+from variode._notes import note
 from variode._parallel import serial_blas
 from variode._spatial.field.covariance import Correlation
 from variode._spatial.mixture.errors import measure_leaks
@@ -26,8 +26,6 @@ from variode._spatial.sample import Sample
 from variode._spatial.variable.scan import Variation
 from variode._status import Status
 from variode._trees import join_genes
-
-logger = logging.getLogger("variode")
 
 # The most counted genes measure the errors of the proportions. A thousand include markers of the rarer types.
 _MOST_GENES, _FEWEST_GENES = 1000, 100
@@ -118,7 +116,7 @@ def measure_mixture(inputs: Inputs, proportions: Proportions) -> Mixture:
         )
     if np.ptp(sizes) > 0:
         listed = ", ".join(f"{name} {size:.2g}" for name, size in zip(proportions.names, sizes, strict=True))
-        logger.info("Took obsm[%r] to count cells. Their relative numbers of molecules: %s.", proportions.key, listed)
+        note(f"Took obsm[{proportions.key!r}] to count cells. Their relative numbers of molecules: {listed}.")
     # A section counts by how much it has of both types.
     amounts = np.stack([np.square(shares[rows]).sum(axis=0) for rows in sections])
     weights = np.isfinite(leaks) * np.minimum(amounts[:, :, None], amounts[:, None])

@@ -1,6 +1,5 @@
 """The screen for neighbours' transcripts: whether it runs, and its pass over the matrix."""
 
-import logging
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -14,11 +13,10 @@ from variode._design.samples import Cells
 from variode._input.columns.labels import Labels, read_labels
 from variode._input.request import Inputs
 from variode._input.table import as_keys
+from variode._notes import note
 from variode._parallel import serial_blas
 from variode._spatial.scores import Scores
 from variode._trees import join_genes
-
-logger = logging.getLogger("variode")
 
 #: An obs column; `None` to look among those of `within`; `False` for no screen.
 type CellTypeKey = str | Literal[False] | None
@@ -62,7 +60,7 @@ def choose_cell_types(key: CellTypeKey, given: Labels | None, cells: Cells, inpu
     try:
         xy = _positions(cells, inputs)
     except (KeyError, ValueError) as error:  # a test of conditions needs no coordinates, so it is not refused for them
-        logger.info("No screen for neighbours' transcripts, for want of coordinates. %s", error)
+        note(f"No screen for neighbours' transcripts, for want of coordinates. {error}")
         return None
     from variode._diagnostics.neighbours import are_interleaved
 
@@ -70,7 +68,7 @@ def choose_cell_types(key: CellTypeKey, given: Labels | None, cells: Cells, inpu
         types = CellTypes(candidate, read_labels(inputs.adata, candidate, argument="within"), xy)
         codes = _known_types(types, cells)
         if len(types.labels.names) <= MAX_CELL_TYPES and are_interleaved(xy, codes, cells.study.samples.codes):
-            logger.info("obs[%r] looks like cell types, so neighbours' transcripts are screened for.", candidate)
+            note(f"obs[{candidate!r}] looks like cell types, so neighbours' transcripts are screened for.")
             return types
     return None
 

@@ -1,6 +1,5 @@
 """What is compared: groups of labels, or a numeric predictor."""
 
-import logging
 import warnings
 from dataclasses import dataclass
 from itertools import combinations
@@ -13,9 +12,8 @@ from numpy.typing import NDArray
 from variode._input.columns.labels import Labels, read_labels
 from variode._input.columns.outliers import without_wild_values
 from variode._input.table import as_numbers, in_memory, obs_column
+from variode._notes import note
 from variode._wording import suggestion
-
-logger = logging.getLogger("variode")
 
 MAX_GROUPS = 500  # a column with more is nearly always an id or a measurement
 MAX_PAIRS = 1000  # each pair has a set-up of its own, of some 20 ms
@@ -69,7 +67,7 @@ def read_groups(adata: AnnData, groupby: str, *, groups: object, reference: obje
             "Merge labels or, if the column is a measurement, use vd.tl.spatial_trend."
         )
     if n_missing := (labels.codes < 0).sum():
-        logger.info("%d cells have no label in obs[%r] and take no part.", n_missing, groupby)
+        note(f"{n_missing:,} cells have no label in obs[{groupby!r}] and take no part.")
 
     chosen = _chosen(labels, groups)
     against_rest = isinstance(reference, str) and reference == "rest"
@@ -107,7 +105,7 @@ def read_trend(adata: AnnData, along: str | tuple[str, str]) -> Trend:
     if np.isnan(values).all() or np.nanmin(values) == np.nanmax(values):
         raise ValueError(f"along={along!r} does not vary, or only in a few cells, so it has no trend to test.")
     if n_missing := np.isnan(values).sum():
-        logger.info("%d cells have no value of %r and take no part.", n_missing, name)
+        note(f"{n_missing:,} cells have no value of {name!r} and take no part.")
     return Trend(str(name), values)
 
 

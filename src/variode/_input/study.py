@@ -1,6 +1,5 @@
 """How the cells are arranged: strata, sections, replicates and conditions."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,8 +11,7 @@ from numpy.typing import NDArray
 from variode._arrays import Indices, split
 from variode._input.columns.labels import Labels, read_labels
 from variode._input.table import as_keys
-
-logger = logging.getLogger("variode")
+from variode._notes import note
 
 MAX_SAMPLES = 20_000  # above the largest cohorts; more are fields of view or cells
 _JOIN = " | "
@@ -100,7 +98,7 @@ def read_study(
         has_replicates=replicate_key is not None,
     )
     if n_missing := (~study.known).sum():
-        logger.info("%d cells have no section, replicate, condition or stratum, and take no part.", n_missing)
+        note(f"{n_missing:,} cells have no section, replicate, condition or stratum, and take no part.")
     return study
 
 

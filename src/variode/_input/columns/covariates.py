@@ -1,6 +1,5 @@
 """Covariates from `obs` and `obsm` as one well-conditioned matrix."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -13,9 +12,8 @@ from numpy.typing import NDArray
 from variode._arrays import independent_columns
 from variode._input.columns.labels import as_labels
 from variode._input.table import as_keys, as_numbers, in_memory, obs_column
+from variode._notes import note
 from variode._wording import suggestion
-
-logger = logging.getLogger("variode")
 
 MAX_COLUMNS = 200  # each gene's regression costs the square of its numeric columns
 
@@ -52,7 +50,7 @@ def read_covariates(adata: AnnData, covariates: str | Sequence[str] | None, *, u
     if not rows.any():
         raise ValueError(f"No cell has a value for every one of covariates={keys}. Drop the empty covariate.")
     if n_incomplete := (used & ~complete).sum():
-        logger.info("%d cells lack a covariate and take no part.", n_incomplete)
+        note(f"{n_incomplete:,} cells lack a covariate and take no part.")
     for key, column in zip(sources, columns, strict=True):
         _standardise(column, rows, key)
     kept = independent_columns(columns @ columns.T / rows.sum())

@@ -1,6 +1,5 @@
 """A formula over the columns of `obs` that describe whole samples, and its design matrix."""
 
-import logging
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,9 +15,8 @@ from variode._arrays import Floats, Indices
 from variode._input.columns.labels import Labels, as_labels
 from variode._input.study import Study
 from variode._input.table import as_numbers, column_names, obs_column
+from variode._notes import note
 from variode._wording import listing
-
-logger = logging.getLogger("variode")
 
 #: A label's text, or a number.
 type Value = str | float
@@ -90,7 +88,7 @@ class DesignMatrix:
             elif (levels := self.levels(name)) is not None:
                 values = [levels[0]] * len(settings)
                 if any(set(self.columns_with(name)) & set(self.columns_with(other)) for other in settings[0]):
-                    logger.info("The contrast is that at the reference level %r of obs[%r].", levels[0], name)
+                    note(f"The contrast is that at the reference level {levels[0]!r} of obs[{name!r}].")
             else:
                 unset += self.columns_with(name)
                 continue
@@ -117,7 +115,7 @@ def read_variables(adata: AnnData, design: str) -> Variables:
     if not names:
         raise ValueError(f"design={design!r} names no column of obs.")
     if n_missing := (~variables.known).sum():
-        logger.info("%d cells lack a value of a column of design= and take no part.", n_missing)
+        note(f"{n_missing:,} cells lack a value of a column of design= and take no part.")
     return variables
 
 

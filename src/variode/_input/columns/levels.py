@@ -1,6 +1,5 @@
 """The count models' covariates, with the categorical one of most levels kept as codes and not as indicators."""
 
-import logging
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -12,8 +11,7 @@ from variode._arrays import Floats, Indices
 from variode._input.columns.covariates import read_covariates
 from variode._input.columns.labels import Labels, as_labels
 from variode._input.table import as_keys, obs_column
-
-logger = logging.getLogger("variode")
+from variode._notes import note
 
 MAX_LEVELS = 1000  # a column with more is nearly always a measurement or an id that was stored as text
 
@@ -25,7 +23,7 @@ def labelled_cells(used: Mask, columns: Mapping[str, Labels | None]) -> Mask:
     used = used.copy()
     for argument, labels in columns.items():
         if labels is not None and (n_missing := np.count_nonzero(used & (labels.codes < 0))):
-            logger.info("%d cells have no label in %s and take no part.", n_missing, argument)
+            note(f"{n_missing:,} cells have no label in {argument} and take no part.")
             used &= labels.codes >= 0
             if not used.any():
                 raise ValueError(f"None of the cells in use has a label in {argument}. Check it, and mask_obs.")

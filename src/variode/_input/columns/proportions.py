@@ -1,6 +1,5 @@
 """The cell types of mixed spots, as deconvolution tools leave them in `obsm`."""
 
-import logging
 import re
 from dataclasses import dataclass
 
@@ -10,9 +9,8 @@ from numpy.typing import NDArray
 
 from variode._arrays import Floats
 from variode._input.columns.numbers import read_obsm_table
+from variode._notes import note
 from variode._wording import listing, suggestion
-
-logger = logging.getLogger("variode")
 
 MAX_TYPES = 64  # a gene's cost grows with the square of this
 _CELL2LOCATION = re.compile(r"^(means|q\d\d)_?cell_abundance_w_sf_(?=.)")
@@ -59,5 +57,5 @@ def read_proportions(adata: AnnData, key: object) -> Proportions:
     if not proportions.known.any():
         raise ValueError(f"proportions={key!r} is 0 or missing in every spot. Check that its rows match obs_names.")
     if n_unknown := (~proportions.known).sum():
-        logger.info("%d spots have no proportions and take no part.", n_unknown)
+        note(f"{n_unknown:,} spots have no proportions and take no part.")
     return proportions

@@ -1,6 +1,5 @@
 """A whole obsm table as the predictors of a trend."""
 
-import logging
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,8 +9,7 @@ from numpy.typing import NDArray
 from variode._arrays import Floats
 from variode._input.columns.numbers import read_obsm_table
 from variode._input.columns.outliers import without_wild_values
-
-logger = logging.getLogger("variode")
+from variode._notes import note
 
 MAX_COLUMNS = 50  # each column is a test, adjusted for all the others
 _SAME_SUM = 0.01  # shares that were saved with two or three decimals still add up to within this
@@ -51,5 +49,5 @@ def read_trend_table(adata: AnnData, key: str) -> TrendTable:
     if not np.ptp(values[table.known], axis=0).any():
         raise ValueError(f"along={key!r} does not vary, so it has no trend to test.")
     if n_missing := (~table.known).sum():
-        logger.info("%d cells have no complete row in obsm[%r] and take no part.", n_missing, key)
+        note(f"{n_missing:,} cells have no complete row in obsm[{key!r}] and take no part.")
     return table

@@ -15,6 +15,7 @@ from variode._input.recognition.totals import ROUNDING, trusted_total
 from variode._input.table import as_numbers, in_memory, obs_column
 from variode._matrix.blocks import Unlog
 from variode._matrix.jobs import Matrix
+from variode._notes import note
 
 logger = logging.getLogger("variode")
 
@@ -93,7 +94,7 @@ def default_depth(
     is_unmeasured = unmeasured_genes(survey.by_section * ~is_other)
     for genes, kind in ((is_other, "are not genes"), (is_unmeasured, "are missing from some sections")):
         if genes.any():
-            logger.info("%d features %s, and do not count towards depth.", genes.sum(), kind)
+            note(f"{genes.sum():,} features {kind}, and do not count towards depth.")
     values = np.maximum((own if is_row_sum else total) - sums_of(is_unmeasured), 0)
     is_telling = share >= _TELLING_SHARE and not is_selection
     return Depth(values, source, is_row_sum, ~is_other & ~is_unmeasured & is_telling)

@@ -5,7 +5,6 @@ explicit zeros, with float64 data and int32 indices in writable contiguous array
 `obs` in its range, used or not. Slices of genes count along `Expression.gene_index`.
 """
 
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -25,10 +24,9 @@ from variode._input.table import read_mask
 from variode._matrix.blocks import Selection, Unlog
 from variode._matrix.containers import open_matrix
 from variode._matrix.jobs import LARGE_BLOCK, GeneFit, GeneResults, Matrix, Reduction, Summary
+from variode._notes import note
 from variode._parallel import Workers
 from variode._trees import map_arrays
-
-logger = logging.getLogger("variode")
 
 _MOST_SECTION_SUMS = 2**23  # sections times genes, 64 MB; beyond it, consecutive sections are surveyed together
 
@@ -170,7 +168,7 @@ def read_expression(
     is_logged: bool | None = False
     if survey.has_fraction:
         if recovery := recover_counts(adata, layer, matrix):
-            logger.info("Recovered the counts from normalised values.")
+            note("Recovered the counts from normalised values.")
             survey = survey_matrix(matrix, section, recovery.unlog)
         elif need_counts or (is_logged := are_logged(adata, layer, matrix)) is None:
             raise not_counts_error(adata, layer, survey, need_counts=need_counts)
@@ -179,12 +177,12 @@ def read_expression(
     if depth is None and not is_logged:
         depth = default_depth(adata, layer, matrix, survey, unlog, divided_by)
     depth = depth or fixed_depth(adata, survey.row_sums, ROW_SUMS)
-    logger.info("Depth comes from %s.", depth.source)
+    note(f"Depth comes from {depth.source}.")
     used = wanted & (depth.values > 0)
     if not used.any():
         raise ValueError(f"No cell has any depth in {depth.source}. Check layer=, library_size= and mask_obs=.")
     if n_empty := (wanted & ~used).sum():
-        logger.info("%d cells have no depth and take no part.", n_empty)
+        note(f"{n_empty:,} cells have no depth and take no part.")
     return Expression(
         gene_index=gene_index,
         depth=depth.values,

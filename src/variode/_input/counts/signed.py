@@ -1,6 +1,5 @@
 """Signed numbers, such as pathway scores, as the response in place of counts."""
 
-import logging
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,9 +11,8 @@ from variode._input.columns.numbers import read_values
 from variode._input.counts.expression import Expression
 from variode._input.table import read_mask
 from variode._matrix.containers import open_matrix
+from variode._notes import note
 from variode._parallel import Workers
-
-logger = logging.getLogger("variode")
 
 
 def read_signed(
@@ -24,7 +22,7 @@ def read_signed(
     names, numbers = read_values(adata, values)
     wanted, is_complete = read_mask(adata, mask_obs, axis="obs"), ~np.isnan(numbers).any(axis=1)
     if n_missing := (wanted & ~is_complete).sum():
-        logger.info("%d cells lack one of the values and take no part.", n_missing)
+        note(f"{n_missing:,} cells lack one of the values and take no part.")
     numbers[~is_complete] = 0
     return Expression(
         gene_index=np.arange(len(names)),

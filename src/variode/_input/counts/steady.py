@@ -3,8 +3,6 @@
 It is a weighted sum for each cell rather than a factor for each label, which would put a step at every border.
 """
 
-import logging
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,8 +11,7 @@ from variode._input.counts.composition import balance
 from variode._input.counts.expression import Expression
 from variode._input.counts.scans import grouped_sums, weighted_row_sums
 from variode._input.study import Study
-
-logger = logging.getLogger("variode")
+from variode._notes import note
 
 _TREND_BINS = 5  # enough to see a rise at either end or in the middle
 _MOST_SUMS = 2**22  # groups times genes, 32 MB; beyond it only the best-counted genes are summed
@@ -70,7 +67,7 @@ def steady_depth(expression: Expression, labels: Indices, study: Study, used: ND
     depth = expression.depth.copy()
     depth[rows] += need[block] * (_on_scale_of(total, steady, part, block) - total)
     moved = np.bincount(group, depth[rows]) / np.bincount(group, total)
-    logger.info("Depth follows the steady genes: %.2f to %.2f times the total, by label.", moved.min(), moved.max())
+    note(f"Depth follows the steady genes: {moved.min():.2f} to {moved.max():.2f} times the total, by label.")
     return depth
 
 

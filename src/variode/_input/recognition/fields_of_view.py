@@ -1,6 +1,5 @@
 """Positions that start anew in each field of view, as the readers of CosMx data leave them."""
 
-import logging
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,8 +10,7 @@ from variode._input.columns.labels import read_labels
 from variode._input.recognition.sections import CELLS_EXAMINED, FIELD_NAME, overlap
 from variode._input.space.neighbours import nearest, some_rows
 from variode._input.table import as_numbers, column_names, in_memory, obs_column
-
-logger = logging.getLogger("variode")
+from variode._notes import note
 
 _SLIDE_KEYS = ("spatial_fov", "global")  # squidpy's and spatialdata-io's
 _SLIDE_COLUMNS = (("CenterX_global_px", "CenterY_global_px"), ("x_slide_mm", "y_slide_mm"))
@@ -27,7 +25,7 @@ def slide_positions(adata: AnnData, positions: Floats, rows: Indices, frames: In
         if slide.ndim == 2 and slide.shape[1] in (2, 3) and np.isfinite(slide[rows]).all() and len(some) > 1:
             folded = _scatter(positions[some], slide[some], frames[some])
             if folded > max(_SCATTERED, 2 * _scatter(slide[some], positions[some], frames[some])):
-                logger.info("obsm['spatial'] is local to each field of view, so positions come from %s.", source)
+                note(f"obsm['spatial'] is local to each field of view, so positions come from {source}.")
                 return source, slide
     return None
 

@@ -4,7 +4,6 @@ With the logarithm undone, a cell's values are its counts times one unit, `targe
 that divides them all is that unit, unless the counts share a factor, which only a cell with few genes is likely to do.
 """
 
-import logging
 import math
 import re
 from collections.abc import Mapping
@@ -21,8 +20,7 @@ from variode._input.recognition.totals import possible_divisors, recorded_totals
 from variode._jit import kernel
 from variode._matrix.blocks import Unlog, unlogged
 from variode._matrix.jobs import Matrix
-
-logger = logging.getLogger("variode")
+from variode._notes import note
 
 _TOLERANCE = 3e-6  # relative error in the ratio of two values whose logarithms were held in float32
 _LARGEST_MINIMUM = 2000  # the search's limit for a cell's smallest count
@@ -74,7 +72,7 @@ def recover_counts(adata: AnnData, layer: str | None, matrix: Matrix) -> Recover
     if doubt.mean() > _DOUBT_ALLOWED or not (least_depth > n_values).any():
         return None
     if doubt.sum() > 1:
-        logger.info("Without obs['total_counts'], the counts of about %d cells with few genes are unsure.", doubt.sum())
+        note(f"Without obs['total_counts'], the counts of about {doubt.sum():,} cells with few genes are unsure.")
     return recovery(divisor, None if is_whole_cell else _depth_from_units(divisor, sums.max(), n_values))
 
 

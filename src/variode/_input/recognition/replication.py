@@ -4,7 +4,6 @@ A predictor that is a property of patients must be tested across patients. Its c
 independent evidence, and counting them so gives many false discoveries.
 """
 
-import logging
 import re
 from collections.abc import Callable, Iterator
 
@@ -18,9 +17,8 @@ from variode._input.recognition.sections import CELLS_EXAMINED, FIELD_NAME, SUFF
 from variode._input.space.neighbours import nearest, some_rows
 from variode._input.study import Study
 from variode._input.table import obs_column
+from variode._notes import note
 from variode._wording import listing
-
-logger = logging.getLogger("variode")
 
 #: A name is never needed for a refusal, but one of these settles what the structure leaves open.
 _INDIVIDUAL = re.compile(rf"(patient|donor|subject|individual|participant|mouse|animal){SUFFIX}", re.IGNORECASE)
@@ -153,7 +151,7 @@ def _adopted(name: str, key: str, units_per_value: Indices) -> str:
             f"Each value of {key!r} comes from one individual of obs[{name!r}], so its effect cannot be told from "
             f"theirs: replicate_key={name!r} needs several for each. To describe just these, drop that column from obs."
         )
-    logger.info("%r varies between the individuals of obs[%r], so they are the replicates.", key, name)
+    note(f"{key!r} varies between the individuals of obs[{name!r}], so they are the replicates.")
     return name
 
 

@@ -1,6 +1,5 @@
 """The cells' totals as other tools recorded them in `obs`, and whether they belong to the counts in hand."""
 
-import logging
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -11,8 +10,7 @@ from anndata import AnnData
 
 from variode._arrays import Floats
 from variode._input.table import as_numbers, column_names, in_memory, layer_names, obs_column
-
-logger = logging.getLogger("variode")
+from variode._notes import note
 
 #: In order of preference. Xenium's `transcript_counts` comes first because its `total_counts` includes the controls.
 _TOTAL_NAMES = [
@@ -72,7 +70,7 @@ def trusted_total(adata: AnnData, layer: str | None, row_sums: Floats) -> tuple[
             objection = "it was taken from other values of these genes"
         else:
             return key, total
-        logger.info("obs[%r] is not used as depth: %s.", key, objection)
+        note(f"obs[{key!r}] is not used as depth: {objection}.")
     return None
 
 

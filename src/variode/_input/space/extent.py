@@ -1,14 +1,11 @@
 """Checks that positions span a tissue, and closes empty stretches that would set the field's scale."""
 
-import logging
-
 import numpy as np
 
 from variode._arrays import Floats, Indices, split
 from variode._input.columns.labels import Labels
 from variode._input.space.neighbours import nearest, some_rows
-
-logger = logging.getLogger("variode")
+from variode._notes import note
 
 _LARGEST = 1e15  # squared distances of this size, and of its inverse, still fit in float32
 _FEWEST_CELLS = 10  # a smaller sample may be the segments of one region of interest
@@ -69,6 +66,6 @@ def _closed(axis: Floats, width: float, where: str) -> Floats:
             f"{where} puts {n_strays} cells over {_STRAY_GAP} widths of the tissue away from the others: one axis runs "
             f"from {ordered[0]:.3g} to {ordered[-1]:.3g}. Correct their positions, or leave them out with mask_obs=."
         )
-    logger.info("%s has %d wide gaps, which are narrowed for the spatial model.", where, len(wide))
+    note(f"{where} has {len(wide):,} wide gaps, which are narrowed for the spatial model.")
     shifts = np.cumsum([0, *(gaps[wide] - width / len(wide))])
     return np.asarray(axis - shifts[np.searchsorted(ordered[wide], axis)])

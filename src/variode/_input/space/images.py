@@ -1,6 +1,5 @@
 """The picture of a section, from Visium's entry in `uns` or from a SpatialData."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
@@ -11,13 +10,13 @@ from numpy.typing import NDArray
 
 from variode._arrays import Floats, Indices
 from variode._input.table import Data, in_memory, obs_column
+from variode._notes import note
 from variode._wording import listing
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
     from spatialdata.transformations import BaseTransformation
 
-logger = logging.getLogger("variode")
 
 # A panel of a printed figure shows no more than this across, and a whole slide's scan has gigabytes.
 _MOST_PIXELS = 2000
@@ -80,7 +79,7 @@ def _from_elements(sdata: "SpatialData", adata: AnnData, name: str | None, cells
     names = [key for key in names if key == f"{regions[0]}_hires_image"] or names
     if len(names) != 1:
         if names:
-            logger.info("Choose one of the images %s with image=.", listing(names))
+            note(f"Choose one of the images {listing(names)} with image=.")
         return None
 
     # The plot's coordinates may come from obsm, so they are tied to the image through the spots' centroids.
