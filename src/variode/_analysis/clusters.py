@@ -15,11 +15,8 @@ from variode._design.plan import plan_comparisons
 from variode._design.question import Answer, Comparison, Question
 from variode._design.samples import Cells
 from variode._input.counts.profiles import project_roots, read_roots, telling_genes
-from variode._input.question import Groups
-from variode._input.recognition.clusterings import find_clustering
 from variode._input.request import Inputs
 from variode._input.space.neighbours import nearest, some_rows
-from variode._notes import note
 from variode._parallel import serial_blas
 from variode._spatial.analysis import fit_families
 from variode._spatial.models.protocol import Model
@@ -35,37 +32,6 @@ _COMPONENT_CELLS = 10_000  # the components are fitted on at most so many cells,
 _POOR_RECOVERY = 0.5  # below it, most of the contrast is lost with a fifth of the genes
 # The labels that were found again may differ in a gene where the user's do not. Chance seldom adds more than this to z.
 _MOST_GAIN = 2.0
-
-
-def settle_clustered(inputs: Inputs, question: Question, clustered: bool | None) -> dict[str, object]:
-    """Return the settings to store: whether to correct, the clustering that was found, and if it goes uncorrected."""
-    if clustered is not None and not isinstance(clustered, bool | np.bool_):
-        raise TypeError(f"clustered must be True, False or None; got {clustered!r}.")
-    adata, groups = inputs.adata, question.predictor
-    if not isinstance(groups, Groups) or not question.needs_coordinates:
-        if clustered:
-            raise ValueError("groupby= compares whole samples, so it holds no clusters of cells. Leave out clustered=.")
-        return {"descriptive": False}
-    source = find_clustering(adata, groups.key, groups.labels.codes)
-    corrects = source is not None if clustered is None else bool(clustered)
-    if corrects and inputs.request.values is not None:
-        raise ValueError(
-            f"obs[{groups.key!r}] holds clusters, and the correction for that leaves genes out, which cannot be done "
-            "for the scores of values=. Pass clustered=False. If the scores come from the counts that were clustered, "
-            "their p-values are then too small, so read the result as a ranking."
-        )
-    if corrects and adata.n_vars < 2:
-        raise ValueError(
-            f"obs[{groups.key!r}] holds clusters, and correcting for that takes other genes than the one tested. "
-            "Keep all genes and choose it with mask_var=, or pass clustered=False."
-        )
-    if corrects:
-        origin = "holds clusters" if source in (None, groups.key) else f"follows the clusters in obs[{source!r}]"
-        note(
-            f"obs[{groups.key!r}] {origin}, so each gene is tested on labels found again without it. "
-            "If they were not made from these counts, pass clustered=False."
-        )
-    return {"clustered": corrects, "clustering": source, "descriptive": source is not None and not corrects}
 
 
 def correct_for_clustering(

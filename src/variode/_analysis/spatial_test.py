@@ -9,7 +9,7 @@ import pandas as pd
 from anndata import AnnData
 
 from variode._adjust import check_correction
-from variode._analysis.clusters import Fits, correct_for_clustering, settle_clustered
+from variode._analysis.clusters import Fits, correct_for_clustering
 from variode._analysis.conclusions import build_curves, build_sections, build_tests
 from variode._analysis.levels import build_levels
 from variode._analysis.scoring import score_comparisons
@@ -17,6 +17,7 @@ from variode._analysis.spillover import CellTypeKey, choose_cell_types, read_cel
 from variode._design.plan import check_section_effects, check_size, check_unit_levels, plan_comparisons
 from variode._design.question import Answer, Comparison, Question
 from variode._design.samples import Cells
+from variode._input.recognition.clusterings import settle_clustered
 from variode._input.request import Inputs, Request, read_inputs
 from variode._input.table import Data
 from variode._parallel import Workers
@@ -75,7 +76,9 @@ def run_test(
     )
 
     question = question.settle(study, inputs.used)
-    clustering = settle_clustered(inputs, question, settings.clustered)
+    clustering = settle_clustered(
+        inputs, question.predictor if question.needs_coordinates else None, settings.clustered
+    )
     question, model = _choose_model(question, inputs, settings)
     _check_limits(question, inputs)
     cells = cells_of(inputs, with_coordinates=question.needs_coordinates)
