@@ -1,12 +1,17 @@
 """Normal scores, the form in which p-values travel: a score stays finite and ordered where its p-value underflows."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import chdtrc, erfc, fdtrc, log_ndtr, ndtri, ndtri_exp, stdtr
 
 from variode._arrays import Floats
 
 _LEAST_TAIL = 1e-300  # near the end of floating point
 _HILL_DOF = 4.0  # from here on Hill's series is within 0.03% of the exact score up to t = 30, and far cheaper
+_LARGEST_FALL = 0.5  # of a count below its mean, as a share; limits what a score gains from a short tail
+_SERIES_RANGE = 0.03  # nearer to 0, the exact deviance loses its digits in single precision
 
 
 def two_sided(z: Floats) -> Floats:
@@ -27,14 +32,34 @@ def score_of(log_p: Floats) -> Floats:
     return z
 
 
-def score_of_t(t: Floats, dof: Floats) -> Floats:
-    """Return the normal score with the tail area of |t|, by the series of Hill (1970) where that is close enough."""
+def score_of_t[F: np.floating[Any]](t: NDArray[F], dof: NDArray[np.floating[Any]] | float) -> NDArray[F]:
+    """Return the normal score with the sign and the tail area of `t`. `dof` is finite and broadcasts to its shape.
+
+    This is the series of Hill (1970), whose leading term is Wallace's formula.
+    """
+    dof = np.asarray(dof, dtype=t.dtype)
     a = dof - 0.5
-    b, y = 48 * a**2, a * np.log1p(t**2 / dof)
-    score: Floats = (((((-0.4 * y - 3.3) * y - 24) * y - 85.5) / (0.8 * y**2 + 100 + b) + y + 3) / b + 1) * np.sqrt(y)
-    few = dof < _HILL_DOF
-    score[few] = -ndtri(stdtr(dof[few], -np.abs(t[few])))
+    b, y = 48 * a * a, np.abs(a) * np.log1p(t * t / dof)
+    series = ((((-0.4 * y - 3.3) * y - 24) * y - 85.5) / (0.8 * y * y + 100 + b) + y + 3) / (b + 1e-30) + 1
+    score: NDArray[F] = np.copysign(series * np.sqrt(y), t)
+    if (dof < _HILL_DOF).any():
+        dof = np.broadcast_to(dof, t.shape)
+        few = dof < _HILL_DOF
+        score[few] = np.copysign(ndtri(stdtr(dof[few].astype(float), -np.abs(t[few]))), t[few])
     return score
+
+
+def skew_corrected[F: np.floating[Any]](z: NDArray[F], skew: NDArray[np.floating[Any]] | float) -> NDArray[F]:
+    """Return the signed root of the deviance of a Poisson count that has the Wald score `z` and this skewness.
+
+    A score on the side of the long tail shrinks, and one on the side of the short tail grows a little.
+    """
+    change = np.maximum(np.asarray(skew, dtype=z.dtype) * z, -_LARGEST_FALL)  # of the count, relative to its mean
+    with np.errstate(invalid="ignore", divide="ignore"):
+        exact = 2 * ((1 + change) * np.log1p(change) - change) / (change * change)
+    series = 1 - change * (1 / 3 - change / 6)
+    corrected: NDArray[F] = z * np.sqrt(np.where(np.abs(change) < _SERIES_RANGE, series, exact))
+    return corrected
 
 
 def score_of_f(f: Floats, rank: Floats, dof: Floats) -> Floats:

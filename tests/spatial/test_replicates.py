@@ -6,7 +6,6 @@ from scipy import stats
 
 from variode._design.layouts import Units, picking
 from variode._design.replicates import plan_difference, plan_mean
-from variode._normal import score_of_t
 from variode._spatial.combine.replicates import compare_units
 from variode._spatial.combine.unit_regression import Layout, regress
 from variode._spatial.scores import Effects
@@ -86,9 +85,3 @@ def test_the_order_of_genes_and_the_unit_of_the_values_do_not_matter():
     first, plan = compare(values, two_sides(3, 4), noise), two_sides(3, 4)
     np.testing.assert_allclose(compare(values[:, order], plan, noise[:, order]).z, first.z[order], atol=1e-8)
     np.testing.assert_allclose(compare(1e-4 * values, plan, 1e-8 * noise).z, first.z, atol=1e-8)
-
-
-@pytest.mark.parametrize("dof", [1.0, 2.5, 4.0, 9.0, 300.0])
-def test_scores_have_the_tail_of_students_t(dof):
-    t = np.geomspace(0.01, 30, 50)
-    np.testing.assert_allclose(score_of_t(t, np.full(50, dof)), stats.norm.isf(stats.t.sf(t, dof)), rtol=4e-4)

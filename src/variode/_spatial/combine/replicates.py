@@ -7,7 +7,7 @@ import numpy as np
 
 from variode._arrays import Floats, ratio
 from variode._jit import kernel
-from variode._normal import score_of_chi2, score_of_f, score_of_t
+from variode._normal import score_of_chi2, score_of_f, score_of_t, skew_corrected
 from variode._spatial.combine.joint import simes
 from variode._spatial.combine.moderation import moderate
 from variode._spatial.combine.spreads import relative_variances
@@ -161,9 +161,4 @@ def _counted(fit: UnitFit, is_skewed: bool) -> Floats:
     Units that all lack a rare gene agree perfectly and prove nothing.
     """
     squares: Floats = fit.explained / fit.floor
-    if not is_skewed:
-        return squares
-    # The deviance of a Poisson count that has the estimate's skewness.
-    rise = np.maximum(fit.skew * np.sqrt(squares), 1e-6)
-    squares *= 2 * ((1 + rise) * np.log1p(rise) - rise) / rise**2
-    return squares
+    return np.square(skew_corrected(np.sqrt(squares), fit.skew)) if is_skewed else squares
