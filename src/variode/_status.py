@@ -17,6 +17,7 @@ class Status(StrEnum):
     NOT_EXPRESSED = "not expressed by the type"
     ALIKE_TYPES = "collinear cell types"
     FEW_COUNTS = "too few counts"
+    BACKGROUND = "within the background"
 
     @property
     def code(self) -> int:
