@@ -37,6 +37,7 @@ ALLOWED = {
     "_design": {"_input", "_spatial"},
     "_results": {"_input"},
     "_analysis": {"_input", "_matrix", "_design", "_results", *NUMERICS},
+    "pp": {"_input", "_results"},
     "tl": {"_input", "_design", "_analysis", "_results"},
     "get": {"_input", "_results", "_analysis"},
     "pl": {"_input", "_results", "_diagnostics", "_counts"},

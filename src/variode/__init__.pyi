@@ -1,4 +1,5 @@
 from . import datasets as datasets
 from . import get as get
 from . import pl as pl
+from . import pp as pp
 from . import tl as tl

@@ -12,7 +12,7 @@ import variode as vd
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("namespace", ["tl", "get", "pl", "datasets"])
+@pytest.mark.parametrize("namespace", ["pp", "tl", "get", "pl", "datasets"])
 def test_the_api_page_lists_every_public_function(namespace):
     listed = {
         word for word in (ROOT / "docs" / "api.md").read_text("utf-8").split() if word.startswith(f"{namespace}.")

@@ -128,7 +128,7 @@ class Inputs:
             return self
         return replace(self, depth=steady_depth(self.expression, labels, self.study, self.used & (labels >= 0)))
 
-    def coordinates(self, needed: NDArray[np.bool_] | None = None) -> Floats:
+    def coordinates(self, needed: NDArray[np.bool_] | None = None, *, narrow_gaps: bool = True) -> Floats:
         """Read the positions, which the `needed` cells, by default the used ones, must have."""
         return read_coordinates(
             self.data,
@@ -136,6 +136,7 @@ class Inputs:
             self.request.spatial_key,
             used=self.used if needed is None else needed,
             sections=self.study.samples if self.study.has_sections else None,
+            narrow_gaps=narrow_gaps,
         )
 
     def params(self) -> dict[str, Any]:

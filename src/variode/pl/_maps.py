@@ -57,7 +57,7 @@ class Maps:
     ) -> None:
         style.check_panels(len(codes), "Ask for fewer sections.")
         self.inputs, self.used, study = inputs, used, inputs.study
-        xy = inputs.coordinates(used & np.isin(study.sections.codes, codes))
+        xy = inputs.coordinates(used & np.isin(study.sections.codes, codes), narrow_gaps=False)
         # Without named sections, the cells outside the mask may lie on other slides.
         is_drawn = np.isfinite(xy).all(axis=1) & (study.has_sections | inputs.expression.used | used)
         self.slides = []

@@ -27,12 +27,19 @@ def has_coordinates(data: Data, adata: AnnData, spatial_key: str) -> bool:
 
 
 def read_coordinates(
-    data: Data, adata: AnnData, spatial_key: str, *, used: NDArray[np.bool_], sections: Labels | None
+    data: Data,
+    adata: AnnData,
+    spatial_key: str,
+    *,
+    used: NDArray[np.bool_],
+    sections: Labels | None,
+    narrow_gaps: bool = True,
 ) -> Floats:
     """Return a new array of shape (n_obs, 2 or 3), finite in the `used` rows (others may be NaN).
 
-    Positions that are local to fields of view give way to the slide's, and wide gaps in a section are narrowed. With
-    `sections` unset, cells that evidently come from several sections are an error that names `library_key`.
+    Positions that are local to fields of view give way to the slide's. Wide gaps in a section are narrowed for the
+    spatial model; plots and distances pass `narrow_gaps=False`. With `sections` unset, cells that evidently come from
+    several sections are an error that names `library_key`.
     """
     source, positions = _stored_positions(data, adata, spatial_key)
     if not np.isfinite(positions).all() and (n_bad := (used & ~np.isfinite(positions).all(axis=1)).sum()):
@@ -50,10 +57,10 @@ def read_coordinates(
     if not len(rows):
         return positions
     frames = np.zeros(adata.n_obs, dtype=np.intp) if sections is None else sections.codes + 1
-    settle_extent(positions, rows, sections, source)
+    settle_extent(positions, rows, sections, source, narrow_gaps=narrow_gaps)
     if spatial_key == "spatial" and (slide := slide_positions(adata, positions, rows, frames)):
         source, positions = slide
-        settle_extent(positions, rows, sections, source)
+        settle_extent(positions, rows, sections, source, narrow_gaps=narrow_gaps)
     if sections is None:
         refuse_concatenated_sections(adata, positions, used)
     refuse_overlapping_fields(adata, positions, rows, frames, source)

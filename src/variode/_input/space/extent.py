@@ -16,8 +16,8 @@ _STRAY_GAP = 30
 _STRAY_SHARE = 0.05  # more cells than this are another piece of tissue
 
 
-def settle_extent(positions: Floats, rows: Indices, sections: Labels | None, source: str) -> None:
-    """Refuse positions that cannot carry a field, and move far pieces of a section nearer, in place."""
+def settle_extent(positions: Floats, rows: Indices, sections: Labels | None, source: str, *, narrow_gaps: bool) -> None:
+    """Refuse positions that cannot carry a field. With `narrow_gaps`, move far pieces of a section nearer, in place."""
     for part in [rows] if sections is None else (rows[part] for part in split(sections.codes[rows])):
         where = source if sections is None else f"{source}, in {sections.names[sections.codes[part[0]]]!r},"
         axes = [np.take(axis, part) for axis in positions.T]
@@ -34,7 +34,7 @@ def settle_extent(positions: Floats, rows: Indices, sections: Labels | None, sou
                 f"{where} puts all {len(part)} cells at one position, or within {1 / _LARGEST:g} of it, so there is "
                 "no spatial test. Store the real positions there, or name their key with spatial_key=."
             )
-        gapped = [number for number, axis in enumerate(axes) if _has_gap(axis, *ends[number])]
+        gapped = [number for number, axis in enumerate(axes) if narrow_gaps and _has_gap(axis, *ends[number])]
         if gapped and (width := _tissue_width(positions[some_rows(part, 1000)])):
             for number in gapped:
                 positions[part, number] = _closed(axes[number], width, where)

@@ -1,0 +1,5 @@
+"""Predictors that are computed from the positions and labels of the cells."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

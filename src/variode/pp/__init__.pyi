@@ -1,0 +1,2 @@
+from ._predictors import distance_to_border as distance_to_border
+from ._predictors import neighbourhood_composition as neighbourhood_composition
