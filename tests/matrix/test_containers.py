@@ -17,7 +17,6 @@ import scipy.sparse as sp
 
 from variode._input.counts import expression as expression_module
 from variode._input.counts.expression import read_expression
-from variode._input.counts.scans import grouped_sums, weighted_row_sums
 from variode._matrix import blocks, grid, in_memory, jobs, tiles
 from variode._parallel import Workers, stoppable
 
@@ -78,11 +77,9 @@ def check_answers(adata):
     np.testing.assert_array_equal(expression.depth, COUNTS.sum(axis=1))
     np.testing.assert_array_equal(expression.gene_totals, COUNTS.sum(axis=0))
     kinds, weights = np.arange(len(COUNTS)) % 3 - 1, np.arange(2.0 * COUNTS.shape[1]).reshape(2, -1)
-    found = weighted_row_sums(expression.matrix, expression.unlog, weights, kinds)
+    found = expression.matrix.row_sums(weights, kinds)
     np.testing.assert_array_equal(found, (COUNTS * weights[kinds]).sum(axis=1) * (kinds >= 0))
-    (found,) = grouped_sums(
-        expression.matrix, expression.unlog, np.flatnonzero(MASK), [kinds], np.full(len(kinds), 0.5)
-    )
+    (found,) = expression.matrix.group_sums(np.flatnonzero(MASK), [kinds], np.full(len(kinds), 0.5))
     np.testing.assert_array_equal(found, [tested[kinds == kind].sum(axis=0) / 2 for kind in (0, 1)])
     sums, fits = sums_of(expression), expression.map_genes(transpose, panel=8, description="Fitting")
     np.testing.assert_allclose(sums["weighted"], tested.T @ WEIGHTS, rtol=1e-12)

@@ -2,24 +2,20 @@
 
 import warnings
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 
 from variode._adjust import adjust_pvalues
 from variode._arrays import Floats, Indices, between, independent_columns, runs, split
 from variode._input.counts.expression import Expression
-from variode._input.counts.scans import grouped_sums
 from variode._input.request import Inputs
-from variode._matrix.blocks import Unlog
 from variode._results.result import Result, build_result
 from variode._spatial.sample import Hypothesis, Sample
 from variode._spatial.variable.modes import cut_tiles
 from variode._spatial.variable.residuals import CountResiduals, Residuals
 from variode._spatial.variable.scan import SampleScan, ScanPool, ScanPools, Variation
-from variode._spatial.variable.streaming import Part, Stream
+from variode._spatial.variable.streaming import Stream
 from variode._status import Status
 from variode._trees import join_genes, select, stack
 from variode._wording import listing
@@ -79,6 +75,7 @@ def find_variable_genes(inputs: Inputs, corr_method: str) -> Result:
     when_empty = Status.NO_COUNTS if inputs.proportions is None else Status.NOT_EXPRESSED
     status = np.where(np.isfinite(pval), Status.OK.code, Status.NO_VARIATION.code)
     status[np.isnan(pval) & (mean == 0) & inputs.expression.is_counts] = when_empty.code
+    status[inputs.expression.is_background] = Status.BACKGROUND.code
     for index, problem in enumerate(problems):
         if problem is not None:
             status[:, index] = problem.code
@@ -142,22 +139,18 @@ def _scan(inputs: Inputs, tile: Indices, strata: list[tuple[list[Sample], Indice
 
 def _stream(expression: Expression, samples: list[CountResiduals]) -> list[Residuals]:
     """Return the residuals of every gene of the matrix, from one pass for the totals and one for the rest."""
-    matrix, unlog, sample = expression.matrix, expression.unlog, np.full(expression.n_cells, -1)
+    matrix, sample = expression.matrix, np.full(expression.n_cells, -1)
     for number, own in enumerate(samples):
         sample[own.rows] = number
     if len(samples) == 1 and np.array_equal(sample == 0, expression.used):
         totals = expression.gene_totals[None]
     else:
-        (totals,) = grouped_sums(matrix, unlog, np.arange(matrix.shape[1]), [sample], np.ones(len(sample)))
+        (totals,) = matrix.group_sums(np.arange(len(expression.var_names)), [sample], np.ones(len(sample)))
     fits = [own.of_zeros(total[None]) for own, total in zip(samples, totals, strict=True)]
     found, stream = [fit[2] for fit in fits], Stream(samples, [fit[:2] for fit in fits])
-    for _, columns, parts in matrix.scan(partial(_visit, stream, unlog), "Testing genes"):
+    for _, columns, parts in matrix.scan(stream, "Testing genes"):
         for number, tiles, sums, squares, powers in parts:
             found[number].sums[tiles, columns] += sums
             found[number].squares[tiles, columns] += squares
             found[number].powers[:, columns] += powers
     return found
-
-
-def _visit(stream: Stream, unlog: Unlog | None, values: sp.csr_array, cells: slice, columns: slice) -> list[Part]:
-    return stream(values if unlog is None else unlog(values, cells), cells, columns)

@@ -1,5 +1,6 @@
 """Cuts blocks, the one form in which the numerics see data, out of a matrix in memory."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -12,6 +13,8 @@ from variode._arrays import shifted, spans
 from variode._jit import kernel
 
 type Piece = sp.csr_array | sp.csc_array | NDArray[Any]
+#: ``to_counts(values, cells, columns)`` returns the counts behind the values stored in those rows and columns.
+type ToCounts = Callable[[sp.csr_array, slice, slice | NDArray[np.intp]], sp.csr_array]
 
 _CSC_HEIGHT = 4096  # few enough rows for a conversion to CSR to stay in the processor's cache
 
@@ -122,7 +125,7 @@ class Unlog:
     log_base: float | None
     unit: NDArray[np.float64]
 
-    def __call__(self, block: sp.csr_array, cells: slice) -> sp.csr_array:
+    def __call__(self, block: sp.csr_array, cells: slice, _columns: object) -> sp.csr_array:
         counts = unlogged(block.data, self.log_base)
         counts /= np.repeat(self.unit[cells], np.diff(block.indptr))
         return wrap_csr(np.rint(counts, out=counts), block.indices, block.indptr, block.shape[1])
@@ -133,13 +136,13 @@ class Selection:
     """Which columns are tested (ascending), and how their stored values become counts."""
 
     gene_index: NDArray[np.intp]
-    unlog: Unlog | None = None
+    to_counts: ToCounts | None = None
 
     def block(self, piece: Piece, cells: slice, genes: slice, origin: tuple[int, int] = (0, 0)) -> sp.csr_array:
         """Return `cells` by the tested genes `genes`, from a piece whose first row and column are `origin`."""
         columns = self.gene_index[genes] - origin[1]
         block = _cut_columns(piece, shifted(cells, -origin[0]), columns)
-        return block if self.unlog is None else self.unlog(block, cells)
+        return self._counts(block, cells, genes)
 
     def blocks(
         self, piece: Piece, cells: slice, panels: list[slice], origin: tuple[int, int] = (0, 0)
@@ -148,7 +151,10 @@ class Selection:
         if len(panels) == 1 or not isinstance(piece, sp.csr_array):
             return [self.block(piece, cells, genes, origin) for genes in panels]
         blocks = _deal(piece, shifted(cells, -origin[0]), [self.gene_index[genes] - origin[1] for genes in panels])
-        return blocks if self.unlog is None else [self.unlog(block, cells) for block in blocks]
+        return [self._counts(block, cells, genes) for block, genes in zip(blocks, panels, strict=True)]
+
+    def _counts(self, block: sp.csr_array, cells: slice, genes: slice) -> sp.csr_array:
+        return block if self.to_counts is None else self.to_counts(block, cells, self.gene_index[genes])
 
 
 def _empty_csr(n_rows: int, n_values: int) -> tuple[NDArray[np.float64], NDArray[np.int32], NDArray[np.int32]]:

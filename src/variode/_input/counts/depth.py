@@ -8,13 +8,11 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from variode._arrays import Floats
-from variode._input.counts.scans import weighted_row_sums
+from variode._input.counts.scans import CountMatrix
 from variode._input.counts.survey import Survey
 from variode._input.recognition.features import other_features, unmeasured_genes
 from variode._input.recognition.totals import ROUNDING, trusted_total
 from variode._input.table import as_numbers, in_memory, obs_column
-from variode._matrix.blocks import Unlog
-from variode._matrix.jobs import Matrix
 from variode._notes import note
 
 logger = logging.getLogger("variode")
@@ -65,20 +63,14 @@ def fixed_depth(adata: AnnData, values: Floats, source: str) -> Depth:
 
 
 def default_depth(
-    adata: AnnData, layer: str | None, matrix: Matrix, survey: Survey, unlog: Unlog | None, divided_by: Floats | None
+    adata: AnnData, layer: str | None, matrix: CountMatrix, survey: Survey, divided_by: Floats | None
 ) -> Depth:
     """Return the whole cell's total over the genes that every section measured, refusing if it is evidently lost.
 
     `divided_by` holds the depths that recovered counts were normalised with, if those tell of more genes.
     """
-
-    def sums_of(genes: NDArray[np.bool_]) -> Floats:
-        if not genes.any():
-            return np.zeros(adata.n_obs)
-        return weighted_row_sums(matrix, unlog, genes[None].astype(np.float64), np.zeros(adata.n_obs, dtype=np.intp))
-
     is_other = other_features(adata)
-    in_others = sums_of(is_other)
+    in_others = matrix.sums_over(is_other)
     own = survey.row_sums - in_others
     key, total = trusted_total(adata, layer, own) or (None, own if divided_by is None else divided_by)
     source = f"obs[{key!r}]" if key else ROW_SUMS if divided_by is None else SIZE_FACTORS
@@ -95,9 +87,15 @@ def default_depth(
     for genes, kind in ((is_other, "are not genes"), (is_unmeasured, "are missing from some sections")):
         if genes.any():
             note(f"{genes.sum():,} features {kind}, and do not count towards depth.")
-    values = np.maximum((own if is_row_sum else total) - sums_of(is_unmeasured), 0)
+    values = np.maximum((own if is_row_sum else total) - matrix.sums_over(is_unmeasured), 0)
     is_telling = share >= _TELLING_SHARE and not is_selection
     return Depth(values, source, is_row_sum, ~is_other & ~is_unmeasured & is_telling)
+
+
+def signal_depth(adata: AnnData, matrix: CountMatrix, survey: Survey) -> Depth:
+    """Return the total of a matrix whose background has been subtracted. A recorded total would still include it."""
+    genes = ~other_features(adata) & ~unmeasured_genes(survey.by_section)
+    return Depth(matrix.sums_over(genes), "the counts above the background", True, genes)
 
 
 def _refuse_lost_total(adata: AnnData, is_selection: bool) -> None:

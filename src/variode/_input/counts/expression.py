@@ -16,14 +16,16 @@ from numpy.typing import ArrayLike, NDArray
 
 from variode._arrays import runs, spans
 from variode._input.columns.labels import Labels
-from variode._input.counts.depth import ROW_SUMS, default_depth, fixed_depth, given_depth
+from variode._input.counts.background import Background, read_background
+from variode._input.counts.depth import ROW_SUMS, default_depth, fixed_depth, given_depth, signal_depth
+from variode._input.counts.scans import CountMatrix
 from variode._input.counts.survey import survey_matrix
 from variode._input.counts.values import are_logged, check_gene_names, not_counts_error, stored_values
 from variode._input.recognition.recovery import recover_counts
 from variode._input.table import read_mask
-from variode._matrix.blocks import Selection, Unlog
+from variode._matrix.blocks import Selection
 from variode._matrix.containers import open_matrix
-from variode._matrix.jobs import LARGE_BLOCK, GeneFit, GeneResults, Matrix, Reduction, Summary
+from variode._matrix.jobs import LARGE_BLOCK, GeneFit, GeneResults, Reduction, Summary
 from variode._notes import note
 from variode._parallel import Workers
 from variode._trees import map_arrays
@@ -51,6 +53,8 @@ class Expression:
         Whether the depth is the sum of counts in the matrix.
     depth_genes
         The genes of `var` from which `steady_depth` may be made; none if `depth` must be used as it is.
+    background
+        What `matrix` subtracts from the counts, if anything.
     """
 
     gene_index: NDArray[np.intp]
@@ -62,8 +66,8 @@ class Expression:
     whole_cell: bool
     depth_genes: NDArray[np.bool_]
     var_names: pd.Index
-    matrix: Matrix
-    unlog: Unlog | None
+    matrix: CountMatrix
+    background: Background | None = None
 
     @property
     def n_cells(self) -> int:
@@ -73,6 +77,11 @@ class Expression:
     @property
     def genes(self) -> pd.Index:
         return self.var_names[self.gene_index]
+
+    @property
+    def is_background(self) -> NDArray[np.bool_]:
+        """Which of the genes to test lie within the background."""
+        return self.background.is_within[self.gene_index] if self.background else np.zeros(len(self.gene_index), bool)
 
     def reduce(
         self,
@@ -113,8 +122,10 @@ class Expression:
         description
             Label of the progress bar.
         """
-        job = Reduction(Selection(self.gene_index, self.unlog), summarise, finish, int(bytes_per_gene), panel)
-        return self.matrix.reduce(job, description)
+        job = Reduction(
+            Selection(self.gene_index, self.matrix.to_counts), summarise, finish, int(bytes_per_gene), panel
+        )
+        return self.matrix.stored.reduce(job, description)
 
     def map_genes(
         self, fit: Callable[[sp.csr_array, slice], GeneResults], *, panel: int = 256, description: str
@@ -128,8 +139,8 @@ class Expression:
         totals = self.gene_totals[self.gene_index] * self.n_cells / self.used.sum()
         sizes = np.minimum(totals, self.n_cells) if self.is_counts else np.full(len(totals), self.n_cells)
         panels = [genes for run in runs(sizes, LARGE_BLOCK) for genes in spans(run.stop, panel, run.start)]
-        job = GeneFit(Selection(self.gene_index, self.unlog), fit, panels)
-        return self.matrix.map_genes(job, description)
+        job = GeneFit(Selection(self.gene_index, self.matrix.to_counts), fit, panels)
+        return self.matrix.stored.map_genes(job, description)
 
 
 def read_expression(
@@ -143,6 +154,7 @@ def read_expression(
     workers: Workers,
     sections: Labels | None = None,
     known_depth: NDArray[np.float64] | None = None,
+    background: bool | str | None = False,
 ) -> Expression:
     """Check `X` or `layer` in one pass and settle each cell's depth.
 
@@ -161,21 +173,26 @@ def read_expression(
     section = np.where(counted, 0 if sections is None else sections.codes, -1)
     section //= 1 + section.max() * adata.n_vars // _MOST_SECTION_SUMS
 
-    matrix = open_matrix(values, workers)
+    matrix = CountMatrix(open_matrix(values, workers))
     survey, recovery = survey_matrix(matrix, section), None
     if survey.has_negative or not survey.is_finite:
         raise not_counts_error(adata, layer, survey, need_counts=need_counts)
     is_logged: bool | None = False
     if survey.has_fraction:
-        if recovery := recover_counts(adata, layer, matrix):
+        if recovery := recover_counts(adata, layer, matrix.stored):
             note("Recovered the counts from normalised values.")
-            survey = survey_matrix(matrix, section, recovery.unlog)
-        elif need_counts or (is_logged := are_logged(adata, layer, matrix)) is None:
+            matrix = CountMatrix(matrix.stored, recovery.unlog)
+            survey = survey_matrix(matrix, section)
+        elif need_counts or (is_logged := are_logged(adata, layer, matrix.stored)) is None:
             raise not_counts_error(adata, layer, survey, need_counts=need_counts)
-    unlog, divided_by = (recovery.unlog, recovery.depth) if recovery else (None, None)
 
-    if depth is None and not is_logged:
-        depth = default_depth(adata, layer, matrix, survey, unlog, divided_by)
+    subtracted = None if is_logged else read_background(adata, background, matrix, survey, section >= 0)
+    if subtracted is not None:
+        matrix = CountMatrix(matrix.stored, subtracted)
+        survey = survey_matrix(matrix, section)
+        depth = depth or signal_depth(adata, matrix, survey)
+    elif depth is None and not is_logged:
+        depth = default_depth(adata, layer, matrix, survey, recovery.depth if recovery else None)
     depth = depth or fixed_depth(adata, survey.row_sums, ROW_SUMS)
     note(f"Depth comes from {depth.source}.")
     used = wanted & (depth.values > 0)
@@ -194,7 +211,7 @@ def read_expression(
         depth_genes=depth.genes,
         var_names=adata.var_names,
         matrix=matrix,
-        unlog=unlog,
+        background=subtracted,
     )
 
 

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from variode._arrays import Floats, Indices, ratio
 from variode._input.counts.expression import Expression
 from variode._jit import kernel
-from variode._matrix.blocks import Unlog
 
 _FEWEST_COUNTS = 10  # below this a gene's dispersion is one cell's luck
 
@@ -24,7 +23,7 @@ def telling_genes(expression: Expression, rows: Indices, order: Indices, most: i
         return order
     weights, sums = np.zeros(expression.n_cells), np.zeros((2, len(order)))
     weights[rows] = expression.depth[rows].sum() / expression.depth[rows]
-    for _, columns, part in expression.matrix.scan(partial(_moments, expression.unlog, weights), "Choosing genes"):
+    for _, columns, part in expression.matrix.scan(partial(_moments, weights), "Choosing genes"):
         sums[:, columns] += part
     totals, squares = sums[:, order]
     pearson = np.where(totals >= _FEWEST_COUNTS * expression.is_counts, ratio(squares, totals) - totals, 0)
@@ -35,7 +34,7 @@ def telling_genes(expression: Expression, rows: Indices, order: Indices, most: i
 def read_roots(expression: Expression, rows: Indices, genes: Indices) -> NDArray[np.float32]:
     """Return the square roots of the counts of `genes` in the ascending `rows`, as a dense array."""
     roots = np.zeros((len(rows), len(genes)), dtype=np.float32)
-    visit = partial(_dense_roots, expression.unlog, rows, _slots(expression, genes), len(genes))
+    visit = partial(_dense_roots, rows, expression.matrix.slots(genes), len(genes))
     for cells, _, part in expression.matrix.scan(visit, "Reading profiles"):
         roots[slice(*rows.searchsorted([cells.start, cells.stop]))] += part
     return roots
@@ -44,36 +43,27 @@ def read_roots(expression: Expression, rows: Indices, genes: Indices) -> NDArray
 def project_roots(expression: Expression, genes: Indices, loadings: Floats) -> NDArray[np.float32]:
     """Return, for every cell, the roots of its shares of the counts of `genes`, times their `loadings`."""
     sums = np.zeros((expression.n_cells, loadings.shape[1] + 1))
-    visit = partial(_projected, expression.unlog, _slots(expression, genes), loadings)
+    visit = partial(_projected, expression.matrix.slots(genes), loadings)
     for cells, _, part in expression.matrix.scan(visit, "Describing cells"):
         sums[cells] += part
     sums[:, :-1] *= ratio(np.ones(1), np.sqrt(sums[:, -1:]))
     return sums[:, :-1].astype(np.float32)
 
 
-def _slots(expression: Expression, genes: Indices) -> NDArray[np.uint32]:
-    """Return each column's position among `genes`. The other columns share one spare place after them."""
-    slots = np.full(len(expression.var_names), len(genes), dtype=np.uint32)
-    slots[genes] = np.arange(len(genes))
-    return slots
-
-
-def _moments(unlog: Unlog | None, weights: Floats, values: sp.csr_array, cells: slice, columns: slice) -> Floats:
-    counts, sums = values if unlog is None else unlog(values, cells), np.zeros((values.shape[1], 2))
+def _moments(weights: Floats, counts: sp.csr_array, cells: slice, columns: slice) -> Floats:
+    sums = np.zeros((counts.shape[1], 2))
     _add_moments(counts.data, counts.indices, counts.indptr, weights[cells].copy(), sums)
     return sums.T
 
 
 def _dense_roots(
-    unlog: Unlog | None,
     rows: Indices,
     slots: NDArray[np.uint32],
     n_genes: int,
-    values: sp.csr_array,
+    counts: sp.csr_array,
     cells: slice,
     columns: slice,
 ) -> NDArray[np.float32]:
-    counts = values if unlog is None else unlog(values, cells)
     local = rows[slice(*rows.searchsorted([cells.start, cells.stop]))] - cells.start
     dense = np.zeros((len(local), n_genes + 1), dtype=np.float32)
     _place(counts.data, counts.indices, counts.indptr, local, slots[columns].copy(), dense)
@@ -81,10 +71,9 @@ def _dense_roots(
 
 
 def _projected(
-    unlog: Unlog | None, slots: NDArray[np.uint32], loadings: Floats, values: sp.csr_array, cells: slice, columns: slice
+    slots: NDArray[np.uint32], loadings: Floats, counts: sp.csr_array, cells: slice, columns: slice
 ) -> Floats:
-    counts = values if unlog is None else unlog(values, cells)
-    sums = np.zeros((values.shape[0], loadings.shape[1] + 1))
+    sums = np.zeros((counts.shape[0], loadings.shape[1] + 1))
     _add_loadings(counts.data, counts.indices, counts.indptr, slots[columns].copy(), loadings.copy(), sums)
     return sums
 

@@ -1,6 +1,7 @@
-"""Weighted sums of the matrix, by cell or by group of cells, each in one pass over the values as they are stored."""
+"""The matrix as counts, and its weighted sums by cell or by group of cells, each in one pass."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,56 +11,76 @@ from numpy.typing import NDArray
 
 from variode._arrays import Floats, Indices, renumber
 from variode._jit import kernel
-from variode._matrix.blocks import Unlog
-from variode._matrix.jobs import Matrix
+from variode._matrix.blocks import ToCounts
+from variode._matrix.jobs import Matrix, Visit
 
 
-def weighted_row_sums(matrix: Matrix, unlog: Unlog | None, weights: Floats, kinds: Indices) -> Floats:
-    """Return each cell's counts times row ``kinds[cell]`` of `weights` (kinds by genes); 0 for cells of kind -1."""
-    sums = np.zeros(matrix.shape[0])
-    for cells, _, part in matrix.scan(partial(_weigh_part, unlog, weights, kinds), "Measuring depth"):
-        sums[cells] += part
-    return sums
+@dataclass(frozen=True)
+class CountMatrix:
+    """The `stored` matrix, and the function that turns its values into counts if they are not counts already."""
+
+    stored: Matrix
+    to_counts: ToCounts | None = None
+
+    def scan[T](self, visit: Visit[T], description: str) -> Iterator[tuple[slice, slice, T]]:
+        """Like `Matrix.scan`, on the counts."""
+        return self.stored.scan(partial(_visit_counts, self.to_counts, visit), description)
+
+    def row_sums(self, weights: Floats, kinds: Indices | None = None) -> Floats:
+        """Return each cell's counts times row ``kinds[cell]`` of `weights` (kinds, genes); 0 for cells of kind -1."""
+        sums = np.zeros(self.stored.shape[0])
+        if not weights.any():
+            return sums
+        kinds = np.zeros(len(sums), dtype=np.intp) if kinds is None else kinds
+        for cells, _, part in self.scan(partial(_row_sums, weights, kinds), "Measuring depth"):
+            sums[cells] += part
+        return sums
+
+    def sums_over(self, genes: NDArray[np.bool_]) -> Floats:
+        """Return each cell's counts in the marked genes."""
+        return self.row_sums(genes[None].astype(np.float64))
+
+    def group_sums(self, genes: Indices, groupings: Sequence[Indices], scale: Floats) -> list[Floats]:
+        """Sum the counts of `genes`, times each cell's `scale`, as (groups, genes) for each grouping; -1 is none."""
+        totals = [np.zeros((groups.max() + 1, len(genes))) for groups in groupings]
+        visit = partial(_group_sums, self.slots(genes), len(genes), groupings, scale)
+        for _, _, parts in self.scan(visit, "Comparing compositions"):
+            for total, (present, sums) in zip(totals, parts, strict=True):
+                total[present] += sums
+        return totals
+
+    def slots(self, genes: Indices) -> NDArray[np.uint32]:
+        """Return each column's position among `genes`. The other columns share one spare position after them."""
+        slots = np.full(self.stored.shape[1], len(genes), dtype=np.uint32)
+        slots[genes] = np.arange(len(genes))
+        return slots
 
 
-def grouped_sums(
-    matrix: Matrix, unlog: Unlog | None, genes: Indices, groupings: Sequence[Indices], scale: Floats
-) -> list[Floats]:
-    """Sum the counts of `genes`, times each cell's `scale`, as groups by genes for each grouping; -1 is no group."""
-    slots = np.full(matrix.shape[1], len(genes), dtype=np.uint32)  # the other genes share one spare column
-    slots[genes] = np.arange(len(genes))
-    totals = [np.zeros((groups.max() + 1, len(genes))) for groups in groupings]
-    visit = partial(_group_part, unlog, slots, len(genes), groupings, scale)
-    for _, _, parts in matrix.scan(visit, "Comparing compositions"):
-        for total, (present, sums) in zip(totals, parts, strict=True):
-            total[present] += sums
-    return totals
+def _visit_counts[T](
+    to_counts: ToCounts | None, visit: Visit[T], values: sp.csr_array, cells: slice, columns: slice
+) -> T:
+    return visit(values if to_counts is None else to_counts(values, cells, columns), cells, columns)
 
 
-def _weigh_part(
-    unlog: Unlog | None, weights: Floats, kinds: Indices, values: sp.csr_array, cells: slice, columns: slice
-) -> Floats:
-    counts = values if unlog is None else unlog(values, cells)
-    return np.asarray(_weigh(counts.data, counts.indices, counts.indptr, weights, columns.start, kinds[cells].copy()))
+def _row_sums(weights: Floats, kinds: Indices, counts: sp.csr_array, cells: slice, columns: slice) -> Floats:
+    return _add_rows(counts.data, counts.indices, counts.indptr, weights, columns.start, kinds[cells].copy())
 
 
-def _group_part(
-    unlog: Unlog | None,
+def _group_sums(
     slots: NDArray[np.uint32],
     n_genes: int,
     groupings: Sequence[Indices],
     scale: Floats,
-    values: sp.csr_array,
+    counts: sp.csr_array,
     cells: slice,
     columns: slice,
 ) -> list[tuple[Indices, Floats]]:
-    counts = values if unlog is None else unlog(values, cells)
     parts = []
     for groups in groupings:
         rows = np.flatnonzero(groups[cells] >= 0)
         present, local = renumber(groups[cells][rows])
         sums = np.zeros((len(present), n_genes + 1))
-        _add_up(
+        _add_groups(
             counts.data, counts.indices, counts.indptr, slots[columns].copy(), rows, local, scale[cells][rows], sums
         )
         parts.append((present, sums[:, :-1]))
@@ -67,21 +88,21 @@ def _group_part(
 
 
 @kernel(fastmath={"reassoc"})
-def _weigh(
+def _add_rows(
     data: NDArray[Any], indices: NDArray[Any], indptr: NDArray[Any], weights: Floats, first_column: int, kinds: Indices
 ) -> Floats:
     sums = np.zeros(len(kinds))
     for row in range(len(kinds)):
         if kinds[row] >= 0:
-            own, total = weights[kinds[row], first_column:], 0.0
+            gene_weights, total = weights[kinds[row], first_column:], 0.0
             for k in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
-                total += data[k] * own[np.uint32(indices[k])]
+                total += data[k] * gene_weights[np.uint32(indices[k])]
             sums[row] = total
     return sums
 
 
 @kernel
-def _add_up(
+def _add_groups(
     data: NDArray[Any],
     indices: NDArray[Any],
     indptr: NDArray[Any],
@@ -92,6 +113,6 @@ def _add_up(
     sums: Floats,
 ) -> None:
     for i in range(len(rows)):
-        own, factor = sums[groups[i]], scale[i]
+        group_sums, factor = sums[groups[i]], scale[i]
         for k in range(np.uint64(indptr[rows[i]]), np.uint64(indptr[rows[i] + 1])):
-            own[slots[np.uint32(indices[k])]] += data[k] * factor
+            group_sums[slots[np.uint32(indices[k])]] += data[k] * factor

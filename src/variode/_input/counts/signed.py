@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from variode._input.columns.numbers import read_values
 from variode._input.counts.expression import Expression
+from variode._input.counts.scans import CountMatrix
 from variode._input.table import read_mask
 from variode._matrix.containers import open_matrix
 from variode._notes import note
@@ -34,6 +35,5 @@ def read_signed(
         whole_cell=False,
         depth_genes=np.zeros(len(names), dtype=bool),
         var_names=pd.Index(names),
-        matrix=open_matrix(numbers, workers),
-        unlog=None,
+        matrix=CountMatrix(open_matrix(numbers, workers)),
     )

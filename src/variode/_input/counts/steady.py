@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from variode._arrays import Floats, Indices, ratio, renumber, split
 from variode._input.counts.composition import balance
 from variode._input.counts.expression import Expression
-from variode._input.counts.scans import grouped_sums, weighted_row_sums
 from variode._input.study import Study
 from variode._notes import note
 
@@ -47,9 +46,7 @@ def steady_depth(expression: Expression, labels: Indices, study: Study, used: ND
 
     groupings = [group] if sample.max() == block.max() else [group, sample]
     genes = _best_counted(expression, _MOST_SUMS // sum(int(codes.max()) + 1 for codes in groupings))
-    sums = grouped_sums(
-        expression.matrix, expression.unlog, genes, [per_cell(codes, -1) for codes in groupings], per_cell(scale, 0)
-    )
+    sums = expression.matrix.group_sums(genes, [per_cell(codes, -1) for codes in groupings], per_cell(scale, 0))
     weights, need = np.zeros((block.max() + 1, len(expression.var_names))), np.zeros(block.max() + 1)
     for number, cells in enumerate(split(block)):
         (groups, in_group), (samples, in_sample) = renumber(group[cells]), renumber(sample[cells])
@@ -63,7 +60,7 @@ def steady_depth(expression: Expression, labels: Indices, study: Study, used: ND
     if not need.any():
         return expression.depth
 
-    steady = weighted_row_sums(expression.matrix, expression.unlog, weights, per_cell(block, -1))[rows]
+    steady = expression.matrix.row_sums(weights, per_cell(block, -1))[rows]
     depth = expression.depth.copy()
     depth[rows] += need[block] * (_on_scale_of(total, steady, part, block) - total)
     moved = np.bincount(group, depth[rows]) / np.bincount(group, total)

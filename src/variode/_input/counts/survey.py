@@ -9,9 +9,8 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from variode._arrays import Indices, renumber
+from variode._input.counts.scans import CountMatrix
 from variode._jit import kernel
-from variode._matrix.blocks import Unlog
-from variode._matrix.jobs import Matrix
 
 
 @dataclass(frozen=True)
@@ -28,12 +27,12 @@ class Survey:
         return bool(np.isfinite(self.row_sums).all())
 
 
-def survey_matrix(matrix: Matrix, sections: Indices, unlog: Unlog | None = None) -> Survey:
-    """Survey the stored values or, with `unlog`, the counts behind them. Cells of section -1 are in no column's sum."""
-    row_sums, by_section = np.zeros(matrix.shape[0]), np.zeros((sections.max() + 2, matrix.shape[1]))
+def survey_matrix(matrix: CountMatrix, sections: Indices) -> Survey:
+    """Survey the matrix. Cells of section -1 are in no column's sum."""
+    row_sums, by_section = np.zeros(len(sections)), np.zeros((sections.max() + 2, matrix.stored.shape[1]))
     has_negative = has_fraction = False
     with np.errstate(invalid="ignore"):
-        for cells, columns, found in matrix.scan(partial(_survey_part, sections, unlog), "Checking counts"):
+        for cells, columns, found in matrix.scan(partial(_survey_part, sections), "Checking counts"):
             present, part = found
             row_sums[cells] += part.row_sums
             by_section[present, columns] += part.by_section
@@ -42,11 +41,7 @@ def survey_matrix(matrix: Matrix, sections: Indices, unlog: Unlog | None = None)
     return Survey(row_sums, by_section[1:], has_negative, has_fraction)
 
 
-def _survey_part(
-    sections: Indices, unlog: Unlog | None, values: sp.csr_array, cells: slice, _columns: slice
-) -> tuple[Indices, Survey]:
-    if unlog is not None:
-        values = unlog(values, cells)
+def _survey_part(sections: Indices, values: sp.csr_array, cells: slice, _columns: slice) -> tuple[Indices, Survey]:
     present, local = renumber(sections[cells] + 1)
     row_sums, by_section = np.zeros(values.shape[0]), np.zeros((len(present), values.shape[1]))
     flags = _sum_and_check(values.data, values.indices, values.indptr, local, row_sums, by_section)

@@ -18,6 +18,8 @@ _CONTROL_NAME = re.compile(
     r"\n(neg(control|prb|probe|ative[\d_ -])|(unassigned|deprecated)codeword|blank[\d_ -]|antisense_|intergenic_region"
     r"|systemcontrol|falsecode|ercc-\d{5})"
 )
+#: Of those, the probes that bind no transcript, and so collect only what every gene's probe collects besides its own.
+_NEGATIVE_PROBE = r"neg(?:controlprobe|prb|probe|ative[\d_ -])"
 #: Counts that a section should have shown; chance alone hides this many once in a thousand times.
 _MISSED_COUNTS = 7
 
@@ -35,6 +37,11 @@ def other_features(adata: AnnData) -> NDArray[np.bool_]:
             others = [t for t in types if t != _GENE_TYPE and (_GENE_TYPE in types or _OTHER_TYPE.search(str(t)))]
             is_other |= column.isin(others).to_numpy()
     return is_other & ~is_other.all()
+
+
+def negative_probes(adata: AnnData) -> NDArray[np.bool_]:
+    """Mark the negative probes."""
+    return np.asarray(adata.var_names.astype(str).str.match(_NEGATIVE_PROBE, case=False))
 
 
 def unmeasured_genes(by_section: Floats) -> NDArray[np.bool_]:

@@ -1,0 +1,123 @@
+"""Unspecific counts that every probe of a segment collects, as in GeoMx.
+
+They follow the segment's area and not its depth, so a weaker signal would seem to raise every gene that is mostly
+background. They are subtracted, and genes that never rise clearly above them are left with no counts.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import scipy.sparse as sp
+from anndata import AnnData
+from numpy.typing import NDArray
+
+from variode._arrays import Floats, Indices
+from variode._input.counts.scans import CountMatrix
+from variode._input.counts.survey import Survey
+from variode._input.recognition.features import negative_probes, other_features
+from variode._input.table import as_numbers, obs_column
+from variode._matrix.blocks import ToCounts
+from variode._notes import note
+
+#: Mean count of a probe in a segment. Below it, as in single cells, counts are too coarse to subtract from.
+_LEAST_BACKGROUND = 1.0
+#: Probes differ in how much background they collect; nearly all stay under this multiple of the typical one.
+_PROBE_RANGE = 1.5
+#: A gene is tested if it exceeds that range, by two standard deviations of counting, in this share of the segments.
+_LEAST_DETECTED = 0.05
+#: Least numbers of genes, and the ratio of their totals' quartiles under which most are taken for background.
+#: Real expression spreads by 2.7 among the 1,500 best-counted genes, and by 4.5 or more among 10,000.
+_FLOOR_SPREADS = ((1000, 2.0), (10_000, 3.5))
+
+
+@dataclass(frozen=True)
+class Background:
+    """Turns stored values into counts above the background.
+
+    Attributes
+    ----------
+    level, source
+        The background count of one gene in each segment, and where it came from.
+    is_within
+        The genes of `var` that do not rise above it.
+    to_counts
+        What gives the counts before subtraction.
+    """
+
+    level: Floats
+    source: str
+    is_within: NDArray[np.bool_]
+    to_counts: ToCounts | None
+
+    def __call__(self, values: sp.csr_array, cells: slice, columns: slice | Indices) -> sp.csr_array:
+        counts = values if self.to_counts is None else self.to_counts(values, cells, columns)
+        signal = counts.astype(np.float64)
+        signal.data -= np.repeat(self.level[cells], np.diff(signal.indptr))
+        signal.data[(signal.data < 0) | self.is_within[columns][signal.indices]] = 0
+        signal.eliminate_zeros()
+        return signal
+
+
+def read_background(
+    adata: AnnData, choice: bool | str | None, matrix: CountMatrix, survey: Survey, counted: NDArray[np.bool_]
+) -> Background | None:
+    """Return the background of the `counted` segments, if `background=` gives one or the `survey` shows one."""
+    if isinstance(choice, str):
+        level, source = as_numbers(obs_column(adata, choice, argument="background"), what=choice), f"obs[{choice!r}]"
+        if not (np.isfinite(level) & (level >= 0))[counted].all():
+            raise ValueError(f"background={choice!r} must give every segment's mean count of a negative probe.")
+        level = np.nan_to_num(level)
+    elif not isinstance(choice, bool | np.bool_ | None):
+        raise TypeError(f"background= takes True, False, None or the name of an obs column; got {choice!r}.")
+    elif choice in (True, None) and (found := _background_probes(adata, survey, counted.sum(), forced=bool(choice))):
+        probes, source = found
+        level = matrix.sums_over(probes) / probes.sum()
+    else:
+        return None
+    if (mean := level[counted].mean()) < _LEAST_BACKGROUND:
+        if choice is None:
+            return None
+        raise ValueError(f"The background is {mean:.2g} counts a gene, too few to subtract. Leave out background=.")
+
+    limit = np.where(counted, _PROBE_RANGE * level + 2 * np.sqrt(_PROBE_RANGE * level), np.inf)
+    n_detected = np.zeros(adata.n_vars)
+    for _, columns, part in matrix.scan(partial(_count_above, limit), "Measuring background"):
+        n_detected[columns] += part
+    is_within = n_detected < max(_LEAST_DETECTED * counted.sum(), 2)
+    if is_within.all():
+        raise ValueError(f"No gene rises above the background of {source}. Pass background=False if there is none.")
+    note(
+        f"Each segment's background, on average {mean:.3g} counts a gene according to {source}, was subtracted, and "
+        f"{is_within.sum():,} genes that lie within it are not tested. Pass background=False to keep the counts whole."
+    )
+    return Background(level, source, is_within, matrix.to_counts)
+
+
+def _background_probes(
+    adata: AnnData, survey: Survey, n_segments: int, *, forced: bool
+) -> tuple[NDArray[np.bool_], str] | None:
+    """Return the columns that measure the background, and their description. Only the genes' totals are read."""
+    totals = survey.by_section.sum(axis=0)
+    if not forced and np.median(totals) < _LEAST_BACKGROUND * n_segments:
+        return None
+    is_measured = survey.by_section[survey.by_section.any(axis=1)].all(axis=0)
+    if (probes := negative_probes(adata) & is_measured).any():
+        is_high = totals[probes].mean() >= _LEAST_BACKGROUND * n_segments
+        return (probes, "the negative probes") if forced or is_high else None
+    is_gene = is_measured & ~other_features(adata)
+    if not is_gene.any() or not (forced or _has_floor(totals[is_gene])):
+        return None
+    return is_gene & (totals <= np.median(totals[is_gene])), "the weaker half of the genes"
+
+
+def _has_floor(totals: Floats) -> bool:
+    """Whether most genes have nearly the same total, with a tail of expressed genes above them."""
+    lowest, lower, median, upper, highest = np.quantile(totals, [0.01, 0.25, 0.5, 0.75, 0.99])
+    is_narrow = any(len(totals) >= n_genes and upper < spread * lower for n_genes, spread in _FLOOR_SPREADS)
+    return is_narrow and bool(highest / median > max(1.3 * median / lowest, 2))
+
+
+def _count_above(limit: Floats, counts: sp.csr_array, cells: slice, _columns: slice) -> Indices:
+    is_above = counts.data > np.repeat(limit[cells], np.diff(counts.indptr))
+    return np.bincount(counts.indices[is_above], minlength=counts.shape[1])
