@@ -1,4 +1,4 @@
-"""Correction for multiple testing. The libraries are imported on first use, since that takes most of a second."""
+"""Correction for multiple testing. The usual methods avoid scipy.stats and statsmodels, which take a second to import."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -42,9 +42,9 @@ def _adjust(p: Floats, method: str) -> Floats:
         level = _two_stage(p)
         return ratio(level, 1 - level, 1.0)
     if method in _FALSE_DISCOVERY:
-        from scipy.stats import false_discovery_control
-
-        return np.asarray(false_discovery_control(p))
+        descending, adjusted = np.argsort(p)[::-1], np.empty(len(p))
+        adjusted[descending] = np.minimum.accumulate(p[descending] * (len(p) / np.arange(len(p), 0, -1)))
+        return adjusted
     from statsmodels.stats.multitest import multipletests
 
     with np.errstate(divide="ignore"):  # some methods divide by 1 - p, or take its logarithm

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from variode._arrays import Floats, Indices, renumber
-from variode._jit import kernel
+from variode._jit import kernel, subroutine
 
 # Positions are snapped to this many steps across the section, so that rounding after a change of unit or origin
 # cannot reorder them. A prime keeps regular grids off the rounding boundaries; three axes fit in one int64.
@@ -31,10 +31,11 @@ def partition(xy: Floats, weights: Floats, n_tiles: int, labels: Indices | None 
     shares = np.rint(np.bincount(labels, units) * (n_tiles / units.sum())).astype(np.intp)
     wanted = sizes if n_tiles >= len(xy) else np.minimum(np.maximum(shares, 1), sizes)
     cells = np.argsort(labels.astype(np.min_scalar_type(len(sizes))), kind="stable")  # a radix sort, for short types
-    pending = [
-        (int(stop - size), int(stop), int(n)) for stop, size, n in zip(sizes.cumsum(), sizes, wanted, strict=True)
-    ]
-    return _halve(steps, units, cells, np.array(pending[::-1]))
+    # A stack of runs of `cells`, with the first label on top. Each run has a tile at least, which bounds its height.
+    runs = np.column_stack([sizes.cumsum() - sizes, sizes.cumsum(), wanted])[sizes > 0][::-1]
+    pending, tiles = np.resize(runs, (wanted.sum(), 3)), np.empty_like(cells)
+    _halve(steps, units, cells, pending, len(runs), np.empty_like(cells), tiles)
+    return tiles
 
 
 def rough_partition(xy: Floats, weights: Floats, n_tiles: int) -> Indices:
@@ -64,26 +65,35 @@ def _snap(xy: Floats) -> NDArray[np.int64]:
 
 
 @kernel
-def _halve(steps: NDArray[np.int64], units: NDArray[np.int64], cells: Indices, runs: Indices) -> Indices:
-    """Cut each run (start, stop, tiles wanted) of `cells`, the last one first."""
-    tiles, keys, count = np.empty_like(cells), np.empty_like(cells), 0
-    pending = [(run[0], run[1], run[2]) for run in runs if run[2]]
-    while pending:
-        start, stop, wanted = pending.pop()
-        own = cells[start:stop]
-        if wanted == 1 or not _keys_along_longest_side(steps, own, keys):
-            for cell in own:
-                tiles[cell] = count
-            count += 1
+def _halve(
+    steps: NDArray[np.int64],
+    units: NDArray[np.int64],
+    cells: Indices,
+    pending: Indices,
+    n_pending: int,
+    keys: Indices,
+    tiles: Indices,
+) -> None:
+    """Fill `tiles` by cutting the runs (start, stop, tiles wanted) on the stack `pending`. `keys` is scratch space."""
+    n_tiles = 0
+    while n_pending:
+        top, above = n_pending - 1, n_pending
+        start, stop, wanted = pending[top, 0], pending[top, 1], pending[top, 2]
+        run = cells[start:stop]
+        if wanted == 1 or not _keys_along_longest_side(steps, run, keys):
+            for index in range(len(run)):
+                tiles[run[index]] = n_tiles
+            n_tiles += 1
+            n_pending -= 1
             continue
-        cut = _cut(keys, own, units, (wanted // 2) / wanted)
-        first = min(max(wanted // 2, wanted - (len(own) - cut)), cut)  # no side gets more tiles than it has cells
-        pending.append((start + cut, stop, wanted - first))
-        pending.append((start, start + cut, first))
-    return tiles
+        cut = _cut(keys, run, units, (wanted // 2) / wanted)
+        first = min(max(wanted // 2, wanted - (len(run) - cut)), cut)  # no side gets more tiles than it has cells
+        pending[top, 0], pending[top, 2] = start + cut, wanted - first
+        pending[above, 0], pending[above, 1], pending[above, 2] = start, start + cut, first
+        n_pending += 1
 
 
-@kernel
+@subroutine
 def _keys_along_longest_side(steps: NDArray[np.int64], cells: Indices, keys: Indices) -> bool:
     """Write the position along that side, then along the others to break ties. Return whether the cells are apart."""
     longest, length = 0, 0
@@ -100,14 +110,14 @@ def _keys_along_longest_side(steps: NDArray[np.int64], cells: Indices, keys: Ind
     return length > 0
 
 
-@kernel
+@subroutine
 def _cut(keys: Indices, cells: Indices, units: NDArray[np.int64], share: float) -> int:
     """Move the lowest keys, with `share` of the weight, to the front, as quickselect does. Return how many they are."""
     lowest, highest, total = keys[0], keys[0], 0
     for index in range(len(cells)):
         lowest, highest = min(lowest, keys[index]), max(highest, keys[index])
         total += units[np.uintp(cells[index])]
-    start, stop, before = 0, len(cells), 0
+    start, stop, before = np.intp(0), len(cells), 0  # numba would compile the callee again for a literal 0
     while start < stop:
         pivot = keys[(start + stop) // 2]
         middle, below = _move_forward(keys, cells, units, start, stop, pivot)
@@ -119,7 +129,7 @@ def _cut(keys: Indices, cells: Indices, units: NDArray[np.int64], share: float) 
     return start
 
 
-@kernel
+@subroutine
 def _move_forward(
     keys: Indices, cells: Indices, units: NDArray[np.int64], start: int, stop: int, limit: int
 ) -> tuple[int, int]:
