@@ -4,24 +4,24 @@ Shapes: N patterns, B blocks, k columns of the design, C comparisons, G genes.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from variode._arrays import Floats, Indices, ratio, renumber, spans, summing
+from variode._arrays import Floats, Indices, between, ratio, renumber, spans, summing
 from variode._parallel import stoppable
+from variode._spatial.newton import maximise
 from variode._spatial.sample import Sample
 
 # A normal prior with a standard deviation of 3, per standard deviation of the covariate, keeps the fit finite
 # when a gene is absent from a category.
 _RIDGE = 1 / 9
-_LEAST_COUNT = 0.01  # added to a block's observed and expected counts, which does the same for it
+_LEAST_COUNT = 0.01  # added to a block's observed and expected counts, which keeps its baseline finite
 _MANY_LEVELS = 8  # with fewer, a category costs little as columns
-_LONGEST_STEP = 2.0  # of any cell's log rate
-_TOLERANCE = 1e-3  # the step that passes it is still taken, and leaves about its square
-_MOST_STEPS = 200  # a gene that still moves after them is reported as failed
-_ROWS_AT_ONCE = 4096  # bounds the memory for the products of all pairs of columns
+_LARGEST_LOG_EFFECT = 80.0  # its exponential fits in single precision
+_VALUES_AT_ONCE = 2**17  # arrays of this size stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -33,22 +33,37 @@ class CovariateFit:
     failed: Indices
 
 
+class _Moments(NamedTuple):
+    """The design's moments over a gene's fitted counts."""
+
+    exposure: Floats  # (G, B) each block's exposure, times the effect of the columns
+    means: Floats  # (G, B, k) of the columns in each block
+    within: Floats  # (G, k, k) sums of products about those means
+
+
 class Patterns:
     """The distinct rows of a sample's design. With categorical covariates there are few, and fits skip the cells.
 
     Each *block* has a baseline that is profiled out, so blocks cost linear time where columns cost cubic. The blocks
     are the labels, unless a category has many more levels: then those are the blocks, and the labels are columns.
+    The design's first `n_tested` columns belong to the hypothesis, and the others are covariates.
     """
 
     def __init__(self, sample: Sample) -> None:
-        self.sample, hypothesis = sample, sample.hypothesis
-        blocks, kept, covariates = renumber(hypothesis.baselines[sample.labels])[1], sample.columns, sample.covariates
+        self.sample, hypothesis, covariates = sample, sample.hypothesis, sample.covariates
+        tested, blocks = sample.columns, renumber(hypothesis.baselines[sample.labels])[1]
+        # Each comparison's predictor is a sum of weights on the blocks (C, B) and on the tested columns.
+        self.on_blocks, on_tested = hypothesis.on_labels[:, sample.labels_of(blocks)], hypothesis.on_columns
         level, in_category = _largest_category(covariates)
         self.by_category = int(level.max()) >= max(_MANY_LEVELS, int(blocks.max()) + 1)
         if self.by_category:
-            kept = np.hstack([kept, blocks[:, None] == np.arange(1, blocks.max() + 1)])
+            tested = np.hstack([tested, blocks[:, None] == np.arange(1, blocks.max() + 1)])
+            on_tested = np.hstack([on_tested, self.on_blocks[:, 1:] - self.on_blocks[:, :1]])
             blocks, covariates = level, covariates[:, ~in_category]
-        columns, self.n_kept = np.hstack([kept, covariates]), kept.shape[1]
+            self.on_blocks = np.zeros((len(hypothesis), level.max() + 1))
+        columns, self.n_tested = np.hstack([tested, covariates]), tested.shape[1]
+        self.on_tested = on_tested * tested.std(axis=0)
+
         order = np.lexsort([*columns.T, blocks])
         rows = np.column_stack([blocks, columns])[order]
         is_first = np.concatenate([[True], (rows[1:] != rows[:-1]).any(axis=1)])
@@ -58,102 +73,107 @@ class Patterns:
         self.design = ratio(columns[firsts] - columns.mean(axis=0), columns.std(axis=0))
         self.block = blocks[firsts]
         self.to_blocks = summing(self.block, blocks.max() + 1)
-        #: Each comparison's predictor in each pattern.
-        self.predictors = (
-            hypothesis.on_labels[:, sample.labels[firsts]] + hypothesis.on_columns @ sample.columns[firsts].T
-        )
 
     def fit_rates(self, counts: Floats, exposure: Floats) -> CovariateFit:
-        """Fit a Poisson regression to counts (N, G) by Newton's method. The effect is a factor whose mean is 1."""
-        totals, target = self.to_blocks @ counts, counts.T @ self.design
-        slopes = np.zeros_like(target)
-        hessians = np.empty((*slopes.shape, slopes.shape[1]))
-        moving, reach = np.arange(len(slopes)), np.abs(self.design).max(axis=0)
-        for _ in stoppable(range(_MOST_STEPS)):
-            fitted = self._share_out(self._exp(slopes[moving]) * exposure[:, None], totals[:, moving])
-            hessians[moving] = self._information(self.design, fitted) + _RIDGE * np.eye(slopes.shape[1])
-            gradient = target[moving] - fitted.T @ self.design - _RIDGE * slopes[moving]
-            step = np.linalg.solve(hessians[moving], gradient[:, :, None])[:, :, 0]
-            length = np.abs(step * reach).max(axis=1, initial=0)
-            slopes[moving] += step / np.maximum(length / _LONGEST_STEP, 1)[:, None]
-            moving = moving[length > _TOLERANCE]
-            if not len(moving):
-                break
-        weights = self._exp(slopes) * exposure[:, None]
-        slopes[:, : self.n_kept] = 0
-        effect = self._exp(slopes)
+        """Fit a Poisson regression to counts (N, G). The effect is a factor whose mean is 1."""
+        totals, target = (self.to_blocks @ counts).T, counts.T @ self.design
+        n_columns = target.shape[1]
+        ridge = _RIDGE * np.eye(n_columns)
+        latest = _Moments(*map(np.empty, [totals.shape, (*totals.shape, n_columns), (*target.shape, n_columns)]))
+
+        def derivatives(slopes: Floats, genes: Indices) -> tuple[Floats, Floats]:
+            moments = self._moments(slopes, exposure, totals[genes])
+            for stored, values in zip(latest, moments, strict=True):
+                stored[genes] = values
+            fitted = (totals[genes, None] @ moments.means)[:, 0]
+            return target[genes] - fitted - _RIDGE * slopes, moments.within + ridge
+
+        slopes, failed = maximise(derivatives, np.zeros_like(target), np.abs(self.design).max(axis=0))
+        effect = _exp(self.design[:, self.n_tested :] @ slopes[:, self.n_tested :].T)
         if self.by_category:
-            expected = self.to_blocks @ weights
-            expected *= totals.sum(axis=0) / expected.sum(axis=0)
-            baselines = ((totals + _LEAST_COUNT) / (expected + _LEAST_COUNT))[self.block]
-            effect, weights = effect * baselines, weights * baselines
+            expected = _scaled_to(totals, (self.to_blocks @ (_exp(self.design @ slopes.T) * exposure[:, None])).T)
+            effect *= ((totals + _LEAST_COUNT) / (expected + _LEAST_COUNT)).T[self.block]
         effect *= exposure.sum() / (exposure @ effect)
-        return CovariateFit(effect, self._inflation(weights, totals.sum(axis=0), hessians), moving)
+        # Labels weigh as they would if they did not differ.
+        weights = totals if self.by_category else _scaled_to(totals, latest.exposure)
+        return CovariateFit(effect, self._inflation(latest, weights, latest.within + ridge), failed)
 
     def fit_values(self, sums: Floats, sizes: Floats) -> CovariateFit:
         """Fit least squares to sums (N, G) over `sizes` cells. The effect is additive."""
-        weights = sizes[:, None]
-        hessian = self._information(self.design, weights)
-        within = sums - self._share_out(weights, self.to_blocks @ sums)
-        slopes = np.linalg.pinv(hessian[0], hermitian=True) @ (self.design.T @ within)
-        effect = self.design[:, self.n_kept :] @ slopes[self.n_kept :]
+        block_sizes, block_sums = (self.to_blocks @ sizes)[None], self.to_blocks @ sums
+        moments = self._moments(np.zeros((1, self.design.shape[1])), sizes, block_sizes)
+        means = moments.means[0]
+        slopes = np.linalg.pinv(moments.within[0], hermitian=True) @ (self.design.T @ sums - means.T @ block_sums)
+        effect = self.design[:, self.n_tested :] @ slopes[self.n_tested :]
         if self.by_category:
-            left = self.to_blocks @ (sums - weights * (self.design @ slopes))
-            effect += (left / (self.to_blocks @ weights) - left.sum(axis=0) / sizes.sum())[self.block]
-        inflation = self._inflation(weights, sizes.sum(keepdims=True), hessian)
-        return CovariateFit(effect, inflation, np.zeros(0, dtype=np.intp))
+            baselines = block_sums / block_sizes.T - means @ slopes
+            effect += (baselines - block_sizes @ baselines / sizes.sum())[self.block]
+        return CovariateFit(effect, self._inflation(moments, block_sizes, moments.within), np.zeros(0, dtype=np.intp))
 
     def into(self, groups: Indices, weights: Floats) -> sp.csr_array:
         """Return the matrix that turns a value per pattern into its weighted sum over each group of cells."""
         return sp.csr_array((weights, (groups, self.of_cell)))
 
-    def _exp(self, slopes: Floats) -> Floats:
-        linear: Floats = self.design @ slopes.T
-        return np.exp(np.clip(linear, -300, 300, out=linear), out=linear)
+    def _moments(self, slopes: Floats, exposure: Floats, totals: Floats) -> _Moments:
+        """Return the moments if each block's total (G, B) is shared among its patterns as `slopes` (G, k) predict."""
+        (n_genes, n_blocks), size = totals.shape, slopes.shape[1] + 1
+        slopes = slopes if slopes.any() else slopes[:1]  # at the start, one set of sums serves all genes
+        # With a constant before the columns, the first `size` products are the constant and the columns themselves.
+        first, second = np.triu_indices(size)
+        sums, products = np.empty((n_genes, n_blocks, size)), np.zeros((len(first), n_genes))
+        n_rows = max(_VALUES_AT_ONCE // (len(slopes) + len(first)), 128)
+        for block, patterns in stoppable(enumerate(between(self.to_blocks.indptr))):
+            in_block = np.zeros((len(first), len(slopes)))
+            for rows in spans(patterns.stop, n_rows, patterns.start):
+                terms = np.vstack([np.ones(rows.stop - rows.start), self.design[rows].T])
+                in_block += ((terms * exposure[rows])[first] * terms[second]) @ _exp(self.design[rows] @ slopes.T)
+            sums[:, block] = in_block[:size].T
+            products += in_block * (totals[:, block] / in_block[0])
+        means, about_zero = sums[:, :, 1:] / sums[:, :, :1], np.empty((n_genes, size, size))
+        about_zero[:, first, second] = about_zero[:, second, first] = products.T
+        return _Moments(sums[:, :, 0], means, about_zero[:, 1:, 1:] - (means.mT * totals[:, None]) @ means)
 
-    def _share_out(self, weights: Floats, totals: Floats) -> Floats:
-        """Share each block's total (B, G) among its patterns, in proportion to `weights` (N, G)."""
-        shares: Floats = weights * ratio(totals, self.to_blocks @ weights)[self.block]
-        return shares
+    def _inflation(self, moments: _Moments, weights: Floats, information: Floats) -> Floats:
+        """Return how many times each predictor's variance grows because the covariates' effects are estimated.
 
-    def _block_sums(self, columns: Floats, weights: Floats) -> Floats:
-        """Return (G, k, B) weighted sums of columns (N, k), over the root of each block's weight."""
-        (n_patterns, n_columns), n_blocks = columns.shape, self.to_blocks.shape[0]
-        rows = (self.block[:, None] + n_blocks * np.arange(n_columns)).ravel()
-        starts = n_columns * np.arange(n_patterns + 1)
-        adder = sp.csc_array((columns.ravel(), rows, starts), shape=(n_columns * n_blocks, n_patterns))
-        sums = (adder @ weights).reshape(n_columns, n_blocks, weights.shape[1])
-        return np.ascontiguousarray(np.moveaxis(sums * ratio(np.ones(1), np.sqrt(self.to_blocks @ weights)), 2, 0))
-
-    def _information(self, columns: Floats, weights: Floats) -> Floats:
-        """Return the weighted products (G, k, k) of columns (N, k) about their means in the blocks."""
-        first, second = np.tril_indices(columns.shape[1])
-        parts = spans(len(columns), _ROWS_AT_ONCE)
-        lower = sum(weights[rows].T @ (columns[rows, first] * columns[rows, second]) for rows in parts)
-        products = np.empty((weights.shape[1], columns.shape[1], columns.shape[1]))
-        products[:, first, second] = products[:, second, first] = lower
-        between = self._block_sums(columns, weights)
-        return products - between @ between.mT
-
-    def _inflation(self, weights: Floats, total: Floats, hessians: Floats) -> Floats:
-        """Return how many times each predictor's variance grows, for not knowing the covariates' effects."""
+        `weights` (G, B) are the blocks' sizes, in the unit of the `information` (G, k, k).
+        """
         overfit = (len(self.of_cell) - 2) / max(self.sample.dof, 1)  # fitted covariates shrink the residuals
-        covariates, own = self.design[:, self.n_kept :], slice(self.n_kept, None)
-        weights = weights / weights.sum(axis=0)
-        mean, squares = self.predictors @ weights, np.square(self.predictors) @ weights
-        # How far each predictor follows each covariate, (G, C, covariates).
-        shared = np.empty((weights.shape[1], len(mean), covariates.shape[1]))
-        for index, column in enumerate(covariates.T):
-            shared[:, :, index] = ((self.predictors * column) @ weights).T
+        tested, covariates = slice(self.n_tested), slice(self.n_tested, None)
+        shares = ratio(weights, weights.sum(axis=1, keepdims=True))
+        deviations = moments.means - shares[:, None] @ moments.means
+        weighted = weights[:, :, None] * deviations
+        # Sums of products (G, C, k) of the predictors with the columns, and the predictors' sums of squares (G, C).
+        of_blocks, within = self.on_blocks @ weighted, self.on_tested @ moments.within[:, tested]
+        products = of_blocks + within + self.on_tested @ (weighted[:, :, tested].mT @ deviations)
+        squares = weights @ self.on_blocks.T**2 - (weights @ self.on_blocks.T) * (shares @ self.on_blocks.T)
+        squares += ((products + of_blocks)[:, :, tested] * self.on_tested).sum(axis=2)
         if self.by_category:
-            between = self._block_sums(self.predictors.T, weights)
-            shared -= between @ self._block_sums(covariates, weights).mT
-            explained = total * ((shared @ np.linalg.inv(hessians[:, own, own])) * shared).sum(axis=2).T
-            left = squares - np.square(between).sum(axis=2).T - explained
-            return overfit * ratio(squares - mean**2, np.maximum(left, 1e-9 * squares), 1.0)
-        shared -= mean.T[:, :, None] * (weights.T @ covariates)[:, None]
-        added = ((shared @ np.linalg.inv(hessians)[:, own, own]) * shared).sum(axis=2).T
-        return overfit * (1 + total * ratio(added, squares - mean**2))
+            explained = _quadratic(within[:, :, covariates], np.linalg.inv(information[:, covariates, covariates]))
+            left = (within[:, :, tested] * self.on_tested).sum(axis=2) - explained
+            return overfit * ratio(squares, np.maximum(left, 1e-9 * squares), 1.0).T
+        added = _quadratic(products[:, :, covariates], np.linalg.inv(information)[:, covariates, covariates])
+        return overfit * (1 + ratio(added, squares)).T
+
+
+def _exp(linear: Floats) -> Floats:
+    """Exponentiate in place. Single precision is several times as fast, and acts as an error of 1e-7 in the depth."""
+    single = linear.astype(np.float32)
+    np.exp(np.clip(single, -_LARGEST_LOG_EFFECT, _LARGEST_LOG_EFFECT, out=single), out=single)
+    linear[:] = single
+    return linear
+
+
+def _scaled_to(totals: Floats, weights: Floats) -> Floats:
+    """Scale each row of `weights` to the sum of that row of `totals`."""
+    scaled: Floats = weights * (totals.sum(axis=1) / weights.sum(axis=1))[:, None]
+    return scaled
+
+
+def _quadratic(vectors: Floats, matrices: Floats) -> Floats:
+    """Return v'Mv (G, C) for vectors (G, C, k) and matrices (G, k, k)."""
+    forms: Floats = ((vectors @ matrices) * vectors).sum(axis=2)
+    return forms
 
 
 def _largest_category(covariates: Floats) -> tuple[Indices, NDArray[np.bool_]]:
