@@ -1,5 +1,7 @@
 """Sections, images and outlines under the markers, and the heatmap's values."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -63,6 +65,67 @@ def test_the_image_of_a_spatialdata(adata, scale_factors):
     cells = TableModel.parse(adata, region="spots", region_key="region", instance_key="spot")
     sdata = spatialdata.SpatialData(images={"stain": image}, shapes={"spots": spots}, tables={"cells": cells})
     assert_stain_lies_under_d1(vd.pl.markers(sdata, "D1", n_genes=1, table_key="cells", show=False)[1], adata)
+
+
+def annotating(adata, region):
+    from spatialdata.models import TableModel
+
+    adata.obs["region"], adata.obs["id"] = pd.Categorical([region] * adata.n_obs), 1 + np.arange(adata.n_obs)
+    return {"cells": TableModel.parse(adata, region=region, region_key="region", instance_key="id")}
+
+
+def test_the_image_of_visium_hd(adata):
+    spatialdata = pytest.importorskip("spatialdata")
+    from spatialdata.models import Image2DModel, ShapesModel
+    from spatialdata.transformations import Identity, Scale
+
+    xy = adata.obsm["spatial"] = adata.obsm["spatial"] + 3.3
+    systems, images = {"S": Identity()}, {}
+    for size, factor in (("lowres", 0.02), ("hires", 0.05)):
+        scale = systems[f"S_downscaled_{size}"] = Scale([factor, factor], ("x", "y"))
+        placed = {f"S_downscaled_{size}": Identity(), "S": scale.inverse()}
+        images[f"S_{size}_image"] = Image2DModel.parse(stained(adata, factor), ("y", "x", "c"), transformations=placed)
+    bins = ShapesModel.parse(xy, geometry=0, radius=4, index=1 + np.arange(adata.n_obs), transformations=systems)
+    tables = annotating(adata, "S_square_008um")
+    sdata = spatialdata.SpatialData(images=images, shapes={"S_square_008um": bins}, tables=tables)
+    ax = vd.pl.markers(sdata, "D1", n_genes=1, table_key="cells", show=False)[1]
+    assert_stain_lies_under_d1(ax, adata)
+    assert ax.images[0].get_array().shape == stained(adata, 0.05).shape
+
+
+def test_xeniums_mask_is_read_in_parts_and_its_rgba_stain_is_drawn(adata):
+    spatialdata = pytest.importorskip("spatialdata")
+    from spatialdata.models import Image2DModel, Labels2DModel
+    from spatialdata.transformations import Scale
+
+    xy = adata.obsm["spatial"] = adata.obsm["spatial"] // 20 * 20 + 30  # mid-pixel in the stain
+    mask = np.zeros((3 * xy.max(axis=0)[::-1] + 50).astype(int), dtype=np.uint32)
+    for cell, (x, y) in enumerate(3 * xy.astype(int), 1):
+        mask[y - 6 : y + 6, x - 6 : x + 6] = cell
+    stain = np.pad(stained(adata, 0.05), [(0, 0), (0, 0), (0, 1)], constant_values=255)
+    images = {
+        "he_image": Image2DModel.parse(stain, ("y", "x", "c"), transformations={"global": Scale([60, 60], ("x", "y"))}),
+        "morphology_focus": Image2DModel.parse(np.zeros((4, 8, 8), dtype=np.uint16), ("c", "y", "x")),
+    }
+    labels = {"cell_labels": Labels2DModel.parse(mask, ("y", "x"), chunks=1024)}
+    sdata = spatialdata.SpatialData(images=images, labels=labels, tables=annotating(adata, "cell_labels"))
+    expected = vd.pp.distance_to_border(adata, "domain", "D1", copy=True) * [3, 1]
+    tracemalloc.start()
+    ax = vd.pl.markers(sdata, "D1", n_genes=1, table_key="cells", show=False)[1]
+    del sdata["cells"].obsm["spatial"]
+    from_mask = vd.pp.distance_to_border(sdata, "domain", "D1", table_key="cells", copy=True)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < mask.nbytes / 2
+    np.testing.assert_allclose(from_mask, expected)
+    adata.obsm["spatial"] = xy
+    assert_stain_lies_under_d1(ax, adata)
+
+
+def test_maps_keep_a_gap_that_the_model_narrows(adata):
+    adata.obsm["spatial"][adata.obs["domain"] == "D1", 0] += 20 * np.ptp(adata.obsm["spatial"])
+    drawn = vd.pl.markers(adata, "D1", n_genes=1, show=False)[0].collections[0].get_offsets()
+    np.testing.assert_array_equal(np.unique(drawn, axis=0), np.unique(adata.obsm["spatial"], axis=0))
 
 
 def test_sections_side_by_side_share_a_scale(study):

@@ -1,6 +1,6 @@
 """Cell positions, from `obsm` or from the elements that a SpatialData table annotates."""
 
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from variode._arrays import Floats
 from variode._input.columns.labels import Labels, label_name
 from variode._input.recognition.fields_of_view import refuse_overlapping_fields, slide_positions
 from variode._input.recognition.sections import refuse_concatenated_sections
+from variode._input.space.elements import coordinate_systems, read_centroids
 from variode._input.space.extent import settle_extent
 from variode._input.table import Data, as_numbers, in_memory, obs_column
 from variode._wording import listing, suggestion
@@ -101,22 +102,19 @@ def _annotates_elements(data: Data, adata: AnnData, spatial_key: str) -> bool:
 
 def _centroids(sdata: "SpatialData", adata: AnnData) -> Floats:
     """Join the centroids of the annotated elements to the table's rows; NaN for rows with no such instance."""
-    from spatialdata import get_centroids
-    from spatialdata.transformations import get_transformation
-
     link = adata.uns["spatialdata_attrs"]
     regions = obs_column(adata, link["region_key"], argument="region_key")
     instances = obs_column(adata, link["instance_key"], argument="instance_key").to_numpy()
     rows_of = {str(name): rows for name, rows in regions.groupby(regions.to_numpy()).indices.items()}
     if absent := [name for name in rows_of if name not in sdata]:
         raise KeyError(f"The table has no obsm['spatial'], and the elements it annotates are gone: {listing(absent)}.")
-    systems = {name: set(cast(dict[str, object], get_transformation(sdata[name], get_all=True))) for name in rows_of}
+    systems = {name: coordinate_systems(sdata[name]) for name in rows_of}
     shared = set.intersection(*systems.values())
     positions, n_axes = np.full((adata.n_obs, 3), np.nan), 3
     for name, rows in rows_of.items():
         choices = shared or systems[name]
         system = "global" if "global" in choices else min(choices)
-        centroids = in_memory(get_centroids(sdata[name], coordinate_system=system))
+        centroids = read_centroids(sdata[name], system)
         axes = [axis for axis in "xyz" if axis in centroids]
         ids = pd.Index(instances[rows])
         if ids.dtype != centroids.index.dtype:  # 7 and "7" are one id

@@ -2,25 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from anndata import AnnData
 from numpy.typing import NDArray
 
 from variode._arrays import Floats, Indices
+from variode._input.space.elements import coordinate_systems, read_centroids, read_raster, resolutions
 from variode._input.table import Data, in_memory, obs_column
 from variode._notes import note
 from variode._wording import listing
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
-    from spatialdata.transformations import BaseTransformation
 
-
-# A panel of a printed figure shows no more than this across, and a whole slide's scan has gigabytes.
-_MOST_PIXELS = 2000
-# Centroids that are a copy of the coordinates differ from them by rounding alone.
+# The coordinates must be an affine map of the centroids, to within this share of the section's width.
 _MISFIT = 0.01
 
 
@@ -36,7 +33,7 @@ class Image:
 def read_image(
     data: Data, adata: AnnData, name: str | None, *, section: str | None, cells: Indices, xy: Floats
 ) -> Image | None:
-    """Return the image called `name`, or by default the section's own if there is no doubt which that is.
+    """Return the image called `name`, or by default the one image that belongs to the section.
 
     `section` is `None` if the object has only one. `xy` holds the positions of the rows `cells`.
     """
@@ -65,48 +62,45 @@ def _from_uns(adata: AnnData, name: str | None, section: str | None) -> Image | 
 
 
 def _from_elements(sdata: "SpatialData", adata: AnnData, name: str | None, cells: Indices, xy: Floats) -> Image | None:
-    from spatialdata import get_centroids
-
     link = adata.uns["spatialdata_attrs"]
     regions = obs_column(adata, link["region_key"], argument="region_key").iloc[cells].unique()
-    if len(regions) > 1 or regions[0] not in sdata:
-        return None
-    spots = sdata[regions[0]]
-    systems = set(_transformations(spots))
-    shared = {key: systems & set(_transformations(image)) for key, image in sdata.images.items()}
-    names = [key for key in shared if shared[key] and name in (None, key) and len(_levels(sdata[key])[0]) == 3]
-    # Space Ranger's two sizes show the same section.
-    names = [key for key in names if key == f"{regions[0]}_hires_image"] or names
-    if len(names) != 1:
-        if names:
-            note(f"Choose one of the images {listing(names)} with image=.")
+    if len(regions) > 1 or regions[0] not in sdata or (name := _choose_image(sdata, regions[0], name)) is None:
         return None
 
-    # The plot's coordinates may come from obsm, so they are tied to the image through the spots' centroids.
-    system = min(shared[names[0]])
+    # The plot's coordinates may come from obsm, so they are tied to the image through the cells' centroids.
+    system = min(coordinate_systems(sdata[regions[0]]) & coordinate_systems(sdata[name]))
     instances = obs_column(adata, link["instance_key"], argument="instance_key").to_numpy()[cells]
-    centroids = in_memory(get_centroids(spots, coordinate_system=system))[["x", "y"]].reindex(instances).to_numpy()
+    centroids = read_centroids(sdata[regions[0]], system, overview=True)[["x", "y"]].reindex(instances).to_numpy()
     known = np.isfinite(centroids).all(axis=1)
     source, target = (np.column_stack([points[known], np.ones(known.sum())]) for points in (centroids, xy[:, :2]))
     to_plot, _, rank, _ = np.linalg.lstsq(source, target)
-    if rank < 3 or np.abs(source @ to_plot - target).max() > _MISFIT * np.ptp(xy):
+    if rank < 3 or np.abs(source @ to_plot - target).mean() > _MISFIT * np.ptp(xy, axis=0).max():
         return None
-    levels = _levels(sdata[names[0]])
-    level = next((level for level in levels[::-1] if max(level.shape) >= _MOST_PIXELS), levels[0])
-    stride = max(max(level.shape) // _MOST_PIXELS, 1)
-    to_system = _transformations(level)[system].to_affine_matrix(("x", "y"), ("x", "y"))
-    pixels = np.moveaxis(np.asarray(level[:, ::stride, ::stride]), 0, -1)
+    channels, to_system = read_raster(sdata[name], system, overview=True)
+    pixels = np.moveaxis(np.asarray(channels), 0, -1)
     brightest = 1 if pixels.dtype.kind == "f" and pixels.max() <= 1 else max(255, pixels.max())
-    return Image(pixels / brightest, to_plot.T @ to_system @ np.diag([stride, stride, 1]))
+    return Image(pixels / brightest, to_plot.T @ to_system)
 
 
-def _transformations(element: Any) -> dict[str, "BaseTransformation"]:
-    """Return an element's map into each of its coordinate systems."""
-    from spatialdata.transformations import get_transformation
+def _choose_image(sdata: "SpatialData", region: str, name: str | None) -> str | None:
+    """Name the one colour image that shares a coordinate system with the element `region`."""
+    systems = coordinate_systems(sdata[region])
+    names = [
+        key
+        for key, image in sdata.images.items()
+        if name in (None, key) and systems & coordinate_systems(image) and _is_colour(resolutions(image)[0])
+    ]
+    # Space Ranger gives one section in several sizes. Its spots are called "S" or "S_square_008um" beside these.
+    hires = [
+        key for key in names if key.endswith("_hires_image") and f"{region}_".startswith(key[: -len("hires_image")])
+    ]
+    if hires or len(names) == 1:
+        return max(hires or names, key=len)
+    if names:
+        note(f"Several images lie under this section. Choose one of {listing(names)} with image=.")
+    return None
 
-    return cast("dict[str, BaseTransformation]", get_transformation(element, get_all=True))
 
-
-def _levels(image: Any) -> list[Any]:
-    """Return an image's arrays of (colours, rows, columns), the largest first."""
-    return [level["image"] for level in image.children.values()] if hasattr(image, "children") else [image]
+def _is_colour(image: Any) -> bool:
+    """Whether an image is RGB or RGBA. Four channels of 16 bits are fluorescence, as in Xenium's morphology images."""
+    return bool(image.ndim == 3 and (len(image) == 3 or (len(image) == 4 and image.dtype != np.uint16)))
