@@ -114,7 +114,7 @@ def test_every_number_of_format_1_keeps_its_place(key):
     result = read_result(adata[:, ::-1], key, kind=entry["kind"])
     assert [*result.columns, "requested"] == list(entry["columns"])
     np.testing.assert_array_equal(np.stack(list(result.columns.values()), axis=-1), adata.varm[key][::-1, :, :-1])
-    assert result.runs.astype(str).to_dict("list") == entry["runs"].astype(str).to_dict("list")
+    assert result.runs[entry["runs"].columns].astype(str).to_dict("list") == entry["runs"].astype(str).to_dict("list")
 
 
 def test_format_1_follows_swapped_names():

@@ -79,7 +79,7 @@ def test_reading_errors(adata):
     del adata.varm["result"]
     with pytest.raises(KeyError, match="Run the test again"):
         read_result(adata, "result", kind="spatial_de")
-    adata.uns["result"]["format_version"] = 3
+    adata.uns["result"]["format_version"] = 4
     with pytest.raises(ValueError, match="newer variode"):
         read_result(adata, "result", kind="spatial_de")
 

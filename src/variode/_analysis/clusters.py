@@ -17,6 +17,7 @@ from variode._design.samples import Cells
 from variode._input.counts.profiles import project_roots, read_roots, telling_genes
 from variode._input.request import Inputs
 from variode._input.space.neighbours import nearest, some_rows
+from variode._kinds import Kind
 from variode._parallel import serial_blas
 from variode._spatial.analysis import fit_families
 from variode._spatial.models.protocol import Model
@@ -55,7 +56,9 @@ def correct_for_clustering(
             details=own.details | {"z_uncorrected": own.z},
         )
         if recovery.mean() < _POOR_RECOVERY:
-            labels = (label for name, label in comparison.labels.items() if (name, label) != ("reference", "rest"))
+            labels = (
+                label for name, label in comparison.labels.items() if name != "reference" or question.kind == Kind.PAIR
+            )
             poor.append(f"{' / '.join(labels)} ({recovery.mean():.2f})")
     if poor:
         warnings.warn(

@@ -56,7 +56,9 @@ def build_tests(genes: pd.Index, answer: Answer, params: dict[str, Any]) -> Resu
         genes,
         columns=first | {"status": status} | columns,
         categories={"status": list(Status)} | answer.categories,
-        runs=pd.DataFrame([each.labels | _describe(each) | shown for each in answer.comparisons]),
+        runs=pd.DataFrame(
+            [each.labels | {"test": params["test"]} | _describe(each) | shown for each in answer.comparisons]
+        ),
         params=params,
         extra={},
     )
@@ -135,4 +137,5 @@ def _describe(comparison: Comparison) -> dict[str, Any]:
     else:
         design, n_replicates = ("untested", "one section", "sections")[min(len(comparison.samples), 2)], 0
     n_group, n_reference = comparison.sizes
-    return {"design": design, "n_replicates": n_replicates, "n_group": n_group, "n_reference": n_reference}
+    described = {"design": design, "n_replicates": n_replicates, "n_group": n_group, "n_reference": n_reference}
+    return described | dict(zip(("along_low", "along_high"), comparison.usual_range or (), strict=False))

@@ -103,7 +103,8 @@ class _Ranking:
 
 
 def _rank(tests: Result, run: int, name: str, sets: GeneSets, scoring: Scoring) -> _Ranking:
-    labels = {label: str(tests.runs.at[run, label]) for label in LABELS if label in tests.runs} | {"ranking": name}
+    labels = {label: str(tests.runs.at[run, label]) for label in (*LABELS, "test") if label in tests.runs}
+    labels["ranking"] = name
     z = tests.columns[_SCORES[name]][:, run]
     is_ok = tests.columns["status"][:, run] == tests.categories["status"].index(Status.OK)
     genes = np.flatnonzero(is_ok & np.isfinite(z) & sets.is_ranked)

@@ -93,7 +93,7 @@ def run_test(
         scores = with_spillover(scores, comparisons, cells, types, inputs)
     answer = question.conclude(Answer(comparisons, scores))
 
-    params = question.params | inputs.params() | settings.params() | clustering
+    params = {"test": question.kind.value} | question.params | inputs.params() | settings.params() | clustering
     tests = build_tests(inputs.expression.genes, answer, params | {"cell_type_key": types.key if types else None})
     if key is None:
         return tidy(tests)

@@ -15,6 +15,7 @@ from variode._design.trend import LinearTrend
 from variode._input.columns.covariates import Covariates
 from variode._input.columns.trend_table import TrendTable
 from variode._input.question import Trend
+from variode._kinds import Kind
 from variode._spatial.scores import Estimate, Scores
 from variode._trees import select
 
@@ -36,6 +37,11 @@ class TableTrends(Question):
         codes = np.full(len(self.table.values), -1)
         codes[self.table.known] = _classes(self.table.values[self.table.known], _COARSE_HALVINGS)
         return codes
+
+    @property
+    def kind(self) -> Kind:
+        """A linear trend."""
+        return Kind.TREND
 
     @property
     def n_comparisons(self) -> int:

@@ -12,6 +12,7 @@ from variode._design.plan import within_samples
 from variode._design.question import Answer, Comparison, CurveAt
 from variode._design.samples import Cells
 from variode._design.trend import LinearTrend, mid_ranks, rank_bins
+from variode._kinds import Kind
 from variode._spatial.combine.curves import Curve, linear_curve, log_curve
 from variode._spatial.sample import Family
 from variode._spatial.scores import Estimate, Scores
@@ -22,6 +23,11 @@ _N_WAVES = 4
 
 class SmoothTrend(LinearTrend):
     """A curve of a few cosines of the number's rank, so that every stretch of it rests on as many cells."""
+
+    @property
+    def kind(self) -> Kind:
+        """A smooth trend."""
+        return Kind.CURVE
 
     @property
     def n_comparisons(self) -> int:
@@ -36,7 +42,7 @@ class SmoothTrend(LinearTrend):
     def plan(self, cells: Cells, rows: Indices) -> Iterator[Comparison]:
         """Make one family with a comparison for each cosine."""
         waves = _waves(self.trend.values[rows], cells.depth[rows])
-        names = [{"group": self.trend.key, "reference": "trend"}] * waves.shape[1]
+        names = [{"group": self.trend.key, "reference": ""}] * waves.shape[1]
         return within_samples(partial(self.family, cells, rows, waves, 1.0), names, cells)
 
     def conclude(self, answer: Answer) -> Answer:

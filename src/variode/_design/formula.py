@@ -19,6 +19,7 @@ from variode._input.columns.formula import DesignMatrix, Variables, build_matrix
 from variode._input.columns.labels import Labels, label_name, read_labels
 from variode._input.question import MAX_GROUPS, MAX_PAIRS, Groups, Trend, read_groups
 from variode._input.study import Study
+from variode._kinds import Kind
 
 _FEW_SETTINGS = 24  # the depth is made steady across this many; a term for patients or an age gives each sample its own
 
@@ -87,6 +88,11 @@ class FormulaContrasts(Question):
         return Trend(self.key, column)
 
     @property
+    def kind(self) -> Kind:
+        """That of the contrasts, which all have the same."""
+        return self.contrasts[0].kind
+
+    @property
     def n_comparisons(self) -> int:
         """One until the design matrix is known."""
         return len(self.contrasts) or 1
@@ -119,7 +125,7 @@ class FormulaContrasts(Question):
 
     def plan(self, cells: Cells, rows: Indices) -> Iterator[Comparison]:
         """Make a family of each contrast."""
-        for group, reference, weights in self.contrasts:
+        for group, reference, weights, _ in self.contrasts:
             yield self._compare(cells, rows, weights[None], {"group": group, "reference": reference})
 
     def plan_jointly(self, cells: Cells, rows: Indices, parts: Sequence[Comparison]) -> Comparison:

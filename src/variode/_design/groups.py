@@ -17,6 +17,7 @@ from variode._design.replicates import plan_difference
 from variode._design.samples import Cells, few_cells
 from variode._input.question import REST, Groups
 from variode._input.study import Study
+from variode._kinds import Kind
 from variode._spatial.sample import Hypothesis
 from variode._status import UntestableError
 
@@ -36,6 +37,11 @@ class GroupsDiffer(Question):
     def predictor(self) -> Groups:
         """The labels."""
         return self.groups
+
+    @property
+    def kind(self) -> Kind:
+        """Against the rest, or against named labels."""
+        return self.groups.kind
 
     @property
     def n_comparisons(self) -> int:

@@ -11,6 +11,7 @@ from variode._arrays import Floats, Indices
 from variode._design.question import Answer, Comparison, Question, Wrapper
 from variode._design.samples import Cells
 from variode._input.study import Study
+from variode._kinds import Kind
 from variode._spatial.combine.joint import among_groups, simes
 from variode._spatial.scores import Scores
 from variode._trees import map_arrays, stack
@@ -33,9 +34,14 @@ class Joint(Wrapper):
     name: str
 
     @property
+    def kind(self) -> Kind:
+        """A joint test."""
+        return Kind.JOINT
+
+    @property
     def params(self) -> dict[str, Any]:
         """Those of the parts."""
-        return self.parts.params | {"joint": True}
+        return self.parts.params | {"joint": True, "merged_test": self.parts.kind.value}
 
     def settle(self, study: Study, used: NDArray[np.bool_]) -> Question:
         """Settle the parts."""
@@ -55,27 +61,30 @@ class Joint(Wrapper):
         wholes = {each.labels.get("within"): (each, own) for each, own in pairs if each.plan and each.plan.is_joint}
         parts = [(each, own) for each, own in pairs if not (each.plan and each.plan.is_joint)]
         answer = Answer([each for each, _ in parts], [own for _, own in parts])
-        names = {name: code for code, name in enumerate(dict.fromkeys(map(_name, answer.comparisons)))}
+        names = {name: code for code, name in enumerate(dict.fromkeys(map(self._name, answer.comparisons)))}
         comparisons: list[Comparison] = []
         joint: list[Scores | None] = []
         for comparison, members, scores in merge(answer, _MERGED):
             whole, tested = wholes.get(comparison.labels.get("within"), (comparison, None))
             comparison = replace(whole, sizes=(max(sum(whole.sizes), *comparison.sizes), 0))
-            comparisons.append(
-                replace(comparison, labels={"group": self.name, "reference": "joint"} | comparison.labels)
-            )
+            comparisons.append(replace(comparison, labels={"group": self.name, "reference": ""} | comparison.labels))
             if scores is not None:
                 singles, (scores, strongest) = _known(scores), any_effect(scores)
                 if tested is not None:
                     scores = scores._replace(z=tested.z, dof=tested.dof)
-                elif all(each.labels["reference"] == "rest" and each.plan is None for each in members):
+                elif self.parts.kind == Kind.REST and all(each.plan is None for each in members):
                     shares = np.array([each.sizes[0] / sum(each.sizes) for each in members])
                     scores = scores._replace(z=among_groups(singles, shares))
                 lead = {f"strongest_{name}": effect.value for name, effect in list(scores.estimates.items())[:1]}
-                codes = np.array([names[_name(member)] for member in members], dtype=np.float64)
+                codes = np.array([names[self._name(member)] for member in members], dtype=np.float64)
                 scores = described(scores, {"strongest": codes[strongest]} | lead)
             joint.append(scores)
         return Answer(comparisons, joint, is_signed=False, has_sections=False, categories={"strongest": list(names)})
+
+    def _name(self, comparison: Comparison) -> str:
+        labels = comparison.labels
+        against = f" vs {labels['reference']}" if self.parts.kind == Kind.PAIR else ""
+        return labels["group"] + against + (f" in {labels['condition']}" if "condition" in labels else "")
 
 
 def merge(answer: Answer, dropped: Collection[str] = ()) -> Iterator[Merged]:
@@ -113,9 +122,3 @@ def described(scores: Scores, details: dict[str, Floats]) -> Scores:
 
 def _known(scores: Scores) -> Floats:
     return np.where(scores.total > 0, scores.z, np.nan)
-
-
-def _name(comparison: Comparison) -> str:
-    labels = comparison.labels
-    against = "" if labels["reference"] in ("rest", "trend", "contrast") else f" vs {labels['reference']}"
-    return labels["group"] + against + (f" in {labels['condition']}" if "condition" in labels else "")

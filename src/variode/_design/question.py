@@ -13,6 +13,7 @@ from variode._design.replicates import Plan
 from variode._design.samples import Cells
 from variode._input.question import Groups, Trend
 from variode._input.study import Study
+from variode._kinds import Kind
 from variode._spatial.combine.curves import Curve
 from variode._spatial.sample import Family, Sample
 from variode._spatial.scores import Scores
@@ -25,6 +26,7 @@ class Comparison:
 
     `plan` is set where replicates are the observations. `sizes` counts the cells of the group and of the reference.
     Between samples, `units` labels each unit's condition, and `is_contrast` marks a test that need not have two sides.
+    A trend has the `usual_range` of its predictor.
     """
 
     labels: dict[str, str]
@@ -35,6 +37,7 @@ class Comparison:
     sizes: tuple[int, int] = (0, 0)
     units: Sequence[dict[str, str]] = ()
     is_contrast: bool = False
+    usual_range: tuple[float, float] | None = None
 
     @property
     def samples(self) -> list[Sample]:
@@ -98,6 +101,11 @@ class Question(ABC):
 
     @property
     @abstractmethod
+    def kind(self) -> Kind:
+        """The kind of test, by which tables, plots and summaries know how to read its rows."""
+
+    @property
+    @abstractmethod
     def n_comparisons(self) -> int:
         """How many comparisons one stratum takes."""
 
@@ -152,6 +160,11 @@ class Wrapper(Question):
     def predictor(self) -> Groups | Trend | None:
         """As for the parts."""
         return self.parts.predictor
+
+    @property
+    def kind(self) -> Kind:
+        """Delegates to the wrapped question."""
+        return self.parts.kind
 
     @property
     def n_comparisons(self) -> int:

@@ -1,7 +1,7 @@
 """The question of a slope: genes that rise or fall along a number."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,7 @@ from variode._design.plan import within_samples
 from variode._design.question import Comparison, Question
 from variode._design.samples import Cells
 from variode._input.question import Trend
+from variode._kinds import Kind
 from variode._spatial.sample import Family, Hypothesis
 from variode._status import Status, UntestableError
 
@@ -37,6 +38,11 @@ class LinearTrend(Question):
         return self.trend
 
     @property
+    def kind(self) -> Kind:
+        """A linear trend."""
+        return Kind.TREND
+
+    @property
     def n_comparisons(self) -> int:
         """The one slope."""
         return 1
@@ -51,7 +57,8 @@ class LinearTrend(Question):
         values = self.trend.values[rows]
         scale = float(2 * values.std()) or 1.0
         build = partial(self.family, cells, rows, ((values - values.mean()) / scale)[:, None], scale)
-        return within_samples(build, [{"group": self.trend.key, "reference": "trend"}], cells)
+        comparisons = within_samples(build, [{"group": self.trend.key, "reference": ""}], cells)
+        return (replace(each, usual_range=_usual_range(values)) for each in comparisons)
 
     def family(self, cells: Cells, rows: Indices, columns: Floats, scale: float) -> Family:
         """Return the family that tests each of `columns`, which are functions of the number, binned in each sample."""
@@ -66,6 +73,12 @@ class LinearTrend(Question):
         for part in parts:
             bins[part] = rank_bins(values[part])
         return cells.family(rows, bins, Hypothesis.of_columns(columns.shape[1], N_BINS), columns, scale)
+
+
+def _usual_range(values: Floats) -> tuple[float, float]:
+    """Return the 5th and 95th percentiles or, if those are equal, the extremes."""
+    low, high = np.quantile(values, [0.05, 0.95])
+    return (low, high) if low < high else (values.min(), values.max())
 
 
 def rank_bins(values: Floats) -> Indices:

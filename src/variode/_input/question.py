@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from variode._input.columns.labels import Labels, read_labels
 from variode._input.columns.outliers import without_wild_values
 from variode._input.table import as_numbers, in_memory, obs_column
+from variode._kinds import Kind
 from variode._notes import note
 from variode._wording import suggestion
 
@@ -28,6 +29,11 @@ class Groups:
     key: str
     labels: Labels
     pairs: list[tuple[int, tuple[int, ...]]]
+
+    @property
+    def kind(self) -> Kind:
+        """Whether the groups are set against all other cells, or against named labels."""
+        return Kind.REST if self.pairs[0][1] == REST else Kind.PAIR
 
     def names_of(self, group: int, reference: tuple[int, ...]) -> tuple[str, str]:
         """Return the text of a pair's two sides."""

@@ -4,6 +4,7 @@ Both are kept in `obsm`, which follows any subset or reordering of the cells. Co
 now in `obs` tells a renaming, which results follow, from a relabelling, which they cannot.
 """
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 from variode._arrays import Floats
 from variode._input.columns.labels import as_labels
 from variode._input.table import as_keys, in_memory, obs_column
+from variode._kinds import Kind
 from variode._results.result import plain, portable_frame
 from variode._wording import listing
 
@@ -50,7 +52,7 @@ def remember_cells(adata: AnnData, params: Mapping[str, Any], depth: Floats | No
         "n_obs": adata.n_obs,
     }
     if sources and sources[0][0] == "groupby":
-        description["reference"] = _reference_form(params.get("reference", "rest"), labels[0].names)
+        description["reference"] = _reference_form(params, labels[0].names)
     return description, codes
 
 
@@ -63,12 +65,32 @@ class Renaming:
 
     def of_table(self, table: pd.DataFrame) -> pd.DataFrame:
         """Give a table of runs today's names."""
+        if not self.names:
+            return portable_frame(table)
         table = table.copy()
+        is_joint = "test" in table and (table["test"] == Kind.JOINT).all()  # its `group` is the name of a column
+        is_label = {"group": not is_joint, "reference": self.reference_is_label and not is_joint}
         for setting, names in self.names.items():
             for column in LABEL_SETTINGS[setting]:
-                if column in table and (column != "reference" or self.reference_is_label):
+                if column in table and is_label.get(column, True):
                     table[column] = table[column].astype(object).replace(names)
         return portable_frame(table)
+
+    def of_comparisons(self, comparisons: list[str], cells: Mapping[str, Any]) -> list[str]:
+        """Give today's labels to names such as "A vs B in treated", as a joint test's `strongest` has them."""
+        if not self.names.keys() & {"groupby", "condition_key"}:
+            return comparisons
+        labels = {setting: cells["names"][str(position)] for position, setting in enumerate(cells["settings"])}
+        parts = [("", "groupby"), *[(" vs ", "groupby")] * self.reference_is_label]
+        parts += [(" in ", "condition_key")] * ("condition_key" in labels)
+        choices = {setting: "|".join(map(re.escape, names)) for setting, names in labels.items()}
+        pattern = re.compile("".join(f"{word}({choices.get(setting, '.*')})" for word, setting in parts))
+
+        def rename(match: re.Match[str]) -> str:
+            found = zip(parts, match.groups(), strict=True)
+            return "".join(word + self.names.get(setting, {}).get(label, label) for (word, setting), label in found)
+
+        return [rename(match) if (match := pattern.fullmatch(name)) else name for name in comparisons]
 
     def of_params(self, params: dict[str, Any]) -> dict[str, Any]:
         """Give the settings that hold labels today's names."""
@@ -108,7 +130,7 @@ def find_renaming(adata: AnnData, key: str, entry: Mapping[str, Any], *, strict:
             raise stale(key, f"the labels {listing(names)} of obs[{column!r}] were renamed")
         if names:
             found[setting] = names
-    return Renaming(found, cells.get("reference") != "rest")
+    return Renaming(found, cells.get("reference") == "label")
 
 
 def stored_depth(adata: AnnData, key: str, entry: Mapping[str, Any], *, whole: bool) -> Floats | None:
@@ -147,11 +169,11 @@ def _took_part(codes: Floats, depth: Floats | None) -> NDArray[np.bool_]:
     return is_labelled if depth is None else is_labelled & (depth > 0)
 
 
-def _reference_form(reference: object, names: tuple[str, ...]) -> str:
-    """Say whether the column `reference` holds the word "rest", single labels, or several joined into one name."""
-    if reference == "rest":
+def _reference_form(params: Mapping[str, Any], names: tuple[str, ...]) -> str:
+    """Say whether the comparisons' references are no labels, single labels, or several joined into one name."""
+    if params.get("merged_test", params.get("test")) != Kind.PAIR:
         return "rest"
-    return "label" if reference in (*names, "pairwise") else "labels"
+    return "label" if params["reference"] in (*names, "pairwise") else "labels"
 
 
 def _new_names(

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from variode._input.columns.labels import label_name, rows_labelled
 from variode._input.table import as_keys
+from variode._kinds import Kind
 from variode._results.result import Result
 from variode._results.spatial_de import LABELS, tidy
 from variode._wording import listing, suggestion
@@ -23,8 +24,8 @@ _EFFECTS = ("log2fc", "difference")
 
 
 def label_columns(table: pd.DataFrame) -> list[str]:
-    """Return the columns that tell comparisons apart."""
-    return [name for name in LABELS if name in table.columns]
+    """Return the columns that name a comparison: its labels, and its kind of test."""
+    return [name for name in (*LABELS, "test") if name in table.columns]
 
 
 def effect_column(columns: Iterable[object]) -> str | None:
@@ -38,6 +39,8 @@ def rows_where(table: pd.DataFrame, where: Where) -> NDArray[np.bool_]:
     for column, labels in (where or {}).items():
         if column not in label_columns(table):
             raise KeyError(f"where= has the key {column!r}, but this result has {listing(label_columns(table))}.")
+        if isinstance(labels, str) and (table[column] == labels).all():  # also a blank reference, which is no label
+            continue
         chosen[chosen] = rows_labelled(table[column][chosen], labels, argument=f"where[{column!r}]")
     return chosen
 
@@ -45,11 +48,8 @@ def rows_where(table: pd.DataFrame, where: Where) -> NDArray[np.bool_]:
 def select(result: Result, groups: object, where: Where = None, *, argument: str = "group") -> Result:
     """Keep the comparisons of `groups` that match `where`. Asking for the one reference gives its side of them."""
     references = result.runs["reference"].unique()
-    if (
-        groups is not None
-        and len(references) == 1
-        and references[0] not in ("rest", "trend", "joint", "contrast", *result.runs["group"])
-    ):
+    has_one_reference = result.params["test"] == Kind.PAIR and len(references) == 1
+    if groups is not None and has_one_reference and references[0] not in set(result.runs["group"]):
         asked = groups if isinstance(groups, Iterable) and not isinstance(groups, str) else [groups]
         if references[0] in map(label_name, asked):
             result = _joined(result, mirrored(result))

@@ -60,9 +60,9 @@ def write_tests(
     tests = replace(tests, extra=_scanpy_layout(tests, adata.var_names), of_genes=of_genes)
     write_result(adata, key, tests, kind=KIND, gene_index=gene_index, depth=depth)
     for kind, companion in companions.items():
-        write_result(
-            adata, companion_key(key, kind), replace(companion, of_genes=of_genes), kind=kind, gene_index=gene_index
-        )
+        test = {"test": tests.params["test"]}
+        companion = replace(companion, runs=companion.runs.assign(**test), params=test, of_genes=of_genes)
+        write_result(adata, companion_key(key, kind), companion, kind=kind, gene_index=gene_index)
 
 
 def _scanpy_layout(result: Result, var_names: pd.Index) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from variode._results.result import Result, build_result, plain, portable_frame
 from variode._results.stamp import is_stamped, make_stamp
 from variode._wording import listing
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SECTIONS_KIND, CURVES_KIND = "section_effects", "trend_curves"
 #: Results that belong to a test, by kind, and the suffix that they add to its key.
 COMPANIONS = {SECTIONS_KIND: "_sections", CURVES_KIND: "_curves"}
@@ -135,7 +135,7 @@ def read_entry(adata: AnnData, key: str, *, kind: str) -> Mapping[str, Any]:
         raise ValueError(f"key={key!r} holds a {entry['kind']} result, not a {kind} result.")
     if entry["format_version"] > FORMAT_VERSION:
         raise ValueError(f"key={key!r} was written by a newer variode (format {entry['format_version']}). Upgrade it.")
-    return upgrade_entry(adata, entry) if entry["format_version"] == 1 else entry
+    return upgrade_entry(adata, entry, adata.uns.get(_owner_key(key, kind), {}))
 
 
 def read_params(adata: AnnData, key: str, kind: str = "spatial_de") -> dict[str, Any]:
@@ -154,10 +154,15 @@ def read_result(adata: AnnData, key: str, *, kind: str) -> Result:
         raise stale(key, f"varm[{key!r}] holds another run's numbers, as after raw.to_adata() or a merge")
     rows, renaming = slice(None) if requested.all() else requested, _renaming(adata, key, entry)
     columns = np.split(values[rows, 1:], len(names), axis=1)
+    categories = plain(entry.get("categories", {}), keep_arrays=False)  # ad.concat drops an empty dict
+    if "strongest" in categories:
+        categories["strongest"] = renaming.of_comparisons(
+            categories["strongest"], plain(entry["cells"], keep_arrays=False)
+        )
     return build_result(
         genes[rows],
         columns={name: column.copy() for name, column in zip(names, columns, strict=True)},
-        categories=plain(entry["categories"], keep_arrays=False),
+        categories=categories,
         runs=renaming.of_table(runs),
         params=renaming.of_params(plain(entry["params"], keep_arrays=False)),
         extra={name: value for name, value in entry.items() if name not in _OWN_ENTRIES},
@@ -221,10 +226,13 @@ def _read_values(adata: AnnData, key: str, entry: Mapping[str, Any]) -> tuple[pd
 
 
 def _renaming(adata: AnnData, key: str, entry: Mapping[str, Any]) -> Renaming:
-    if entry["kind"] in COMPANIONS:
-        key = key.removesuffix(COMPANIONS[entry["kind"]])
-        entry = adata.uns.get(key, {})
-    return find_renaming(adata, key, entry)
+    owner = _owner_key(key, entry["kind"])
+    return find_renaming(adata, owner, entry if owner == key else adata.uns.get(owner, {}))
+
+
+def _owner_key(key: str, kind: str) -> str:
+    """Return the key of a companion's test, and any other key as it is."""
+    return key.removesuffix(COMPANIONS.get(kind, ""))
 
 
 def _is_result(entry: Any) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import log_ndtr, stdtrit
 
+from variode._kinds import Kind
 from variode._results.selection import Where, label_columns, rows_where
 from variode._status import Status
 from variode._wording import listing
@@ -35,9 +36,9 @@ def one_comparison(table: pd.DataFrame, where: Where = None) -> pd.DataFrame:
 def describe(labels: Mapping[str, Any] | pd.Series, *, brief: bool = False) -> list[str]:
     """Return the phrases that name a comparison; if `brief`, "vs rest" goes without saying."""
     phrases = [labels["group"]]
-    if labels["reference"] == "joint":
+    if labels["test"] == Kind.JOINT:
         phrases.append("(any difference)")
-    elif labels["reference"] not in ("trend", "contrast") and not (brief and labels["reference"] == "rest"):
+    elif labels["test"] == Kind.PAIR or (labels["test"] == Kind.REST and not brief):
         phrases.append(f"vs {labels['reference']}")
     phrases += [f"in {labels[name]}" for name in ("within", "cell_type") if name in labels]
     if "condition" in labels:

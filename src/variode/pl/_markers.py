@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from variode._input.columns.labels import Labels
 from variode._input.table import Data
+from variode._kinds import Kind
 from variode._results.selection import Label, Where
 from variode.pl import _style as style
 from variode.pl._cells import ShownCells, cells_labelled
@@ -75,7 +76,7 @@ def markers(
     shown = tests.pick(genes, n_genes, direction)
     cells = ShownCells(tests, shown["gene"])
     labels, row = cells.labels(), shown.iloc[0]
-    has_group = tests.effect is not None and row["reference"] != "contrast"
+    has_group = tests.effect is not None and row["test"] != Kind.CONTRAST
     in_group = cells_labelled(labels, row["group"], tests.predictor) if has_group else cells.used
     conditions = labels if tests.between_samples else cells.study.conditions
     if section is None:

@@ -43,6 +43,7 @@ def numbers(design, method):
         table = vd.tl.spatial_trend(study(), "distance", **options)
     else:
         table = vd.tl.spatial_de(study(), groupby, **options)
+    table = table.drop(columns=table.filter(regex="^along_|^detectable_|_over_range$").columns)  # they follow the rest
     keys = list(table.columns.intersection(["group", "reference", "within", "gene"]))
     return table.sort_values(keys).select_dtypes(np.number).reset_index(drop=True)
 

@@ -13,12 +13,10 @@ from variode._arrays import Floats
 from variode._input.columns.formula import DesignMatrix, Value
 from variode._input.columns.labels import Labels, label_name
 from variode._input.question import REST, Groups
+from variode._kinds import Kind
 from variode._wording import listing
 
 type AskedContrast = str | Sequence[str | int | float] | Mapping[str, object] | ArrayLike
-
-#: The `reference` of a contrast that is not one label against others.
-GENERAL = "contrast"
 
 
 class Contrast(NamedTuple):
@@ -27,6 +25,7 @@ class Contrast(NamedTuple):
     group: str
     reference: str
     weights: Floats
+    kind: Kind = Kind.CONTRAST
 
 
 def read_contrasts(asked: AskedContrast, design: DesignMatrix, groupby: str) -> list[Contrast]:
@@ -45,7 +44,7 @@ def read_contrasts(asked: AskedContrast, design: DesignMatrix, groupby: str) -> 
 def of_coefficients(columns: Sequence[int], design: DesignMatrix) -> list[Contrast]:
     """Test each of these columns' coefficients."""
     names = design.spec.column_names
-    return [Contrast(names[column], GENERAL, (np.arange(len(names)) == column) * 1.0) for column in columns]
+    return [Contrast(names[column], "", (np.arange(len(names)) == column) * 1.0) for column in columns]
 
 
 def of_groups(groups: Groups, design: DesignMatrix) -> list[Contrast]:
@@ -54,11 +53,12 @@ def of_groups(groups: Groups, design: DesignMatrix) -> list[Contrast]:
     codes = [groups.labels.code(level, argument="groupby") for level in levels]
     rows = dict(zip(codes, design.rows_at([{groups.key: level} for level in levels]), strict=True))
     contrasts = []
-    for group, reference in groups.name_the_rest(codes).pairs:
+    groups = groups.name_the_rest(codes)
+    for group, reference in groups.pairs:
         others = [code for code in codes if code != group and (reference == REST or code in reference)]
         if group in rows and others:
             weights = rows[group] - np.mean([rows[code] for code in others], axis=0)
-            contrasts.append(Contrast(*groups.names_of(group, reference), weights))
+            contrasts.append(Contrast(*groups.names_of(group, reference), weights, groups.kind))
     if not contrasts:
         raise ValueError(f"The samples that take part have only {listing(map(label_name, levels))} of {groups.key!r}.")
     return contrasts
@@ -100,10 +100,10 @@ def _of_values(asked: Mapping[str, object], design: DesignMatrix, groupby: str) 
     corners = [dict(zip(chosen, corner, strict=True)) for corner in product(*chosen.values())]
     weights = np.array(signs) @ design.rows_at(corners)
     if list(chosen) == [groupby] and design.levels(groupby) is not None:
-        return Contrast(pairs[groupby][0], pairs[groupby][1], weights)
+        return Contrast(pairs[groupby][0], pairs[groupby][1], weights, Kind.PAIR)
     text = " × ".join(f"{name} ({tested} - {reference})" for name, (tested, reference) in pairs.items())
     held = ", ".join(f"{name} = {label_name(values[0])}" for name, values in chosen.items() if name not in pairs)
-    return Contrast(text + (f" at {held}" if held else ""), GENERAL, weights)
+    return Contrast(text + (f" at {held}" if held else ""), "", weights)
 
 
 def _value(given: object, name: str, design: DesignMatrix) -> Value:
@@ -132,4 +132,4 @@ def _of_weights(asked: AskedContrast, design: DesignMatrix) -> list[Contrast]:
     if weights.shape[1:] != (len(names),) or not len(weights) or not np.isfinite(weights).all():
         raise ValueError(problem)
     texts = (" ".join(f"{row[at]:+g} {names[at]}" for at in np.flatnonzero(row)) for row in weights)
-    return list({text: Contrast(text, GENERAL, row) for text, row in zip(texts, weights, strict=True)}.values())
+    return list({text: Contrast(text, "", row) for text, row in zip(texts, weights, strict=True)}.values())
