@@ -38,12 +38,14 @@ class Request:
     reference_condition: object = None
     layer: str | None = None
     library_size: str | None = None
+    background: bool | str | None = False
     spatial_key: str = "spatial"
     mask_obs: str | ArrayLike | None = None
     mask_var: str | ArrayLike | None = None
 
     def __post_init__(self) -> None:
         of_counts = {name: getattr(self, name) for name in ("proportions", "layer", "library_size", "mask_var")}
+        of_counts["background"] = self.background or None
         of_counts["method"] = None if self.method == "rate" else self.method
         if self.values is not None and (
             given := [f"{name}=" for name, value in of_counts.items() if value is not None]
@@ -141,7 +143,9 @@ class Inputs:
 
     def params(self) -> dict[str, Any]:
         """Return the request's settings, and what was chosen on reading."""
-        depth = {"depth_source": self.expression.depth_source, "steady_depth": self.is_steady}
+        depth: dict[str, Any] = {"depth_source": self.expression.depth_source, "steady_depth": self.is_steady}
+        source = self.expression.background and self.expression.background.source
+        depth |= {"background": self.request.background or source is not None, "background_source": source}
         return self.request.params() | depth | {"use_raw": False, "n_vars": self.adata.n_vars}
 
 
@@ -193,4 +197,5 @@ def _read_response(
         workers=workers,
         sections=study.sections,
         known_depth=depth,
+        background=request.background,
     )

@@ -40,6 +40,7 @@ def spatial_de(
     cell_type_key: str | Literal[False] | None = None,
     layer: str | None = None,
     library_size: str | None = None,
+    background: bool | str | None = None,
     spatial_key: str = "spatial",
     table_key: str | None = None,
     mask_obs: str | ArrayLike | None = None,
@@ -113,6 +114,9 @@ def spatial_de(
     library_size
         The obs column of depth, or of any other exposure. By default, each cell's total over all genes; where changed
         genes would shift the others, `method="rate"` follows the genes that do not change instead.
+    background
+        Whether to subtract each segment's unspecific counts, as GeoMx needs, or the obs column with its mean count of a
+        negative probe. By default this is done where negative probes or the weakest genes show such a background.
     spatial_key
         The obsm key of the coordinates, in two or three columns and any unit.
     table_key
@@ -169,6 +173,7 @@ def spatial_de(
         reference_condition=reference_condition,
         layer=layer,
         library_size=library_size,
+        background=background,
         spatial_key=spatial_key,
         mask_obs=mask_obs,
         mask_var=mask_var,

@@ -30,6 +30,7 @@ def spatially_variable_genes(
     values: str | Sequence[str] | None = None,
     layer: str | None = None,
     library_size: str | None = None,
+    background: bool | str | None = None,
     spatial_key: str = "spatial",
     table_key: str | None = None,
     mask_obs: str | ArrayLike | None = None,
@@ -69,6 +70,9 @@ def spatially_variable_genes(
     library_size
         The obs column of depth, or of any other exposure. By default, each cell's total over all genes; where varying
         genes would shift the others, it follows the genes that do not vary instead.
+    background
+        Whether to subtract each segment's unspecific counts, as GeoMx needs, or the obs column with its mean count of a
+        negative probe. By default this is done where negative probes or the weakest genes show such a background.
     spatial_key
         The obsm key of the coordinates, in two or three columns and any unit.
     table_key
@@ -122,6 +126,7 @@ def spatially_variable_genes(
         values=values,
         layer=layer,
         library_size=library_size,
+        background=background,
         spatial_key=spatial_key,
         mask_obs=mask_obs,
         mask_var=mask_var,

@@ -26,6 +26,7 @@ def variogram(
     library_key: str | None = None,
     layer: str | None = None,
     library_size: str | None = None,
+    background: bool | str | None = None,
     spatial_key: str = "spatial",
     table_key: str | None = None,
     mask_obs: str | ArrayLike | None = None,
@@ -67,6 +68,7 @@ def variogram(
         library_key=library_key,
         layer=layer,
         library_size=library_size,
+        background=background,
         spatial_key=spatial_key,
         mask_obs=mask_obs,
     )
