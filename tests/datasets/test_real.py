@@ -2,16 +2,22 @@
 
 import gzip
 import hashlib
+import stat
+import sys
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import Mock
 from zipfile import ZipFile
 
 import h5py
 import numpy as np
 import pandas as pd
+import pooch
 import pytest
+import requests
 
 import variode as vd
 from variode.datasets import _download, _real
@@ -29,6 +35,11 @@ def served(tmp_path, monkeypatch):
         monkeypatch.setenv("VARIODE_DATA", str(tmp_path / "cache"))
         yield root
         server.shutdown()
+
+
+@pytest.fixture(autouse=True)
+def no_waits(monkeypatch):
+    monkeypatch.setattr(pooch.core, "time", SimpleNamespace(sleep=lambda seconds: None))
 
 
 @pytest.fixture
@@ -80,6 +91,54 @@ def test_a_damaged_copy_is_replaced_and_a_changed_source_refused(publish):
     assert not copy.exists()
 
 
+def test_a_download_that_fails_once_is_tried_again(publish, monkeypatch):
+    publish("o/r/c/a.txt", text("counts"))
+    failures, get = [requests.ConnectionError("reset")], requests.get
+
+    def unreliable(*arguments, **options):
+        if failures:
+            raise failures.pop()
+        return get(*arguments, **options)
+
+    monkeypatch.setattr(requests, "get", unreliable)
+    assert _download.fetch("o/r/c/a.txt").read_text() == "counts"
+    assert not failures
+
+
+def test_without_a_network_the_error_names_a_cure_that_works(publish, tmp_path, monkeypatch):
+    source = publish("o/r/c/a.txt", text("counts"))
+    monkeypatch.setattr(requests, "get", Mock(side_effect=requests.ConnectionError("no route")))
+    with pytest.raises(OSError, match=r"o/r/c/a\.txt.*ConnectionError.*VARIODE_DATA"):
+        _download.fetch("o/r/c/a.txt")
+    assert list((tmp_path / "cache").iterdir()) == []
+    monkeypatch.setenv("VARIODE_DATA", str(source.parent))
+    assert _download.fetch("o/r/c/a.txt") == source
+
+
+def test_a_folder_that_cannot_be_written_is_named(publish, monkeypatch):
+    source = publish("o/r/c/a.txt", text("counts"))
+    monkeypatch.setenv("VARIODE_DATA", str(source / "below a file"))
+    with pytest.raises(OSError, match=r"below a file.*VARIODE_DATA"):
+        _download.fetch("o/r/c/a.txt")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no permission bits for other users")
+def test_others_can_read_a_download_and_their_files_are_not_changed(publish):
+    publish("o/r/c/a.txt", text("counts"))
+    copy = _download.fetch("o/r/c/a.txt")
+    assert stat.S_IMODE(copy.stat().st_mode) == 0o644
+    copy.chmod(0o440)
+    assert stat.S_IMODE(_download.fetch("o/r/c/a.txt").stat().st_mode) == 0o440
+
+
+def test_a_file_without_a_listed_checksum_is_downloaded_once(served):
+    source = served / "unlisted.txt"
+    source.write_text("counts")
+    _download.fetch("unlisted.txt")
+    source.unlink()
+    assert _download.fetch("unlisted.txt").read_text() == "counts"
+
+
 def test_her2_matches_spots_by_place_and_joins_the_sections_genes(publish, monkeypatch):
     monkeypatch.setattr(_real, "_HER2_SECTIONS", ("A1", "G2"))
     labels = "x\ty\tlabel\n2.1\t0.9\tfat\nNA\tNA\tfat\n0.9\t1.1\tundetermined\n7\t7\tfat\n"
@@ -98,6 +157,40 @@ def test_her2_matches_spots_by_place_and_joins_the_sections_genes(publish, monke
     assert adata.to_df().to_dict("list") == {"Z": [3, 1, 3, 1], "B": [4, 2, 0, 0], "A": [0, 0, 4, 2]}
     assert list(adata.obs["pathology"].isna()) == [False, True, False, True]
     assert list(adata.obsm["proportions"]["T"]) == [1, 0.25, 1, 0.25]
+
+
+def test_liver_names_the_zones_and_lists_only_significant_markers(publish, monkeypatch):
+    monkeypatch.setattr(_real, "_LIVER_SECTIONS", ("CN16_D2", "CN65_D1"))
+    spots = "\tx\ty\tnew_x\tnew_y\tpixel_x\tpixel_y\tcluster\n"
+    spots += "".join(
+        f"{x}x4\t{x}\t4\t{x}.25\t3.5\t9\t9\t{cluster}\n" for x, cluster in {1: 1, 2: 2, 3: 5, 8: 0}.items()
+    )
+    for name, gene in {"CN16_D2": "Sds", "CN65_D1": "Alb"}.items():
+        counts = f"\tGlul\t{gene}\tSilent\n3x4\t5.0\t6\t0\n1x4\t1.0\t2\t0\n2x4\t3.0\t4\t0\n7x7\t9.0\t9\t9\n"
+        publish(f"{_real._LIVER_COUNTS}/ut_{name}_counts_genenames.tsv.gz", text(counts))
+        publish(f"{_real._LIVER_CLUSTERS}/{name}.tsv", text(spots))
+    markers = {"central": f"Glul,0,{np.log(4)},1,1,0\nAlb,0.5,0.1,1,1,1\n", "portal": "Sds,0,1,1,1,0\nHal,0,1,1,1,0\n"}
+    for zone, folder in _real._LIVER_MARKERS.items():
+        publish(f"{folder}/ST-{zone}-markers.csv", text(",p_val,avg_logFC,pct.1,pct.2,p_val_adj\n" + markers[zone]))
+    adata = vd.datasets.liver()
+    assert adata.X.dtype == np.int32
+    assert adata.to_df().to_dict("list") == {
+        "Alb": [0, 0, 0, 2, 4, 6],
+        "Glul": [1, 3, 5] * 2,
+        "Sds": [2, 4, 6, 0, 0, 0],
+    }
+    assert adata.obs.loc["CN65_D1_3x4"].tolist() == ["CN65_D1", "CN65", "5", "other"]
+    assert list(adata.obs["zone"][:2]) == ["portal", "central"]
+    assert adata.obsm["spatial"][1].tolist() == [2.25, 3.5]
+    assert adata.var["marker_of"].dropna().to_dict() == {"Glul": "central", "Sds": "portal"}
+    assert adata.var.loc["Glul", "marker_log2fc"] == pytest.approx(2)
+
+
+def test_melanoma_takes_positions_from_the_spots_names(publish):
+    publish(f"{_real._MELANOMA}/melanoma.tsv.gz", text("\tPMEL\tSilent\tPMEL\n2x9\t1\t0\t2\n3x10\t0\t0\t4\n"))
+    adata = vd.datasets.melanoma()
+    assert adata.to_df().to_dict("list") == {"PMEL": [1, 0], "PMEL.1": [2, 4]}
+    assert adata.obsm["spatial"].tolist() == [[2, 9], [3, 10]]
 
 
 def test_osmfish_gives_excluded_cells_no_labels(publish):

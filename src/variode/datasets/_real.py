@@ -1,4 +1,4 @@
-"""Three public data sets, read from the files that their repositories hold."""
+"""The public data sets, read from the files that their repositories hold."""
 
 import gzip
 from pathlib import Path
@@ -13,8 +13,15 @@ from scipy.sparse import csr_matrix
 
 from variode.datasets._download import fetch
 
-# Each address names a commit, so that the files stay as their checksums describe them.
+# Each address names a commit, so its file cannot change.
 _HER2 = "almaan/her2st/85df7411b987a7dec3feff9718b869a7a82091ec"
+_LIVER_COUNTS = "almaan/ST-mLiver/f8f4c7103a2f784a7f064ec077cbf871aa4da391/data/stereoscope/st/set1/curated_counts"
+_LIVER_CLUSTERS = "almaan/ST-mLiver/cb21da63e5676ac92b87cf89523adb25a5a7ff20/rsc/cluster"
+_LIVER_MARKERS = {
+    "central": "almaan/ST-mLiver/f82da9cd79f97ea574b44c4a6a4e8435e493cd2b/data/gene-lists/marker-genes",
+    "portal": "almaan/ST-mLiver/693d023559a020edf7e3b9fadea17c263d9901eb/data",
+}
+_MELANOMA = "almaan/sepal/40740b3a5fb41cbdd1bc6ef4f039145995be3e0c/data/real"
 _OSMFISH = "drieslab/spatial-datasets/12a495fe6b2394a703f570615b3470d3b3d2bec8/data/2018_osmFISH_SScortex/raw_data"
 _TNBC = (
     "FridleyLab/web_application_spatialGE/d082a570d1258d6207b33b72b5274036d40de00f"
@@ -22,6 +29,7 @@ _TNBC = (
 )
 # The one section of each patient that the pathologist labelled.
 _HER2_SECTIONS = ("A1", "B1", "C1", "D1", "E1", "F1", "G2", "H1")
+_LIVER_SECTIONS = ("CN16_D2", "CN65_D1", "CN65_D2", "CN73_C1")
 
 
 def her2() -> AnnData:
@@ -63,15 +71,16 @@ def _her2_section(name: str, proportions: ZipFile) -> AnnData:
     spots = spots[spots.index.isin(counts.index)]
     with proportions.open(f"major/{name}-proportion.tsv") as file:
         shares = pd.read_csv(file, sep="\t", index_col=0).loc[spots.index]
-    names = f"{name}_" + spots.index
     pathology = spots["label"].where(spots["label"] != "undetermined")
-    section = AnnData(
-        csr_matrix(counts.loc[spots.index].to_numpy()),
-        obs=pd.DataFrame({"pathology": pathology, "sample": name, "patient": name[0]}).set_axis(names),
-        var=pd.DataFrame(index=counts.columns),
-    )
-    section.obsm.update(spatial=spots[["x", "y"]].to_numpy(copy=True), proportions=shares.set_axis(names))
+    section = _section(name, counts, pd.DataFrame({"pathology": pathology, "sample": name, "patient": name[0]}))
+    section.obsm.update(spatial=spots[["x", "y"]].to_numpy(copy=True), proportions=shares.set_axis(section.obs_names))
     return section
+
+
+def _section(name: str, counts: pd.DataFrame, obs: pd.DataFrame) -> AnnData:
+    """Return the spots of `obs` with their counts, and the section's name before each spot's."""
+    matrix = csr_matrix(counts.loc[obs.index].to_numpy(np.int32))
+    return AnnData(matrix, obs=obs.add_prefix(f"{name}_", axis=0), var=pd.DataFrame(index=counts.columns))
 
 
 def _read_counts(path: Path) -> pd.DataFrame:
@@ -80,6 +89,65 @@ def _read_counts(path: Path) -> pd.DataFrame:
         genes = file.readline().rstrip("\n").split("\t")[1:]
         spots, rows = zip(*(line.split("\t", 1) for line in file), strict=True)
     return pd.DataFrame(np.loadtxt(rows, dtype=np.int32, ndmin=2), index=list(spots), columns=genes)
+
+
+def liver() -> AnnData:
+    """Load four sections of three mouse livers, with their zones and the study's markers of each zone.
+
+    Spatial Transcriptomics arrays, 2,452 spots by 15,845 genes. The data, clusters and markers are those of Hildebrandt
+    et al. (2021), *Nature Communications* 12, 7046; please cite them. The first call downloads them from the authors'
+    repository, `almaan/ST-mLiver`, into the same folder as :func:`her2`.
+
+    Returns
+    -------
+    Counts in `X`, and positions within each section in `obsm["spatial"]`, in rows and columns of the array.
+
+    `obs["sample"]`, `obs["liver"]`
+        The section and its animal.
+    `obs["cluster"]`, `obs["zone"]`
+        The authors' six clusters of expression, and the same as `portal` (cluster 1), `central` (2) or `other`.
+    `var["marker_of"]`, `var["marker_log2fc"]`
+        For the published markers with an adjusted p-value below 0.05, their zone and fold change.
+    """
+    adata = ad.concat([_liver_section(name) for name in _LIVER_SECTIONS], join="outer")
+    adata = adata[:, csr_matrix(adata.X).getnnz(axis=0) > 0].copy()
+    adata.X = csr_matrix(adata.X).sorted_indices()
+    markers = pd.concat(
+        pd.read_csv(fetch(f"{folder}/ST-{zone}-markers.csv"), index_col=0).assign(zone=zone)
+        for zone, folder in _LIVER_MARKERS.items()
+    ).query("p_val_adj < 0.05")
+    adata.var["marker_of"] = markers["zone"].astype("category")
+    adata.var["marker_log2fc"] = markers["avg_logFC"] / np.log(2)  # Seurat's avg_logFC is a natural logarithm
+    adata.strings_to_categoricals()
+    return adata
+
+
+def _liver_section(name: str) -> AnnData:
+    counts = pd.read_csv(fetch(f"{_LIVER_COUNTS}/ut_{name}_counts_genenames.tsv.gz"), sep="\t", index_col=0)
+    spots = pd.read_csv(fetch(f"{_LIVER_CLUSTERS}/{name}.tsv"), sep="\t", index_col=0)
+    spots = spots[spots.index.isin(counts.index)]
+    zone = spots["cluster"].map({1: "portal", 2: "central"}).fillna("other")
+    obs = pd.DataFrame({"sample": name, "liver": name[:4], "cluster": spots["cluster"].astype(str), "zone": zone})
+    section = _section(name, counts, obs)
+    section.obsm["spatial"] = spots[["new_x", "new_y"]].to_numpy(copy=True)
+    return section
+
+
+def melanoma() -> AnnData:
+    """Load one section of a melanoma's metastasis in a lymph node, without labels.
+
+    A Spatial Transcriptomics array, 279 spots by 15,666 genes. The data are those of Thrane et al. (2018), *Cancer
+    Research* 78, 5970-5979; please cite them. The first call downloads them from the repository `almaan/sepal`, into
+    the same folder as :func:`her2`.
+
+    Returns
+    -------
+    Counts in `X`, and positions in `obsm["spatial"]`, in rows and columns of the array.
+    """
+    counts = pd.read_csv(fetch(f"{_MELANOMA}/melanoma.tsv.gz"), sep="\t", index_col=0)
+    adata = _section("melanoma", counts.loc[:, counts.any()], counts[[]])
+    adata.obsm["spatial"] = np.array([spot.split("x") for spot in counts.index], dtype=float)
+    return adata
 
 
 def osmfish() -> AnnData:
@@ -132,9 +200,8 @@ def tnbc() -> AnnData:
         barcodes = list(matrix["barcodes"].asstr()[:])
         symbols, identifiers = (list(matrix[f"features/{field}"].asstr()[:]) for field in ("name", "id"))
     columns = ["in_tissue", "array_row", "array_col", "y", "x"]
-    spots = pd.read_csv(fetch(f"{_TNBC}/spatial/GSM6433617_396A_tissue_positions_list.csv"), names=columns).loc[
-        barcodes
-    ]
+    positions = fetch(f"{_TNBC}/spatial/GSM6433617_396A_tissue_positions_list.csv")
+    spots = pd.read_csv(positions, names=columns).loc[barcodes]
     counted = counts.getnnz(axis=0) > 0
     genes = pd.DataFrame({"gene_id": identifiers}, index=symbols)[counted]
     adata = AnnData(
