@@ -2,11 +2,31 @@ import os
 from pathlib import Path
 
 import anndata as ad
+import pooch
 import pytest
 
 os.environ["MPLBACKEND"] = "agg"
 
-REAL_DATA = Path(os.environ.get("VARIODE_TEST_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
+ROOT = Path(__file__).resolve().parents[1]
+REAL_DATA = Path(os.environ.get("VARIODE_TEST_DATA", ROOT.parent / "shared" / "data"))
+
+# numba does not lock its cache, so two processes that compile one kernel at once can mix up its entries.
+if worker := os.environ.get("PYTEST_XDIST_WORKER"):
+    os.environ["NUMBA_CACHE_DIR"] = str(ROOT / ".numba_cache" / worker)
+
+
+def pytest_addoption(parser):
+    choices = ("check", "ignore", "refresh")
+    parser.addoption("--outputs", choices=choices, default="check", help="what to do with the outputs in the docs")
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    """The folder with those files of `vd.datasets` that are already downloaded."""
+    sources = REAL_DATA.parent / "sources"
+    return Path(
+        os.environ.get("VARIODE_DATA") or (sources if sources.is_dir() else pooch.os_cache("variode"))
+    ).resolve()
 
 
 @pytest.fixture(scope="session")
