@@ -62,7 +62,7 @@ def test_one_deep_gene_is_least_squares_on_its_log_counts(groupby, design, contr
     samples = crossed(4).iloc[1:]
     adata = simulate(samples.assign(dose=np.random.default_rng(1).uniform(1, 5, len(samples))), n_genes=1)
     found = run(adata, groupby, design, contrast=contrast).iloc[0]
-    peer = smf.ols("y" + design, sample_logs(adata)).fit(cov_type="HC2").t_test(weights)
+    peer = smf.ols("y" + design, sample_logs(adata)).fit().t_test(weights)
     assert [found["log2fc"], found["log2fc_se"]] == pytest.approx([peer.effect[0], peer.sd.item()], rel=1e-3, abs=1e-4)
 
 

@@ -6,8 +6,9 @@ from scipy import stats
 
 from variode._design.layouts import Units, picking
 from variode._design.replicates import plan_difference, plan_mean
+from variode._spatial.combine.between import between_replicates
 from variode._spatial.combine.replicates import compare_units
-from variode._spatial.combine.unit_regression import Layout, regress
+from variode._spatial.combine.unit_regression import Layout, regress, residual_variances
 from variode._spatial.scores import Effects
 
 
@@ -32,33 +33,51 @@ def test_the_regression_agrees_with_dense_algebra(seed, n_tested):
     design, baselines = rng.normal(size=(14, 4)), np.arange(14) % 3
     values, noise = rng.normal(size=(14, 1)), rng.lognormal(size=(14, 1))
     noise[5] = np.inf
-    fit = regress(
-        Layout(picking(np.arange(14), 14), design, baselines, n_tested), values, noise, values, np.full(14, 0.3)
-    )
+    layout, between = Layout(picking(np.arange(14), 14), design, baselines, n_tested), np.full(14, 0.3)
+    fit = regress(layout, values, noise, values, between)
 
     seen = np.arange(14) != 5
     root = 1 / np.sqrt(noise[seen] + 0.3)
     x, y = root * np.column_stack([np.eye(3)[baselines], design])[seen], (root * values[seen])[:, 0]
     hat, null_hat = (columns @ np.linalg.pinv(columns) for columns in (x, x[:, :-n_tested]))
-    shares = np.diag(np.diag(hat - null_hat) / (1 - np.diag(hat))) / n_tested
-    form = (np.eye(13) - hat) @ shares @ (np.eye(13) - hat)
     expected = {
         "estimate": np.linalg.lstsq(x, y)[0][-1],
         "variance": np.linalg.inv(x.T @ x)[-1, -1],
         "explained": y @ (hat - null_hat) @ y,
-        "scale": y @ form @ y,
-        "dof": np.trace(form) ** 2 / np.trace(form @ form),
-        "plain_scale": y @ (y - hat @ y) / 6,
+        "scale": y @ (y - hat @ y) / 6,
+        "dof": 6,
     }
     assert {name: getattr(fit, name)[0] for name in expected} == pytest.approx(expected, rel=1e-6)
+    squares = residual_variances(layout, values, noise, between)[:, 0]
+    np.testing.assert_allclose(squares[seen], ((y - hat @ y) / root[:, 0]) ** 2 / (1 - np.diag(hat)))
+    assert np.isnan(squares[5])
 
 
-def test_one_gene_is_a_t_test_with_each_sides_own_variance():
+@pytest.mark.parametrize("n_cases", [5, 3])
+def test_one_gene_is_students_t_test(n_cases):
     values = np.random.default_rng(3).normal(size=(10, 1))
-    balanced, uneven = compare(values, two_sides(5, 5)), compare(values, two_sides(3, 7))
-    np.testing.assert_allclose(pvals(balanced), stats.ttest_ind(values[:5], values[5:]).pvalue, rtol=1e-3)
-    welch = stats.ttest_ind(values[:3], values[3:], equal_var=False)
-    np.testing.assert_allclose(uneven.estimate / uneven.error, welch.statistic, rtol=1e-6)
+    expected = stats.ttest_ind(values[:n_cases], values[n_cases:]).pvalue
+    np.testing.assert_allclose(pvals(compare(values, two_sides(n_cases, 10 - n_cases))), expected, rtol=1e-3)
+
+
+def test_each_conditions_variance_between_replicates_is_recovered():
+    rng, truth = np.random.default_rng(7), np.repeat([0.09, 0.02], [3, 9])
+    noise = np.outer(rng.lognormal(-5, 0.5, 12), np.ones(1000))
+    values = rng.normal(size=noise.shape) * np.sqrt(noise + truth[:, None])
+    np.testing.assert_allclose(between_replicates(two_sides(3, 9).layouts[0], values, noise).variance, truth, rtol=0.15)
+
+
+def test_two_a_side_borrow_little_unless_their_variance_is_sampling_noise():
+    values = np.random.default_rng(8).normal(size=(4, 2000))
+    assert compare(values, two_sides(2, 2), noise=1e-3).dof.max() < 5.1
+    assert compare(values, two_sides(2, 2), noise=0.9).dof.min() > 20
+
+
+def test_a_replicate_with_next_to_no_data_costs_no_power():
+    rng, noise = np.random.default_rng(9), np.outer([0.02] * 5 + [5.0], np.ones(2000))
+    values = rng.normal(size=noise.shape) * np.sqrt(noise + 0.02) + 0.4 * (np.arange(2000) < 200)
+    five, six = (compare(values[:n], plan_mean(np.ones(n, dtype=bool)), noise[:n]) for n in (5, 6))
+    assert (pvals(six)[:200] < 0.001).sum() >= 0.95 * (pvals(five)[:200] < 0.001).sum() > 100
 
 
 def test_moderation_recovers_the_prior_degrees_of_freedom():

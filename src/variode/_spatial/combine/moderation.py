@@ -1,60 +1,66 @@
 """Variances that borrow from other genes, as in limma."""
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy import special
+from scipy.special import betaln, digamma
 
 from variode._arrays import Floats
-from variode._spatial.combine.unit_regression import UnitFit
 
-_GENES_PER_TERM = 50  # of the trend in the variances
-_LEAST_VARIANCE = 1e-4  # about 1 is expected, and replicates that agree exactly must not drag the logarithms' mean
-_MOST_PRIOR_DOF = 50  # a smaller spread than this implies cannot be told from none
+_GENES_PER_TERM = 50  # of the cubic trend in the variances
+_LEAST_SCALE = 1e-4  # about 1 is expected, and replicates that agree exactly must not drag the trend down
+_PRIOR_DOFS = np.geomspace(0.5, 50, 21)  # the candidates; a smaller spread than the last implies is as good as none
+_USUAL_PRIOR_DOF = 6.0  # for the first fit of the trend
+# A few residuals cannot show how heavy the tail of the genes' variances is, so the prior adds at most this many degrees
+# of freedom for each of a gene's own. Without the limit, 17% of null splits of two patients a side have a discovery.
+_PRIOR_PER_RESIDUAL = 1.5
 
 
-def moderate(fit: UnitFit, expected: Floats, precise: NDArray[np.bool_]) -> tuple[Floats, Floats]:
-    """Return each gene's posterior `scale` and its degrees of freedom, under the prior of Smyth (2004).
+def moderate(scale: Floats, dof: Floats, expected: Floats, between_share: float) -> tuple[Floats, Floats]:
+    """Return each gene's posterior scale and its degrees of freedom, under the prior of Smyth (2004).
 
-    The prior's centre and its spread both follow the `expected` variance, since deep genes differ in their variance
-    and shallow ones hardly do. Only the `precise` genes set the spread: a few counts scatter for other reasons.
+    The prior's centre follows the `expected` variance. Its degrees of freedom are fitted to the more precise half of
+    the genes, since the others' variances are mostly counting noise and so hide the spread. Their limit applies to the
+    `between_share` of the variance, by Satterthwaite's rule: the sampling noise is known.
     """
-    if precise.sum() < 3:
-        return np.maximum(fit.scale, _LEAST_VARIANCE), fit.dof
-    position = np.log(expected)
-    position = np.maximum(position, np.quantile(position, 0.002))
-    centre_terms = _powers(position, 3, len(position))
-    spread_terms = _powers(np.minimum(position, position[precise].max()), 2, int(precise.sum()) // 4)
+    scale, position = np.maximum(scale, _LEAST_SCALE), np.log(expected)
+    is_precise = position <= np.median(position)
+    if is_precise.sum() < 3:
+        return scale, dof
+    terms = _polynomial(np.clip(position, *np.quantile(position, [0.002, 0.998])))
+    to_coefficients = np.linalg.pinv(terms @ terms.T, rcond=1e-12) @ terms
 
-    def moments(variances: Floats, dof: Floats) -> tuple[Floats, Floats]:
-        logs = np.log(np.maximum(variances, _LEAST_VARIANCE) * dof / 2) - special.digamma(dof / 2)
-        centre = centre_terms @ _coefficients(centre_terms, logs)
-        scatter = np.square(logs - centre)[precise] * len(logs) / (len(logs) - centre_terms.shape[1])
-        return centre, spread_terms @ _coefficients(spread_terms[precise], scatter - _trigamma(dof[precise] / 2))
+    def refitted(prior: Floats, prior_dof: Floats | float) -> Floats:
+        for _ in range(2):
+            prior = prior * np.exp((to_coefficients @ _scoring_step(scale / prior, dof, prior_dof) @ terms).clip(-1, 1))
+        return prior
 
-    # Unequal weights make `scale` scatter less than its degrees of freedom say, which would hide real spread.
-    centre, spread = moments(fit.scale, fit.dof)
-    spread = np.maximum(spread, moments(fit.plain_scale, fit.plain_dof)[1])
-    # The trigamma function is inverted by table. Other genes cannot lend more than they have.
-    halves = np.geomspace(np.clip((fit.dof.sum() - fit.dof.max()) / 2, 0.1, _MOST_PRIOR_DOF / 2), 0.05, 100)
-    lent = np.interp(spread, _trigamma(halves), 2 * halves)
-    prior = np.exp(centre + special.digamma(lent / 2)) * 2 / lent
-    dof = fit.dof + lent
-    # The same makes the logarithms overstate the centre. One scoring step of its likelihood mends that.
-    surprise = (fit.scale * dof / (fit.dof * fit.scale + lent * prior) - 1) * (dof + 2) / dof
-    prior *= np.exp((centre_terms @ _coefficients(centre_terms, surprise)).clip(-1, 1))
-    return (fit.dof * fit.scale + lent * prior) / dof, dof
+    unbiased_logs = np.log(scale * dof / 2) - digamma(dof / 2)
+    prior = refitted(np.exp(to_coefficients @ unbiased_logs @ terms), _USUAL_PRIOR_DOF)
+    likeliest = _likeliest_prior_dof((scale / prior)[is_precise], dof[is_precise])
+    prior_dof = np.minimum(min(likeliest, dof.sum() - dof.max()), _PRIOR_PER_RESIDUAL * dof / between_share**2)
+    prior = refitted(prior, prior_dof)
+    return (dof * scale + prior_dof * prior) / (dof + prior_dof), dof + prior_dof
 
 
-def _powers(position: Floats, degree: int, n_genes: int) -> Floats:
+def _likeliest_prior_dof(ratios: Floats, dof: Floats) -> float:
+    """Return the denominator degrees of freedom of the scaled F distribution that fits the `ratios` best."""
+    dofs, n_genes = np.unique(dof, return_counts=True)
+
+    def log_likelihood(prior_dof: float) -> float:
+        scaled = ratios * np.exp(-_scoring_step(ratios, dof, prior_dof).mean())
+        odds = scaled * dof / prior_dof
+        constant = n_genes @ betaln(dofs / 2, prior_dof / 2)
+        return float((dof @ np.log(odds) - (dof + prior_dof) @ np.log1p(odds)) / 2 - constant)
+
+    return float(max(_PRIOR_DOFS, key=log_likelihood))
+
+
+def _scoring_step(ratios: Floats, dof: Floats, prior_dof: Floats | float) -> Floats:
+    """Return each gene's Fisher scoring step for the logarithm of the prior, from its scale's ratio to that prior."""
+    total = dof + prior_dof
+    return (ratios * total / (dof * ratios + prior_dof) - 1) * ((total + 2) / total)
+
+
+def _polynomial(position: Floats) -> Floats:
+    """Return the powers (terms, G) of the standardised position, as many as the genes can carry."""
     standard = (position - position.mean()) / (position.std() + 1e-9)
-    return np.vander(standard, min(n_genes // _GENES_PER_TERM, degree) + 1, increasing=True).astype(np.float64)
-
-
-def _coefficients(terms: Floats, values: Floats) -> Floats:
-    return np.asarray(np.linalg.lstsq(terms.T @ terms, values @ terms, rcond=1e-12)[0], dtype=np.float64)
-
-
-def _trigamma(x: Floats) -> Floats:
-    """Step up by two and use the asymptotic series: good to 1e-5, and far faster than scipy's."""
-    inverse = 1 / (x + 2)
-    return 1 / x**2 + 1 / (x + 1) ** 2 + inverse * (1 + inverse * (1 / 2 + inverse * (1 / 6 - inverse**2 / 30)))
+    return np.polynomial.polynomial.polyvander(standard, min(len(position) // _GENES_PER_TERM, 3)).T.astype(float)

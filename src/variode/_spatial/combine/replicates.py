@@ -6,16 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from variode._arrays import Floats, ratio
-from variode._jit import kernel
 from variode._normal import score_of_chi2, score_of_f, score_of_t, skew_corrected
+from variode._spatial.combine.between import between_replicates
 from variode._spatial.combine.joint import simes
 from variode._spatial.combine.moderation import moderate
-from variode._spatial.combine.spreads import relative_variances
 from variode._spatial.combine.unit_regression import Layout, UnitFit, regress
 from variode._spatial.scores import Effects
-
-_BEST_SHARE, _FEWEST_BEST_GENES = 0.1, 200  # enough for a steady median
-_CHANCE_DEPARTURE = 3.0  # the factor by which one section's estimate of a variance is easily wrong
 
 
 class Verdict(NamedTuple):
@@ -56,72 +52,35 @@ def compare_jointly(blocks: Sequence[Effects], layouts: Sequence[Layout], *, is_
 
 
 def _fits(blocks: Sequence[Effects], layouts: Sequence[Layout]) -> list[UnitFit]:
-    def prepare(effects: Effects) -> tuple[Floats, Floats, Floats]:
-        by_gene = Effects(*(np.ascontiguousarray(array.T) for array in effects))
-        return _working_values(*by_gene), _steadied(by_gene.null_variance), by_gene.estimate
-
-    arrays = (parts[0] if len(parts) == 1 else np.hstack(parts) for parts in zip(*map(prepare, blocks), strict=True))
-    values, variances, shown = (array.T for array in arrays)
-    return [_moderated_fit(layout, values, variances, shown) for layout in layouts]
+    arrays = zip(*((_working_values(block), block.null_variance, block.estimate) for block in blocks), strict=True)
+    values, noise, shown = (parts[0] if len(parts) == 1 else np.vstack(parts) for parts in arrays)
+    return [_moderated_fit(layout, values, noise, shown) for layout in layouts]
 
 
-@kernel
-def _working_values(estimate: Floats, variance: Floats, linear: Floats, linear_variance: Floats) -> Floats:
-    """Blend units' log effects (G, U) with their linear ones, as far as counting noise outweighs real variation.
+def _working_values(effects: Effects) -> Floats:
+    """Blend units' log effects (U, G) with their linear ones, as far as counting noise outweighs real variation.
 
     The logarithm of a small count is biased, and more so in a shallow unit, which would pass for an effect. The blend's
     bias is the same at any depth, to second order, and deep units stay on the log scale.
     """
-    values = np.zeros(estimate.shape)
-    for gene in range(len(values)):
-        seen = total = centre = squares = 0.0
-        for unit in range(values.shape[1]):
-            precision = 1 / linear_variance[gene, unit]
-            seen, total, centre = seen + (precision > 0), total + precision, centre + precision * linear[gene, unit]
-        if not total > 0:
-            continue
-        for unit in range(values.shape[1]):
-            squares += (estimate[gene, unit] - centre / total) ** 2 / linear_variance[gene, unit]
-        real = max(squares - seen, 0.0) / total
-        for unit in range(values.shape[1]):
-            trust = real / (real + min(variance[gene, unit], linear_variance[gene, unit]) + 1e-300)
-            values[gene, unit] = trust * estimate[gene, unit] + (1 - trust) * linear[gene, unit]
+    estimate, variance, linear, null_variance = effects
+    if linear is estimate:
+        return estimate
+    precision = 1 / null_variance
+    total = precision.sum(axis=0)
+    squares = (precision * np.square(estimate - ratio((precision * linear).sum(axis=0), total))).sum(axis=0)
+    real_variance = ratio(np.maximum(squares - (precision > 0).sum(axis=0), 0), total)
+    log_share = real_variance / (real_variance + np.minimum(variance, null_variance) + 1e-300)
+    values: Floats = linear + log_share * (estimate - linear)
     return values
 
 
-def _steadied(variances: Floats) -> Floats:
-    """Replace variances (G, U) by a gene's level times a unit's, keeping only departures too large to be chance.
-
-    A field's variance in one section is a rough estimate, and weights that vary by chance make a test too bold.
-    """
-    is_known = np.isfinite(variances) & (variances > 0)
-    known, logs = is_known * 1.0, np.log(np.where(is_known, variances, 1))
-    ones = np.ones(variances.shape[1])
-    n_known, sums = np.maximum(known @ ones, 1), logs @ ones
-    by_unit = ratio(logs.sum(axis=0) - (sums / n_known) @ known, known.sum(axis=0))
-    usual = np.outer(np.exp((sums - known @ by_unit) / n_known), np.exp(by_unit))
-    np.maximum(usual, np.divide(variances, _CHANCE_DEPARTURE, out=logs), out=usual)
-    steadied: Floats = np.minimum(usual, np.multiply(variances, _CHANCE_DEPARTURE, out=logs), out=usual)
-    return steadied
-
-
-def _moderated_fit(layout: Layout, values: Floats, variances: Floats, shown: Floats) -> UnitFit:
-    plain = regress(layout, values, variances, shown, None)
-    testable = np.isfinite(plain.scale)
-    if not testable.any():
-        return plain
-    # Weights allow for the variation between units that is usual in the best measured genes, where it matters most.
-    best_share = np.clip(_FEWEST_BEST_GENES / testable.sum(), _BEST_SHARE, 0.5)
-    best, precise = (plain.noise <= limit for limit in np.quantile(plain.noise[testable], [best_share, 0.5]))
-    between = max(float(np.median((plain.plain_scale - plain.noise)[best])), 1e-12 * plain.noise[best].mean())
-    betweens = np.full(len(layout.design), between)
-    if layout.is_difference:
-        is_complete = plain.plain_dof == plain.plain_dof[best].max()
-        betweens *= relative_variances(layout, values[:, best & is_complete])
-    fit = regress(layout, values, variances, shown, betweens)
-    testable = np.isfinite(fit.scale)
-    tested = UnitFit(*(field[testable] for field in fit))
-    fit.scale[testable], fit.dof[testable] = moderate(tested, tested.noise + between, precise[testable])
+def _moderated_fit(layout: Layout, values: Floats, noise: Floats, shown: Floats) -> UnitFit:
+    between = between_replicates(layout, values, noise)
+    fit = regress(layout, values, noise, shown, between.variance)
+    if (tested := np.isfinite(fit.scale)).any():
+        moderated = moderate(fit.scale[tested], fit.dof[tested], fit.expected[tested], between.share)
+        fit.scale[tested], fit.dof[tested] = moderated
     return fit
 
 
@@ -145,11 +104,9 @@ def _pooled(fits: Sequence[UnitFit]) -> UnitFit:
         rank=ones,
         scale=ones,
         dof=1 / mean(1 / each.dof, 2),
-        plain_scale=ones,
-        plain_dof=mean(each.plain_dof, 0),
         floor=mean(floors, 2) / variance,
         skew=mean(each.skew * floors**1.5, 3) / mean(floors, 2) ** 1.5,
-        noise=mean(each.noise),
+        expected=mean(each.expected),
         lowest=mean(each.lowest),
         highest=mean(each.highest),
     )

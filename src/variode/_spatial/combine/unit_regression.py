@@ -55,14 +55,11 @@ class UnitFit(NamedTuple):
     explained, rank
         The hypothesis' weighted sum of squares, and its degrees of freedom.
     scale, dof
-        What `variance` must be multiplied by, judged by each residual as far as its observation carries the hypothesis
-        (HC2), and the degrees of freedom of that judgement (Bell and McCaffrey).
-    plain_scale, plain_dof
-        The same if all residuals count alike.
+        The weighted residual variance, by which `variance` must be multiplied, and its degrees of freedom.
     floor, skew
         The `scale` that sampling noise alone would give, and the skewness of `explained`'s root if that is Poisson.
-    noise
-        The observations' mean sampling variance.
+    expected
+        The harmonic mean of the variances that the weights stand for.
     lowest, highest
         The bounds on the estimate that the most extreme of the `shown` values set.
     """
@@ -73,27 +70,35 @@ class UnitFit(NamedTuple):
     rank: Floats
     scale: Floats
     dof: Floats
-    plain_scale: Floats
-    plain_dof: Floats
     floor: Floats
     skew: Floats
-    noise: Floats
+    expected: Floats
     lowest: Floats
     highest: Floats
 
 
-def regress(layout: Layout, values: Floats, variances: Floats, shown: Floats, between: Floats | None) -> UnitFit:
-    """Fit units' `values` (U, G), weighted by 1 / (sampling variance + `between` (N)), or else equally.
+def regress(layout: Layout, values: Floats, noise: Floats, shown: Floats, between: Floats) -> UnitFit:
+    """Fit units' `values` (U, G), weighted by 1 / (sampling variance `noise` + `between` (N)).
 
-    A unit whose variance is infinite takes no part in that gene's fit.
+    A unit whose noise is infinite takes no part in that gene's fit.
     """
-    mix, out = layout.mix, np.full((len(UnitFit._fields), values.shape[1]), np.nan)
-    by_gene = (np.ascontiguousarray(array.T) for array in (values, variances, shown))
-    parts = (mix.indptr.astype(np.intp), mix.indices.astype(np.intp), mix.data)
+    return _run(layout, values, noise, shown, between, np.empty((0, 0)))
+
+
+def residual_variances(layout: Layout, values: Floats, noise: Floats, between: Floats) -> Floats:
+    """Return that fit's squared residuals (N, G) over 1 less their leverage; NaN where there is no residual."""
+    squares = np.full((len(between), values.shape[1]), np.nan)
+    _run(layout, values, noise, values, between, squares)
+    return squares
+
+
+def _run(layout: Layout, values: Floats, noise: Floats, shown: Floats, between: Floats, squares: Floats) -> UnitFit:
+    mix, fit = layout.mix, UnitFit(*np.full((len(UnitFit._fields), values.shape[1]), np.nan))
+    by_unit = (np.ascontiguousarray(array) for array in (values, noise, shown))
+    mixing = (mix.indptr.astype(np.intp), mix.indices.astype(np.intp), mix.data)
     design = np.array(layout.design.T, order="C")
-    weighting = (0.0, np.ones(len(layout.design))) if between is None else (1.0, between)
-    _regress(*by_gene, *parts, design, layout.baselines, layout.n_tested, *weighting, out)
-    return UnitFit(*out)
+    _regress(*by_unit, *mixing, design, layout.baselines, layout.n_tested, between, fit, squares)
+    return fit
 
 
 @kernel(fastmath={"reassoc"})
@@ -107,50 +112,50 @@ def _regress(
     design: Floats,
     baselines: Indices,
     n_tested: int,
-    noise_weight: float,
     between: Floats,
-    out: Floats,
+    fit: UnitFit,
+    squared_residuals: Floats,
 ) -> None:
+    """Fill in `fit`, and `squared_residuals` unless it is empty, by Gram-Schmidt on rows times their weight's root."""
     n_columns, n = design.shape
-    n_baselines, first_tested = baselines.max() + 1 if len(baselines) else 0, n_columns - n_tested
-    # Rows are scaled by the root of their weight. `basis` ends as the orthonormal columns and, last, the residuals.
-    basis, sums = np.empty((n_columns + 1, n)), np.empty(n_baselines)
-    root, level, noise, third, seen, share, free, effect = np.empty((8, n))
-    residuals = basis[n_columns]
-    for gene in range(len(values)):
-        n_seen, total_noise = 0, 0.0
+    basis, sums = np.empty((n_columns, n)), np.empty(baselines.max() + 1 if len(baselines) else 0)
+    residuals, root_weight, noise, third_moment, observed = np.empty((5, n))
+    # Each observation's entry in its baseline's unit vector, its leverage in all and on the hypothesis, and its part
+    # of the hypothesis' fitted values.
+    level, leverage, tested_leverage, effect = np.empty((4, n))
+    for gene in range(values.shape[1]):
+        n_seen = 0
         for i in range(n):
-            residuals[i] = noise[i] = third[i] = seen[i] = level[i] = share[i] = effect[i] = 0.0
+            residuals[i] = noise[i] = third_moment[i] = observed[i] = level[i] = tested_leverage[i] = effect[i] = 0.0
             for entry in range(indptr[i], indptr[i + 1]):
                 unit, sign = units[entry], signs[entry]
-                residuals[i] += sign * values[gene, unit]
-                seen[i] += sign * shown[gene, unit]
-                noise[i] += sign**2 * variances[gene, unit]
-                third[i] += sign**3 * variances[gene, unit] ** 2
+                residuals[i] += sign * values[unit, gene]
+                observed[i] += sign * shown[unit, gene]
+                noise[i] += sign**2 * variances[unit, gene]
+                third_moment[i] += sign**3 * variances[unit, gene] ** 2
             if np.isfinite(noise[i]):
-                root[i] = 1 / np.sqrt(noise_weight * noise[i] + between[i])
-                n_seen, total_noise = n_seen + 1, total_noise + noise[i]
+                root_weight[i] = 1 / np.sqrt(noise[i] + between[i])
+                n_seen += 1
             else:
-                root[i] = residuals[i] = noise[i] = third[i] = 0.0
-            residuals[i] *= root[i]
+                root_weight[i] = residuals[i] = noise[i] = third_moment[i] = 0.0
+            residuals[i] *= root_weight[i]
         if n_seen < 2:
             continue
 
-        # `level` is each observation's entry in its baseline's unit vector, and `free` is 1 less its leverage.
         sums[:] = 0
         for i in range(len(baselines)):
-            sums[baselines[i]] += root[i] ** 2
+            sums[baselines[i]] += root_weight[i] ** 2
         for i in range(len(baselines)):
-            level[i] = root[i] / np.sqrt(sums[baselines[i]] + 1e-300)
+            level[i] = root_weight[i] / np.sqrt(sums[baselines[i]] + 1e-300)
         for i in range(n):
-            free[i] = (root[i] > 0) - level[i] ** 2
+            leverage[i] = level[i] ** 2
         _remove_baselines(residuals, level, baselines, sums)
 
-        rank, explained, estimate, variance = 0, 0.0, np.nan, np.nan
+        rank, explained, estimate, error = 0, 0.0, np.nan, np.nan
         for j in range(n_columns):
             column = basis[j]
             for i in range(n):
-                column[i] = design[j, i] * root[i]
+                column[i] = design[j, i] * root_weight[i]
             before = _dot(column, column)
             _remove_baselines(column, level, baselines, sums)
             for earlier in range(j):
@@ -162,35 +167,31 @@ def _regress(
             inverse_length = 1 / np.sqrt(squares)
             for i in range(n):
                 column[i] *= inverse_length
-                free[i] -= column[i] ** 2
+                leverage[i] += column[i] ** 2
             along = _remove(residuals, column)
-            if j >= first_tested:
+            if j >= n_columns - n_tested:
                 rank, explained = rank + 1, explained + along**2
-                estimate, variance = along * inverse_length, inverse_length**2
+                estimate, error = along * inverse_length, inverse_length
                 for i in range(n):
-                    share[i] += column[i] ** 2
+                    tested_leverage[i] += column[i] ** 2
                     effect[i] += along * column[i]
-        if rank == 0:
+        dof = np.rint(n_seen - leverage.sum())
+        if rank == 0 or dof < 1:
             continue
 
-        floor = skew = squares = total = 0.0
+        floor = skew = 0.0
         for i in range(n):
-            floor += share[i] * root[i] ** 2 * noise[i] / rank
-            skew += (effect[i] * root[i]) ** 3 * third[i]
-            # An observation that is fitted exactly has no residual. Should only such ones count, the others stand in.
-            share[i] = share[i] / free[i] + _NEGLIGIBLE if free[i] > _NEGLIGIBLE else 0.0
-            squares += share[i] * residuals[i] ** 2
-            total += share[i] * free[i]
-        if total == 0:
-            continue
-        dof = total**2 / _trace_of_square(share, free, basis[:n_columns], level, baselines, sums)
-        skew = abs(skew) / ((explained * floor) ** 1.5 + 1e-300)
-        lowest, highest = _bounds(basis[n_columns - 1], root, seen, np.sqrt(variance))
-        plain_dof = np.rint(free.sum())
-        scales = (squares / total, dof, _dot(residuals, residuals) / plain_dof, plain_dof)
-        fit = (estimate, variance, explained, float(rank), *scales, floor, skew, total_noise / n_seen, lowest, highest)
-        for field, value in enumerate(fit):
-            out[field, gene] = value
+            floor += tested_leverage[i] * root_weight[i] ** 2 * noise[i] / rank
+            skew += (effect[i] * root_weight[i]) ** 3 * third_moment[i]
+        for i in range(len(squared_residuals)):
+            if root_weight[i] > 0 and 1 - leverage[i] > _NEGLIGIBLE:
+                squared_residuals[i, gene] = (residuals[i] / root_weight[i]) ** 2 / (1 - leverage[i])
+        fit.estimate[gene], fit.variance[gene] = estimate, error**2
+        fit.explained[gene], fit.rank[gene] = explained, rank
+        fit.scale[gene], fit.dof[gene] = _dot(residuals, residuals) / dof, dof
+        fit.floor[gene], fit.skew[gene] = floor, abs(skew) / (explained * floor * np.sqrt(explained * floor) + 1e-300)
+        fit.expected[gene] = n_seen / _dot(root_weight, root_weight)
+        fit.lowest[gene], fit.highest[gene] = _bounds(basis[n_columns - 1], root_weight, observed, error)
 
 
 @kernel(inline="always")
@@ -220,37 +221,14 @@ def _remove_baselines(vector: Floats, level: Floats, baselines: Indices, sums: F
 
 
 @kernel(inline="always")
-def _trace_of_square(
-    share: Floats, free: Floats, basis: Floats, level: Floats, baselines: Indices, sums: Floats
-) -> float:
-    """Return the trace of (diag(share) × (I - H))², without forming the hat matrix H."""
-    trace = 0.0
-    for i in range(len(share)):
-        trace += share[i] ** 2 * (2 * free[i] - 1)
-    for j in range(len(basis) + 1):
-        column = basis[j] if j < len(basis) else level
-        sums[:] = 0
-        for i in range(len(baselines)):
-            sums[baselines[i]] += share[i] * level[i] * column[i]
-        trace += (1 + (j < len(basis))) * _dot(sums, sums)
-    for j in range(len(basis)):
-        for k in range(j + 1):
-            product = 0.0
-            for i in range(len(share)):
-                product += share[i] * basis[j, i] * basis[k, i]
-            trace += (1 + (k < j)) * product**2
-    return trace
-
-
-@kernel(inline="always")
-def _bounds(column: Floats, root: Floats, seen: Floats, error: float) -> tuple[float, float]:
+def _bounds(column: Floats, root_weight: Floats, observed: Floats, error: float) -> tuple[float, float]:
     """Return the least and the most that the estimate could be, were each side's values all at one of its extremes."""
     up = down = 0.0
     up_low, up_high, down_low, down_high = 1e300, -1e300, 1e300, -1e300
     for i in range(len(column)):
-        weight = column[i] * root[i] * error
+        weight = column[i] * root_weight[i] * error
         if weight > 0:
-            up, up_low, up_high = up + weight, min(up_low, seen[i]), max(up_high, seen[i])
+            up, up_low, up_high = up + weight, min(up_low, observed[i]), max(up_high, observed[i])
         elif weight < 0:
-            down, down_low, down_high = down + weight, min(down_low, seen[i]), max(down_high, seen[i])
+            down, down_low, down_high = down + weight, min(down_low, observed[i]), max(down_high, observed[i])
     return up * up_low + down * down_high, up * up_high + down * down_low
