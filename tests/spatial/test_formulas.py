@@ -215,7 +215,8 @@ def test_thousands_of_patients_with_a_factor_of_hundreds_of_levels():
 
 @pytest.mark.filterwarnings("ignore")
 def test_an_interaction_agrees_with_pydeseq2_on_summed_counts():
-    dds, ds = pytest.importorskip("pydeseq2.dds"), pytest.importorskip("pydeseq2.ds")
+    from pydeseq2 import dds, ds
+
     samples = crossed(4)
     both = (samples["genotype"] == "KO") & (samples["treatment"] == "drug")
     adata = simulate(samples, 60, np.outer(both, np.resize([1, -1, 0, 0, 0, 0], 60)), mean=np.float64(200))
