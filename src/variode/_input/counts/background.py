@@ -1,7 +1,8 @@
 """Unspecific counts that every probe of a segment collects, as in GeoMx.
 
-They follow the segment's area and not its depth, so a weaker signal would seem to raise every gene that is mostly
-background. They are subtracted, and genes that never rise clearly above them are left with no counts.
+They follow the segment's area and not its signal, so a weaker signal would seem to raise every gene that is partly
+background. Each segment's background is therefore exchanged for one in the study's usual proportion to its signal.
+Subtracting it outright would leave weak genes near 0, where their logarithms are mostly noise.
 """
 
 from dataclasses import dataclass
@@ -12,12 +13,12 @@ import scipy.sparse as sp
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from variode._arrays import Floats, Indices
+from variode._arrays import Floats, Indices, ratio
 from variode._input.counts.scans import CountMatrix
 from variode._input.counts.survey import Survey
 from variode._input.recognition.features import negative_probes, other_features
 from variode._input.table import as_numbers, obs_column
-from variode._matrix.blocks import ToCounts
+from variode._matrix.blocks import ToCounts, cut
 from variode._notes import note
 
 #: Mean count of a probe in a segment. Below it, as in single cells, counts are too coarse to subtract from.
@@ -33,30 +34,30 @@ _FLOOR_SPREADS = ((1000, 2.0), (10_000, 3.5))
 
 @dataclass(frozen=True)
 class Background:
-    """Turns stored values into counts above the background.
+    """Turns stored values into counts whose background is in proportion to the signal.
 
     Attributes
     ----------
-    level, source
-        The background count of one gene in each segment, and where it came from.
+    excess
+        How far each segment's background count of a gene lies above that proportion.
+    source
+        What measured the background.
     is_within
-        The genes of `var` that do not rise above it.
+        The genes of `var` that do not rise above it. They are left with no counts.
     to_counts
-        What gives the counts before subtraction.
+        What gives the counts as they were measured.
     """
 
-    level: Floats
+    excess: Floats
     source: str
     is_within: NDArray[np.bool_]
     to_counts: ToCounts | None
 
     def __call__(self, values: sp.csr_array, cells: slice, columns: slice | Indices) -> sp.csr_array:
         counts = values if self.to_counts is None else self.to_counts(values, cells, columns)
-        signal = counts.astype(np.float64)
-        signal.data -= np.repeat(self.level[cells], np.diff(signal.indptr))
-        signal.data[(signal.data < 0) | self.is_within[columns][signal.indices]] = 0
-        signal.eliminate_zeros()
-        return signal
+        levelled = np.maximum(counts.toarray() - self.excess[cells, None], 0)
+        levelled[:, self.is_within[columns]] = 0
+        return cut(levelled, slice(0, counts.shape[0]), slice(0, counts.shape[1]))
 
 
 def read_background(
@@ -78,7 +79,7 @@ def read_background(
     if (mean := level[counted].mean()) < _LEAST_BACKGROUND:
         if choice is None:
             return None
-        raise ValueError(f"The background is {mean:.2g} counts a gene, too few to subtract. Leave out background=.")
+        raise ValueError(f"The background is {mean:.2g} counts a gene, too few to allow for. Leave out background=.")
 
     limit = np.where(counted, _PROBE_RANGE * level + 2 * np.sqrt(_PROBE_RANGE * level), np.inf)
     n_detected = np.zeros(adata.n_vars)
@@ -87,11 +88,16 @@ def read_background(
     is_within = n_detected < max(_LEAST_DETECTED * counted.sum(), 2)
     if is_within.all():
         raise ValueError(f"No gene rises above the background of {source}. Pass background=False if there is none.")
+    # Every gene has the same say in the signal, so that a few abundant ones that change cannot move it.
+    weights = ratio(1.0 * (~is_within & ~other_features(adata)), survey.by_section.sum(axis=0))
+    signal = np.maximum(matrix.row_sums(weights[None]) - level * weights.sum(), 0)
     note(
-        f"Each segment's background, on average {mean:.3g} counts a gene according to {source}, was subtracted, and "
-        f"{is_within.sum():,} genes that lie within it are not tested. Pass background=False to keep the counts whole."
+        f"The segments have a background of about {mean:.3g} counts a gene, according to {source}. It was evened out "
+        f"between them, and {is_within.sum():,} genes that lie within it are not tested. Fold changes of weak genes "
+        "are understated. Pass background=False to take the counts as they are."
     )
-    return Background(level, source, is_within, matrix.to_counts)
+    excess = level - signal * ratio(level[counted].sum(), signal[counted].sum())
+    return Background(excess, source, is_within, matrix.to_counts)
 
 
 def _background_probes(

@@ -93,9 +93,9 @@ def default_depth(
 
 
 def signal_depth(adata: AnnData, matrix: CountMatrix, survey: Survey) -> Depth:
-    """Return the total of a matrix whose background has been subtracted. A recorded total would still include it."""
+    """Return the total of a matrix whose background has been evened out, which a recorded total would not show."""
     genes = ~other_features(adata) & ~unmeasured_genes(survey.by_section)
-    return Depth(matrix.sums_over(genes), "the counts above the background", True, genes)
+    return Depth(matrix.sums_over(genes), "the genes above the background", True, genes)
 
 
 def _refuse_lost_total(adata: AnnData, is_selection: bool) -> None:

@@ -54,7 +54,7 @@ class Expression:
     depth_genes
         The genes of `var` from which `steady_depth` may be made; none if `depth` must be used as it is.
     background
-        What `matrix` subtracts from the counts, if anything.
+        The unspecific counts that `matrix` evens out, if any.
     """
 
     gene_index: NDArray[np.intp]
@@ -186,9 +186,9 @@ def read_expression(
         elif need_counts or (is_logged := are_logged(adata, layer, matrix.stored)) is None:
             raise not_counts_error(adata, layer, survey, need_counts=need_counts)
 
-    subtracted = None if is_logged else read_background(adata, background, matrix, survey, section >= 0)
-    if subtracted is not None:
-        matrix = CountMatrix(matrix.stored, subtracted)
+    unspecific = None if is_logged else read_background(adata, background, matrix, survey, section >= 0)
+    if unspecific is not None:
+        matrix = CountMatrix(matrix.stored, unspecific)
         survey = survey_matrix(matrix, section)
         depth = depth or signal_depth(adata, matrix, survey)
     elif depth is None and not is_logged:
@@ -211,7 +211,7 @@ def read_expression(
         depth_genes=depth.genes,
         var_names=adata.var_names,
         matrix=matrix,
-        background=subtracted,
+        background=unspecific,
     )
 
 
