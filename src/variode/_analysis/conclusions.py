@@ -29,7 +29,8 @@ _LEAST_SURPRISE = 29.0
 def build_tests(genes: pd.Index, answer: Answer, params: dict[str, Any]) -> Result:
     """Return the result, whose columns are those that the scores have."""
     scores = _side_by_side(answer.scores)
-    status = _statuses(answer.comparisons, scores, answer.when_empty)
+    when_empty = Status.BACKGROUND if params.get("background_source") else answer.when_empty
+    status = _statuses(answer.comparisons, scores, when_empty)
     effects = {
         column: values
         for name, estimate in scores.estimates.items()

@@ -73,9 +73,9 @@ def find_variable_genes(inputs: Inputs, corr_method: str) -> Result:
     share, length, pval, mean = found.transpose(0, 2, 1)
 
     when_empty = Status.NO_COUNTS if inputs.proportions is None else Status.NOT_EXPRESSED
+    when_empty = Status.BACKGROUND if inputs.expression.background else when_empty
     status = np.where(np.isfinite(pval), Status.OK.code, Status.NO_VARIATION.code)
     status[np.isnan(pval) & (mean == 0) & inputs.expression.is_counts] = when_empty.code
-    status[inputs.expression.is_background] = Status.BACKGROUND.code
     for index, problem in enumerate(problems):
         if problem is not None:
             status[:, index] = problem.code

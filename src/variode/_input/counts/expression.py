@@ -78,11 +78,6 @@ class Expression:
     def genes(self) -> pd.Index:
         return self.var_names[self.gene_index]
 
-    @property
-    def is_background(self) -> NDArray[np.bool_]:
-        """Which of the genes to test lie within the background."""
-        return self.background.is_within[self.gene_index] if self.background else np.zeros(len(self.gene_index), bool)
-
     def reduce(
         self,
         summarise: Callable[[sp.csr_array, slice], Summary],
