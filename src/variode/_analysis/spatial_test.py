@@ -18,6 +18,7 @@ from variode._design.plan import check_section_effects, check_size, check_unit_l
 from variode._design.question import Answer, Comparison, Question
 from variode._design.samples import Cells
 from variode._input.recognition.clusterings import settle_clustered
+from variode._input.recognition.study import with_replicates, with_sections
 from variode._input.request import Inputs, Request, read_inputs
 from variode._input.table import Data
 from variode._parallel import Workers
@@ -67,8 +68,9 @@ def run_test(
 ) -> pd.DataFrame | None:
     """Answer the question, and store the result under `key` or, without one, return its table."""
     _check_key(adata, key)
-    request, study = settings.request.settle_study(data, adata, question.predictor)
-    settings = replace(settings, request=request)
+    request = with_sections(data, adata, settings.request)
+    request = with_replicates(data, adata, request, question.columns, settings.workers)
+    settings, study = replace(settings, request=request), request.read_study(adata)
     check_size(question.n_comparisons, study, adata.n_vars if request.values is None else 1)
     given_types = read_cell_types(adata, settings.cell_type_key)
     inputs = read_inputs(

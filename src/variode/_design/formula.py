@@ -17,7 +17,7 @@ from variode._design.samples import Cells
 from variode._input.columns.contrasts import AskedContrast, Contrast, of_coefficients, of_groups, read_contrasts
 from variode._input.columns.formula import DesignMatrix, Variables, build_matrix, read_variables
 from variode._input.columns.labels import Labels, label_name, read_labels
-from variode._input.question import MAX_GROUPS, MAX_PAIRS, Groups, Trend, read_groups
+from variode._input.question import MAX_GROUPS, MAX_PAIRS, Columns, Groups, Trend, read_groups
 from variode._input.study import Study
 from variode._kinds import Kind
 
@@ -86,6 +86,11 @@ class FormulaContrasts(Question):
         if isinstance(column, Labels) or len(self.labels.names) <= _FEW_SETTINGS:
             return Groups(self.key, self.labels, [])
         return Trend(self.key, column)
+
+    @property
+    def columns(self) -> Columns:
+        """Every column of the formula."""
+        return {self.key: self.variables.columns[self.key], **self.variables.columns}
 
     @property
     def kind(self) -> Kind:

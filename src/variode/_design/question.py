@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from variode._arrays import Floats, Indices
 from variode._design.replicates import Plan
 from variode._design.samples import Cells
-from variode._input.question import Groups, Trend
+from variode._input.question import Columns, Groups, Trend
 from variode._input.study import Study
 from variode._kinds import Kind
 from variode._spatial.combine.curves import Curve
@@ -116,8 +116,15 @@ class Question(ABC):
 
     @property
     def predictor(self) -> Groups | Trend | None:
-        """The user's column, by which the replicates are recognised; `None` if the question has none."""
+        """The user's column; `None` if the question has none."""
         return None
+
+    @property
+    def columns(self) -> Columns:
+        """The columns by which the replicates are recognised."""
+        if (predictor := self.predictor) is None:
+            return {}
+        return {predictor.key: predictor.labels if isinstance(predictor, Groups) else predictor.values}
 
     def settle(self, study: Study, used: NDArray[np.bool_]) -> "Question":
         """Return the question to ask, now that the cells are known."""
@@ -160,6 +167,11 @@ class Wrapper(Question):
     def predictor(self) -> Groups | Trend | None:
         """As for the parts."""
         return self.parts.predictor
+
+    @property
+    def columns(self) -> Columns:
+        """Delegates to the wrapped question."""
+        return self.parts.columns
 
     @property
     def kind(self) -> Kind:

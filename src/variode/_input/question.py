@@ -1,6 +1,6 @@
 """What is compared: groups of labels, or a numeric predictor."""
 
-import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -20,6 +20,9 @@ MAX_GROUPS = 500  # a column with more is nearly always an id or a measurement
 MAX_PAIRS = 1000  # each pair has a set-up of its own, of some 20 ms
 REST: tuple[int, ...] = ()
 _SQUIDPY_DISTANCES = "design_matrix"
+
+#: The obs columns that a question is about, by name. The one under test comes first.
+type Columns = Mapping[str, Labels | NDArray[np.float64]]
 
 
 @dataclass(frozen=True)
@@ -80,10 +83,9 @@ def read_groups(adata: AnnData, groupby: str, *, groups: object, reference: obje
     if pairwise and not against_rest:
         raise ValueError(f"pairwise=True compares every pair, so leave out reference={reference!r}.")
     if against_rest and not pairwise and "rest" in labels.names and n_labels > 2:
-        warnings.warn(
-            f"obs[{groupby!r}] has a label 'rest', but reference='rest' means all other cells. "
-            "Rename that label to use it as the reference.",
-            stacklevel=3,
+        note(
+            f"obs[{groupby!r}] has a label 'rest', but each group is compared with all other cells. "
+            "To compare with that label, pass reference=['rest']."
         )
     if pairwise:
         pairs: list[tuple[int, tuple[int, ...]]] = [(group, (other,)) for group, other in combinations(chosen, 2)]

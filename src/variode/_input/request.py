@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import partial
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from anndata import AnnData
@@ -16,10 +15,9 @@ from variode._input.counts.expression import Expression, read_expression
 from variode._input.counts.signed import read_signed
 from variode._input.counts.steady import quantile_bins, steady_depth
 from variode._input.question import Groups, Trend
-from variode._input.recognition.replication import find_replicates
-from variode._input.space.coordinates import read_coordinates, rough_positions
+from variode._input.space.coordinates import read_coordinates
 from variode._input.study import Study, read_study
-from variode._input.table import Data, as_keys, read_mask
+from variode._input.table import Data, as_keys
 from variode._parallel import Workers
 
 
@@ -33,7 +31,7 @@ class Request:
     method: str = "rate"
     covariates: str | Sequence[str] = ()
     library_key: str | None = None
-    replicate_key: str | None = None
+    replicate_key: str | Sequence[str] | Literal[False] | None = None
     condition_key: str | None = None
     reference_condition: object = None
     layer: str | None = None
@@ -63,6 +61,7 @@ class Request:
         """Return the settings to store. Masks are kept by name, and the result's labels have the reference."""
         params = {field.name: getattr(self, field.name) for field in fields(self)}
         del params["reference_condition"]
+        params["replicate_key"] = self.replicate_key or None
         masks = {name: params[name] if isinstance(params[name], str) else None for name in ("mask_obs", "mask_var")}
         return params | masks | {"within": as_keys(self.within), "covariates": as_keys(self.covariates)}
 
@@ -72,25 +71,10 @@ class Request:
             adata,
             within=self.within,
             library_key=self.library_key,
-            replicate_key=self.replicate_key,
+            replicate_key=self.replicate_key or None,
             condition_key=self.condition_key,
             reference_condition=self.reference_condition,
         )
-
-    def settle_study(self, data: Data, adata: AnnData, predictor: Groups | Trend | None) -> tuple[Self, Study]:
-        """Read the study, and return it with the request that names its replicates, if `obs` shows which they are."""
-        study = self.read_study(adata)
-        if predictor is None:
-            return self, study
-        locate = partial(rough_positions, data, adata, self.spatial_key, study.sections)
-        if isinstance(predictor, Groups):
-            values, known = predictor.labels.codes.astype(np.float64), predictor.labels.codes >= 0
-        else:
-            values, known = predictor.values, predictor.known
-        rows = np.flatnonzero(known & study.known & read_mask(adata, self.mask_obs, axis="obs"))
-        if (key := find_replicates(adata, study, predictor.key, values, rows, locate)) is None:
-            return self, study
-        return replace(self, replicate_key=key).settle_study(data, adata, predictor)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from variode._notes import note
 
 MAX_SAMPLES = 20_000  # above the largest cohorts; more are fields of view or cells
 _JOIN = " | "
+_ORDER = ("library_key", "replicate_key", "condition_key")  # of the parts of a sample's name
 
 
 @dataclass(frozen=True)
@@ -58,13 +59,15 @@ def read_study(
     *,
     within: str | Sequence[str] | None,
     library_key: str | None,
-    replicate_key: str | None,
+    replicate_key: str | Sequence[str] | None,
     condition_key: str | None,
     reference_condition: object,
 ) -> Study:
     """Read the obs columns that describe the study."""
-    keys = {"library_key": library_key, "replicate_key": replicate_key, "condition_key": condition_key}
+    keys = {"library_key": library_key, "condition_key": condition_key}
     given = {name: read_labels(adata, key, argument=name) for name, key in keys.items() if key is not None}
+    if as_keys(replicate_key):
+        given["replicate_key"] = _read_crossed(adata, replicate_key, "replicate_key")
     conditions, baseline = given.get("condition_key"), 0
     if conditions is None and reference_condition is not None:
         raise ValueError("reference_condition= needs condition_key=, the obs column of conditions.")
@@ -80,26 +83,30 @@ def read_study(
 
     whole = Labels(np.zeros(adata.n_obs, dtype=np.intp), ("all",))
     sections = given.get("library_key", given.get("replicate_key", whole))
-    samples = _crossed(list(given.values())) if given else whole
+    samples = _crossed([given[name] for name in _ORDER if name in given]) if given else whole
     if len(samples.names) > MAX_SAMPLES:
         raise ValueError(
             f"{' and '.join(given)} cut the cells into {len(samples.names)} samples; the limit is {MAX_SAMPLES}. "
             "Check that they name sections and patients, not fields of view or cells."
         )
-    levels = [read_labels(adata, key, argument="within") for key in as_keys(within)]
     study = Study(
-        strata=_crossed(levels) if levels else None,
+        strata=_read_crossed(adata, within, "within") if as_keys(within) else None,
         sections=sections,
         replicates=given.get("replicate_key", sections),
         conditions=conditions,
         baseline=baseline,
         samples=samples,
         has_sections=bool(given),
-        has_replicates=replicate_key is not None,
+        has_replicates="replicate_key" in given,
     )
     if n_missing := (~study.known).sum():
-        note(f"{n_missing:,} cells have no section, replicate, condition or stratum, and take no part.")
+        note(f"{n_missing:,} cells are left out, since their section, replicate, condition or stratum is missing.")
     return study
+
+
+def _read_crossed(adata: AnnData, keys: str | Sequence[str] | None, argument: str) -> Labels:
+    """Read one column, or the combinations of several."""
+    return _crossed([read_labels(adata, key, argument=argument) for key in as_keys(keys)])
 
 
 def _crossed(columns: list[Labels]) -> Labels:

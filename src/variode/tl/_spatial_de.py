@@ -34,7 +34,7 @@ def spatial_de(
     covariance: Literal["exponential", "matern32", "gaussian"] = "exponential",
     covariates: str | Sequence[str] = (),
     library_key: str | None = None,
-    replicate_key: str | None = None,
+    replicate_key: str | Sequence[str] | Literal[False] | None = None,
     condition_key: str | None = None,
     reference_condition: str | int | None = None,
     cell_type_key: str | Literal[False] | None = None,
@@ -98,8 +98,11 @@ def spatial_de(
         Obs columns, numeric or categorical, and obsm tables to adjust for, whether per cell or per sample.
     library_key
         The obs column of sections. Each has its own coordinates, baseline and variance; effects are pooled over them.
+        By default, a column with a name such as `sample` whose parts evidently are separate sections.
     replicate_key
         The obs column of animals or patients. They become the observations, so that the claim is about the population.
+        For animals that are numbered anew in each arm, list both columns. Where whole samples are compared, they are
+        recognised by default, as :doc:`/methods-input` describes; `False` says that there are none.
     condition_key
         An obs column of conditions. The test is then whether each group's effect differs between them, and `log2fc` is
         the effect in `condition` less that in `reference_condition`.

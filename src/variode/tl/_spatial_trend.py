@@ -36,7 +36,7 @@ def spatial_trend(
     covariance: Literal["exponential", "matern32", "gaussian"] = "exponential",
     covariates: str | Sequence[str] = (),
     library_key: str | None = None,
-    replicate_key: str | None = None,
+    replicate_key: str | Sequence[str] | Literal[False] | None = None,
     condition_key: str | None = None,
     reference_condition: str | int | None = None,
     cell_type_key: str | Literal[False] | None = None,

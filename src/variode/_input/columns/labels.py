@@ -8,6 +8,7 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
 
+from variode._arrays import Floats
 from variode._input.table import column_names, in_memory, obs_column
 from variode._wording import listing
 
@@ -74,6 +75,18 @@ def screen_columns(adata: AnnData, rows: NDArray[np.intp]) -> Iterator[tuple[str
             continue
         if 0 < codes.max() < len(rows) / 2:
             yield name, codes
+
+
+def determines(codes: NDArray[np.intp], values: NDArray[np.intp]) -> bool:
+    """Whether the cells of each code have one value."""
+    value_of = np.empty(codes.max() + 1, dtype=values.dtype)
+    value_of[codes] = values
+    return bool((value_of[codes] == values).all())
+
+
+def as_values(column: Labels | Floats) -> Floats:
+    """Return numbers as they are, and labels as their codes, with NaN for a missing one."""
+    return np.where(column.codes < 0, np.nan, column.codes) if isinstance(column, Labels) else column
 
 
 def rows_labelled(column: pd.Series, wanted: object, *, argument: str) -> NDArray[np.bool_]:

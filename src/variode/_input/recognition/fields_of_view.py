@@ -7,8 +7,8 @@ from anndata import AnnData
 
 from variode._arrays import Floats, Indices
 from variode._input.columns.labels import read_labels
-from variode._input.recognition.sections import CELLS_EXAMINED, FIELD_NAME, overlap
-from variode._input.space.neighbours import nearest, some_rows
+from variode._input.recognition.sections import FIELD_NAME, overlap
+from variode._input.space.neighbours import CELLS_EXAMINED, nearest, some_rows
 from variode._input.table import as_numbers, column_names, in_memory, obs_column
 from variode._notes import note
 
@@ -25,7 +25,10 @@ def slide_positions(adata: AnnData, positions: Floats, rows: Indices, frames: In
         if slide.ndim == 2 and slide.shape[1] in (2, 3) and np.isfinite(slide[rows]).all() and len(some) > 1:
             folded = _scatter(positions[some], slide[some], frames[some])
             if folded > max(_SCATTERED, 2 * _scatter(slide[some], positions[some], frames[some])):
-                note(f"obsm['spatial'] is local to each field of view, so positions come from {source}.")
+                note(
+                    f"The positions in obsm['spatial'] start anew in each field of view, so those in {source} are "
+                    "used. To use others, store them under another key and name it in spatial_key=."
+                )
                 return source, slide
     return None
 

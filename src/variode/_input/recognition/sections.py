@@ -2,26 +2,24 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from numpy.typing import NDArray
 
 from variode._arrays import Floats, Indices, split
-from variode._input.columns.labels import as_labels, screen_columns
-from variode._input.space.neighbours import nearest, some_rows
+from variode._input.columns.labels import Labels, as_labels, screen_columns
+from variode._input.space.neighbours import CELLS_EXAMINED, nearest, some_rows
 from variode._input.table import column_names, obs_column
-from variode._wording import listing
+from variode._notes import note
 
 SUFFIX = r"s?[ _.-]?(id|name|key|number|no)?"
 _SECTION_NAME = re.compile(rf"(sample|library|section|slide|slice|orig[._]ident){SUFFIX}", re.IGNORECASE)
 # These may also vary from cell to cell in one section, so they count only when their rows come in runs.
-_SOURCE_NAME = re.compile(rf"(batch|patient|donor|subject|mouse|animal|replicate|dataset){SUFFIX}", re.IGNORECASE)
-FIELD_NAME = re.compile(r"(fov|field[ _.-]?of[ _.-]?view|field)s?[ _.-]?(id|name|labels?|number|no)?", re.IGNORECASE)
+_SOURCE_NAME = re.compile(rf"(batch|patient|donor|subject|mouse|animal|replicate|dataset|field){SUFFIX}", re.IGNORECASE)
+FIELD_NAME = re.compile(r"(fov|field[ _.-]?of[ _.-]?view)s?[ _.-]?(id|name|labels?|number|no)?", re.IGNORECASE)
 _SMALLEST_SECTION = 8  # cells on average; a column with smaller groups names no sections
-CELLS_EXAMINED = 20_000  # bounds the cost of checking a layout, whatever the size of the object
 # Mixing is 1 for sections laid exactly over each other and near 0 for pieces side by side, as on a tissue array.
 _OVERLAPPING = 0.35
 _CELLS_PER_PART = 50  # with fewer, most of a tile is rim
@@ -32,44 +30,90 @@ _CROWDED = 0.6  # of the typical distance to the fourth neighbour, so that no tw
 _FEWEST_PAIRS = 20  # expected within the parts; under half of that is no accident
 
 
-def refuse_concatenated_sections(adata: AnnData, positions: Floats, used: NDArray[np.bool_]) -> None:
-    """Raise if the used cells evidently come from more than one section."""
-    if evidence := (
-        _libraries_in_use(adata, used)
-        or _overlapping_column(adata, positions, used)
-        or _repeated_spots(adata, used)
-        or _superposed_column(adata, positions, np.flatnonzero(used))
-        or _repeated_positions(positions[used])
-    ):
+def find_sections(adata: AnnData, rows: Indices, frames: Indices, locate: Callable[[], Floats | None]) -> str | None:
+    """Return the coarsest column named for sections whose parts are single sections, if the `rows` hold several.
+
+    The largest of the `frames`, and the largest part of a column, stand for all. ``locate()`` gives the positions.
+    """
+    rows = _largest_part(rows, frames)
+    named = {key: codes for key, codes in _section_columns(adata).items() if _n_parts(codes[rows]) > 1}
+    if not named or (positions := locate()) is None:
+        return None
+    rows = rows[np.isfinite(positions[rows]).all(axis=1)]
+    if not len(rows) or not _evidence(adata, positions, rows):
+        return None
+    for key, codes in sorted(named.items(), key=lambda item: _n_parts(item[1][rows])):
+        part = _largest_part(rows, codes)
+        is_complete = (codes[rows] >= 0).all() and len(rows) >= _SMALLEST_SECTION * _n_parts(codes[rows])
+        if is_complete and not _evidence(adata, positions, part):
+            note(
+                f"The cells come from several sections, which are taken from obs[{key!r}]. To choose another column, "
+                "pass library_key=; a constant one means a single section."
+            )
+            return key
+    return None
+
+
+def refuse_concatenated_sections(adata: AnnData, positions: Floats, rows: Indices) -> None:
+    """Raise if the `rows` evidently come from more than one section."""
+    if evidence := _evidence(adata, positions, rows):
         raise ValueError(
             f"These cells seem to come from several sections: {evidence}. Pass library_key= with the obs column of "
             "sections, or analyse one section. (If they really are one section, pass a constant column.)"
         )
 
 
-def _used_values(adata: AnnData, key: str, used: NDArray[np.bool_]) -> pd.Series:
-    return obs_column(adata, key, argument="obs").reset_index(drop=True)[used]
+def _evidence(adata: AnnData, positions: Floats, rows: Indices) -> str | None:
+    """Say why the `rows` cannot be one section, if anything shows it."""
+    return (
+        _libraries_in_use(adata, rows)
+        or _overlapping_column(adata, positions, rows)
+        or _repeated_spots(adata, rows)
+        or _superposed_column(adata, positions, rows)
+        or _repeated_positions(positions[rows])
+    )
 
 
-def _libraries_in_use(adata: AnnData, used: NDArray[np.bool_]) -> str | None:
+def _section_columns(adata: AnnData) -> dict[str, Indices]:
+    """Return the codes of the columns that their name, SpatialData or `uns["spatial"]` marks as sections."""
+    keys = [adata.uns.get("spatialdata_attrs", {}).get("region_key"), *_library_columns(adata)]
+    return {
+        key: _labels(adata, key).codes for key in column_names(adata) if key in keys or _SECTION_NAME.fullmatch(key)
+    }
+
+
+def _library_columns(adata: AnnData) -> list[str]:
+    """List the columns whose labels are entries of `uns["spatial"]`, unless those are a slide's fields of view."""
     entries = adata.uns.get("spatial")
-    if not isinstance(entries, Mapping):
-        return None
-    libraries = [name for name, entry in entries.items() if isinstance(entry, Mapping)]
-    if len(libraries) < 2:
-        return None
-    for key in column_names(adata):
-        values = _used_values(adata, key, used)
-        if values.dtype.kind == "O" and len(names := as_labels(values).names) > 1 and set(names) <= set(libraries):
-            return f"obs[{key!r}] refers to the uns['spatial'] entries {listing(names, 5)}"
-    return None
+    if not isinstance(entries, Mapping) or len(entries) < 2:
+        return []
+    texts = (key for key in column_names(adata) if adata.obs[key].dtype.kind not in "biuf" or FIELD_NAME.fullmatch(key))
+    keys = [key for key in texts if (names := _labels(adata, key).names) and set(names) <= set(entries)]
+    return [] if any(map(FIELD_NAME.fullmatch, keys)) else keys
 
 
-def _repeated_spots(adata: AnnData, used: NDArray[np.bool_]) -> str | None:
+def _labels(adata: AnnData, key: str) -> Labels:
+    return as_labels(obs_column(adata, key, argument="obs"))
+
+
+def _n_parts(codes: Indices) -> int:
+    return int(np.count_nonzero(np.bincount(codes + 1)[1:]))
+
+
+def _largest_part(rows: Indices, codes: Indices) -> Indices:
+    return rows[codes[rows] + 1 == np.bincount(codes[rows] + 1, minlength=1).argmax()]
+
+
+def _libraries_in_use(adata: AnnData, rows: Indices) -> str | None:
+    keys = [key for key in _library_columns(adata) if _n_parts(_labels(adata, key).codes[rows]) > 1]
+    return f"obs[{keys[0]!r}] refers to several entries of uns['spatial']" if keys else None
+
+
+def _repeated_spots(adata: AnnData, rows: Indices) -> str | None:
     keys = ("array_row", "array_col")
     if not set(keys) <= set(column_names(adata)):
         return None
-    spots = pd.DataFrame({key: _used_values(adata, key, used) for key in keys}).dropna()
+    spots = pd.DataFrame({key: obs_column(adata, key, argument="obs").to_numpy()[rows] for key in keys}).dropna()
     repeats = spots.duplicated().sum()
     return f"{repeats} spots repeat an array_row and array_col" if repeats > 0.05 * len(spots) else None
 
@@ -90,20 +134,17 @@ def _repeated_positions(positions: Floats) -> str | None:
     return None
 
 
-def _overlapping_column(adata: AnnData, positions: Floats, used: NDArray[np.bool_]) -> str | None:
-    element_column = adata.uns.get("spatialdata_attrs", {}).get("region_key")
-    for key in column_names(adata):
-        names_sections = key == element_column or _SECTION_NAME.fullmatch(key)
-        if not (names_sections or _SOURCE_NAME.fullmatch(key)):
+def _overlapping_column(adata: AnnData, positions: Floats, rows: Indices) -> str | None:
+    sections = _section_columns(adata)
+    sources = {key: _labels(adata, key).codes for key in filter(_SOURCE_NAME.fullmatch, column_names(adata))}
+    for key, codes in (sections | sources).items():
+        labelled = rows[codes[rows] >= 0]
+        n_parts = _n_parts(codes[labelled])
+        if n_parts < 2 or len(labelled) < _SMALLEST_SECTION * n_parts:
             continue
-        labels = as_labels(_used_values(adata, key, used))
-        labelled = labels.codes >= 0
-        codes, n_levels = labels.codes[labelled], len(labels.names)
-        if n_levels < 2 or len(codes) < _SMALLEST_SECTION * n_levels:
-            continue
-        in_runs = np.count_nonzero(np.diff(codes)) < 2 * n_levels
-        if (names_sections or in_runs) and overlap(positions[used], labels.codes, np.flatnonzero(labelled)):
-            return f"obs[{key!r}] splits them into {n_levels} parts that overlap in space"
+        in_runs = np.count_nonzero(np.diff(codes[labelled])) < 2 * n_parts
+        if (key in sections or in_runs) and overlap(positions, codes, labelled):
+            return f"obs[{key!r}] splits them into {n_parts} parts that overlap in space"
     return None
 
 
@@ -120,7 +161,7 @@ def _superposed_column(adata: AnnData, positions: Floats, rows: Indices) -> str 
     first, fourth = (np.linalg.norm(positions[neighbours[:, k]] - positions[rows], axis=1) for k in (0, 3))
     close = (first < _CROWDED * np.median(fourth)) & (first <= np.quantile(first, 0.2))
     for key in in_runs:
-        codes = as_labels(obs_column(adata, key, argument="obs")).codes + 1
+        codes = _labels(adata, key).codes + 1
         expected = close.sum() * np.square(np.bincount(codes[rows]) / len(rows)).sum()
         if expected >= _FEWEST_PAIRS and (codes[rows] == codes[neighbours[:, 0]])[close].sum() < expected / 2:
             return f"the parts of obs[{key!r}] lie on top of each other"

@@ -63,7 +63,7 @@ def read_coordinates(
         source, positions = slide
         settle_extent(positions, rows, sections, source, narrow_gaps=narrow_gaps)
     if sections is None:
-        refuse_concatenated_sections(adata, positions, used)
+        refuse_concatenated_sections(adata, positions, rows)
     refuse_overlapping_fields(adata, positions, rows, frames, source)
     return positions
 
@@ -83,7 +83,8 @@ def _stored_positions(data: Data, adata: AnnData, spatial_key: str) -> tuple[str
     if not has_coordinates(data, adata, spatial_key):
         raise KeyError(
             f"spatial_key={spatial_key!r} is not in obsm, so none of the {adata.n_obs} cells has coordinates. "
-            f"{suggestion(spatial_key, adata.obsm)} Store them as adata.obsm[{spatial_key!r}], with columns x and y."
+            f"{suggestion(spatial_key, adata.obsm)} Store them as adata.obsm[{spatial_key!r}], with columns x and y. "
+            "To compare whole samples, which needs none, name the patients or animals in replicate_key=."
         )
     if spatial_key in adata.obsm or isinstance(data, AnnData):
         source = f"obsm[{spatial_key!r}]"

@@ -4,6 +4,8 @@ import numpy as np
 
 from variode._arrays import Floats, Indices
 
+CELLS_EXAMINED = 20_000  # bounds the cost of checking a layout, whatever the size of the object
+
 
 def some_rows(rows: Indices, most: int) -> Indices:
     """Return `rows`, or a fixed random choice of `most` of them, in their order."""
@@ -12,14 +14,14 @@ def some_rows(rows: Indices, most: int) -> Indices:
     return rows[np.sort(np.random.default_rng(0).choice(len(rows), most, replace=False, shuffle=False))]
 
 
-def nearest(positions: Floats, k: int, frames: Indices | None = None) -> Indices:
-    """Return each cell's `k` nearest others, or as many as there are, from its own frame while that has any."""
+def nearest(positions: Floats, k: int, frames: Indices | None = None, probes: Indices | None = None) -> Indices:
+    """Return the `k` nearest others of each cell, or of the `probes`, from its own frame while that has any."""
     from scipy.spatial import KDTree
 
-    if frames is not None:
+    if frames is not None and frames.any():
         positions = np.column_stack([positions, frames * 2 * np.ptp(positions, axis=0).sum()])
-    found: Indices = KDTree(positions, balanced_tree=False).query(
-        positions, k=np.arange(1, min(k + 1, len(positions)) + 1)
-    )[1]
+    probes = np.arange(len(positions)) if probes is None else probes
+    tree = KDTree(positions, balanced_tree=False, compact_nodes=False)
+    found: Indices = tree.query(positions[probes], k=np.arange(1, min(k + 1, len(positions)) + 1))[1]
     # Among cells at one position, a cell need not come first in its own list.
-    return np.where(found[:, 1:] == np.arange(len(found))[:, None], found[:, :1], found[:, 1:])
+    return np.where(found[:, 1:] == probes[:, None], found[:, :1], found[:, 1:])
