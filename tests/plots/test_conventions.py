@@ -26,6 +26,14 @@ def pixels(axes):
     return np.array(figure.canvas.buffer_rgba())
 
 
+def assert_ticks_are_apart(axes):
+    for ax in np.ravel(axes):
+        low, high = sorted(ax.get_xlim())
+        ticks = [tick for tick in ax.get_xticklabels(which="both") if low <= tick.get_position()[0] <= high]
+        boxes = [tick.get_window_extent() for tick in ticks if ax.axison and tick.get_text()]
+        assert not any(first.overlaps(second) for first, second in combinations(boxes, 2))
+
+
 @pytest.fixture(scope="module")
 def reloaded(analysed, tmp_path_factory):
     folder = tmp_path_factory.mktemp("saved")
@@ -43,13 +51,16 @@ def test_same_picture_after_reloading_with_nothing_clipped_or_written(adata, rel
     assert (drawn.min >= -0.02).all()
     assert (drawn.max <= figure.get_size_inches() + 0.02).all()
     assert list(adata.uns) == before
+    assert_ticks_are_apart(axes)
     for other in reloaded:
         np.testing.assert_array_equal(pixels(draw(name, other)), expected)
 
 
 @pytest.mark.parametrize("name", PLOTS)
-def test_draws_on_the_users_axes(adata, name):
-    n_panels = np.size(draw(name, adata))
+def test_takes_the_users_size_or_axes(adata, name):
+    own_axes = np.ravel(draw(name, adata, figsize=(11, 7)))
+    assert own_axes[0].figure.get_size_inches().tolist() == [11, 7]
+    n_panels = len(own_axes)
     plt.close("all")
     _, axes = plt.subplots(1, n_panels)
     assert list(np.ravel(draw(name, adata, ax=axes))) == list(np.ravel(axes))
@@ -64,6 +75,15 @@ def test_a_missing_result_names_the_tool(name):
     with pytest.raises(KeyError, match=r"Run vd\.tl\."):
         draw(name, vd.datasets.tissue(20, 8))
     assert not plt.get_fignums()
+
+
+def test_long_numbers_on_an_axis_do_not_collide(study):
+    study = study.copy()
+    study.obs["pixels"] = study.obs["distance"] * 20_000
+    vd.tl.spatial_trend(study, "pixels", library_key="sample")
+    for plot in (vd.pl.trend, vd.pl.forest, vd.pl.volcano):
+        pixels(axes := plot(study, key="spatial_trend", show=False))
+        assert_ticks_are_apart(axes)
 
 
 def test_show_follows_scanpy(adata, monkeypatch):

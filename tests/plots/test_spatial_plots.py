@@ -25,7 +25,7 @@ def test_volcano(adata):
     up = tests.query("pval_adj < 0.05 and log2fc > 0")
     np.testing.assert_allclose(line(ax, "up").get_xydata(), np.c_[up["log2fc"], -np.log10(up["pval"])])
     assert sum(len(drawn.get_xdata()) for drawn in ax.lines) == adata.n_vars
-    strongest = pd.concat(vd.get.spatial_de_df(adata, "D1", direction=way).head(2) for way in ("up", "down"))
+    strongest = pd.concat([tests.nlargest(2, "z"), tests.nsmallest(2, "z")])
     assert {text.get_text(): text.xy[0] for text in ax.texts} == dict(strongest[["gene", "log2fc"]].to_numpy())
 
 
@@ -43,7 +43,7 @@ def test_one_comparison_must_be_chosen(study):
     with pytest.raises(KeyError, match="'stratum'"):
         vd.pl.volcano(study, "D1", where={"stratum": "S1"})
     ax = vd.pl.volcano(study, "D1", key="by_section", where={"within": "S2"}, show=False)
-    assert ax.get_title() == "D1 vs rest in S2"
+    assert ax.get_title() == "S2: D1 vs rest"
 
 
 def test_markers_paint_counts_and_outline_the_domain(adata):
@@ -73,7 +73,7 @@ def test_many_cells_become_pixels():
 def test_markers_show_one_section(study):
     ax = vd.pl.markers(study, "D1", section="S3", show=False)[0]
     expected = study[study.obs["sample"] == "S3"].obsm["spatial"]
-    np.testing.assert_array_equal(np.unique(ax.collections[0].get_offsets(), axis=0), np.unique(expected, axis=0))
+    np.testing.assert_array_equal(np.unique(ax.collections[1].get_offsets(), axis=0), np.unique(expected, axis=0))
     ax = vd.pl.markers(study, "D1", key="by_section", where={"within": "S2"}, show=False)[0]
     assert ax.get_title().endswith("\nS2")
 
@@ -164,9 +164,9 @@ def test_cell_types_in_mixed_spots(adata):
     shares = np.random.default_rng(0).dirichlet([1, 1], adata.n_obs)
     adata.obsm["types"] = pd.DataFrame(shares, adata.obs_names, ["T", "B"])
     vd.tl.spatial_de(adata, "domain", groups="D1", proportions="types")
-    assert vd.pl.volcano(adata, where={"cell_type": "B"}, show=False).get_title() == "D1 vs rest in B"
+    assert vd.pl.volcano(adata, where={"cell_type": "B"}, show=False).get_title() == "B: D1 vs rest"
     ax = vd.pl.dotplot(adata, genes="gene001", show=False)
-    assert texts(ax.get_yticklabels()) == ["D1 in T", "D1 in B"]
+    assert texts(ax.get_yticklabels()) == ["T: D1", "B: D1"]
     rows = vd.get.spatial_de_df(adata).query("gene == 'gene001'").dropna(subset="log2fc")
     assert np.ptp(ax.collections[0].get_sizes() / rows["type_share"]) < 1e-9
     with pytest.raises(ValueError, match="whole spots"):
@@ -180,7 +180,7 @@ def test_trend(adata, study):
     slope = vd.get.spatial_de_df(adata, key="spatial_trend").set_index("gene").at[genes_of(axes)[0], "log2fc"]
     assert len(observed) == 10
     assert np.polyfit(fitted[:, 0], np.log2(fitted[:, 1]), 1)[0] == pytest.approx(slope, rel=0.02)
-    np.testing.assert_allclose(observed, fitted, atol=0.3)
+    np.testing.assert_allclose(observed[:, 1], np.interp(observed[:, 0], *fitted.T), atol=0.3)
     assert texts(vd.pl.trend(study, show=False)[-1].get_legend().get_texts()) == ["control", "disease"]
 
 
@@ -188,11 +188,65 @@ def test_a_smooth_trend_has_its_curve_and_band(adata):
     vd.tl.spatial_trend(adata, "distance", shape="smooth")
     (ax,) = vd.pl.trend(adata, n_genes=1, n_bins=8, show=False)
     curve = vd.get.trend_curves_df(adata, genes_of([ax])[0])
-    (x, fitted), observed = ax.lines[1].get_data(), ax.lines[0].get_ydata()
+    (x, fitted), observed = ax.lines[1].get_data(), ax.lines[0].get_xydata()
     assert np.ptp(np.log2(fitted) - np.interp(x, curve["along"], curve["log2fc"])) < 0.05
-    np.testing.assert_allclose(observed, fitted, atol=0.3)
+    np.testing.assert_allclose(observed[:, 1], np.interp(observed[:, 0], x, fitted), atol=0.3)
     top = ax.collections[0].get_paths()[0].vertices[:, 1].max()
     assert top == pytest.approx(max(fitted * 2 ** (1.96 * np.interp(x, curve["along"], curve["log2fc_se"]))))
+
+
+@pytest.mark.parametrize("values", [None, "score"])
+def test_a_step_shows_no_fall_when_sections_reach_unequally_far(values):
+    study = vd.datasets.study(300, 30, n_patients=2, n_domains=2)
+    rng, section = np.random.default_rng(0), study.obs["sample"].cat.codes.to_numpy(int)
+    x = study.obs["x"] = rng.uniform(np.array([-8, -8, -8, -1])[section], np.array([2, 2, 2, 20])[section])
+    study.obs["depth"], study.obs["score"] = 1.0, section + 2.0 * (x > 0) + rng.normal(0, 0.01, len(x))
+    study.X = study.X.toarray()
+    study.X[:, 0] = rng.poisson(200 * (1 + section) * np.where(x > 0, 3, 1))
+    options = {"values": values} if values else {"library_size": "depth"}
+    vd.tl.spatial_trend(study, "x", library_key="sample", **options)
+    (ax,) = vd.pl.trend(study, values or "gene01", show=False)
+    points, in_one_section, fitted = (drawn.get_xydata() for drawn in ax.lines[:3])
+    inside, outside = points[points[:, 0] < -1, 1], points[points[:, 0] > 1, 1]
+    if values:
+        np.testing.assert_allclose(outside - inside.mean(), 2, atol=0.3)
+    else:
+        np.testing.assert_allclose(outside / inside.mean(), 3, rtol=0.1)
+    assert in_one_section[:, 0].min() > 2
+    assert np.ptp(np.diff(fitted[:, 1] if values else np.log(fitted[:, 1]))) < 1e-9
+
+
+def test_trends_and_variable_genes_have_maps(adata):
+    axes = vd.pl.markers(adata, key="spatial_trend", n_genes=1, show=False)
+    assert axes[0].get_title() == "trend along distance"
+    np.testing.assert_allclose(axes[0].collections[-1].get_array(), np.sort(adata.obs["distance"]))
+    assert adata.var.at[genes_of(axes)[1], "role"] == "trend"
+    first = vd.get.spatially_variable_genes_df(adata)["gene"].head(2).str.replace("$", r"\$")
+    assert genes_of(vd.pl.markers(adata, key="spatially_variable", n_genes=2, show=False)) == list(first)
+    with pytest.raises(ValueError, match="no group or direction"):
+        vd.pl.markers(adata, "D1", key="spatially_variable")
+
+
+def test_a_forest_says_why_a_row_is_blank(study):
+    study = study.copy()
+    study.X = study.X.multiply(~np.outer(study.obs["sample"] == "S2", study.var_names == "gene01")).tocsr()
+    vd.tl.spatial_de(study, "domain", library_key="sample")
+    (ax,) = vd.pl.forest(study, "D1", genes="gene01", show=False)
+    assert [(text.get_text(), text.get_position()[1]) for text in ax.texts] == [("no counts", 1)]
+
+
+def test_gene_sets_by_group(adata):
+    ax, table = (
+        vd.pl.gsea(adata, ["D1", "D3"], n_sets=4, show=False),
+        vd.get.gsea_df(adata).query("ranking == 'spatial'"),
+    )
+    terms, groups = texts(ax.get_yticklabels()), texts(ax.get_xticklabels())
+    assert (len(terms), terms[0], groups) == (4, "D1 programme", ["D1", "D3"])
+    scores, pvals = (
+        table.pivot(index="term", columns="group", values=name).loc[terms, groups] for name in ("nes", "pval_adj")
+    )
+    np.testing.assert_allclose(ax.images[0].get_array(), scores)
+    np.testing.assert_array_equal(ax.lines[0].get_xydata(), np.argwhere(pvals.T < 0.05))
 
 
 def test_a_table_of_predictors(adata):
@@ -201,6 +255,10 @@ def test_a_table_of_predictors(adata):
     (ax,) = vd.pl.trend(adata, group="vessel", n_genes=1, show=False)
     assert (ax.get_xlabel(), adata.var.at[genes_of([ax])[0], "role"]) == ("vessel", "trend")
     with pytest.raises(ValueError, match="group='vessel'"):
+        vd.pl.trend(adata)
+    vd.tl.spatial_trend(adata, "near", joint=True)
+    assert len(vd.pl.markers(adata, key="spatial_trend", n_genes=2, show=False)) == 2
+    with pytest.raises(ValueError, match="no one predictor"):
         vd.pl.trend(adata)
 
 

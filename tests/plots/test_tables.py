@@ -67,7 +67,8 @@ def test_plots_follow_the_tables_order(adata, direction):
     options |= {"n_genes": 3, "show": False}
     expected = [gene.replace("$", r"\$") for gene in expected]
     assert [ax.get_title().split()[0] for ax in vd.pl.markers(adata, "D1", **options)[1:]] == expected
-    assert set(names(vd.pl.volcano(adata, "D1", **options).texts)) == set(expected)
+    most_significant = table(adata, "D1", direction=direction).nsmallest(3, "pval")["gene"].str.replace("$", r"\$")
+    assert set(names(vd.pl.volcano(adata, "D1", **options).texts)) == set(most_significant)
     for plot in (vd.pl.dotplot, vd.pl.heatmap):
         assert names(plot(adata, "D1", **options).get_xticklabels()) == expected
 

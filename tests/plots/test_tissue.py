@@ -124,7 +124,7 @@ def test_xeniums_mask_is_read_in_parts_and_its_rgba_stain_is_drawn(adata):
 
 def test_maps_keep_a_gap_that_the_model_narrows(adata):
     adata.obsm["spatial"][adata.obs["domain"] == "D1", 0] += 20 * np.ptp(adata.obsm["spatial"])
-    drawn = vd.pl.markers(adata, "D1", n_genes=1, show=False)[0].collections[0].get_offsets()
+    drawn = vd.pl.markers(adata, "D1", n_genes=1, show=False)[0].collections[1].get_offsets()
     np.testing.assert_array_equal(np.unique(drawn, axis=0), np.unique(adata.obsm["spatial"], axis=0))
 
 
@@ -152,13 +152,24 @@ def test_scattered_cells_get_no_outline(adata):
     for kind in ("common", "rare"):
         axes = vd.pl.markers(adata, kind, n_genes=1, show=False)
         assert not of_kind(axes[1], ContourSet)
-        assert (axes[0].collections[0].get_facecolors()[:, 0] < 0.5).sum() == (adata.obs["kind"] == kind).sum()
+        assert (axes[0].collections[1].get_facecolors()[:, 0] < 0.5).sum() == (adata.obs["kind"] == kind).sum()
     assert of_kind(vd.pl.markers(adata, "common", n_genes=1, outline=True, show=False)[1], ContourSet)
+
+
+def test_cells_of_one_type_are_enlarged_and_lie_over_the_outline():
+    adata = vd.datasets.tissue(6000, 20, layout="cells", n_domains=2)
+    adata.obs["kind"] = np.where(np.arange(adata.n_obs) % 20, "common", "rare")
+    vd.tl.spatial_de(adata, "domain", groups="D1", within="kind", cell_type_key=False)
+    ax = vd.pl.markers(adata, where={"within": "rare"}, n_genes=1, show=False)[1]
+    (others, rare), (outline,) = of_kind(ax, EllipseCollection), of_kind(ax, ContourSet)
+    assert len(rare.get_offsets()) == 300
+    assert rare.get_widths() > 1.5 * others.get_widths()
+    assert others.zorder < outline.zorder < rare.zorder
 
 
 def test_the_heatmap_has_a_block_for_each_stratum(study):
     ax = vd.pl.heatmap(study, genes=["gene05", "gene01"], key="by_section", where={"within": ["S2", "S4"]}, show=False)
-    assert [row.get_text() for row in ax.get_yticklabels()] == ["D1 in S2", "D2 in S2", "D1 in S4", "D2 in S4"]
+    assert [row.get_text() for row in ax.get_yticklabels()] == ["S2: D1", "S2: D2", "S4: D1", "S4: D2"]
     tests = vd.get.spatial_de_df(study, "D1", key="by_section").set_index(["within", "gene"])
     levels = ax.images[0].get_array()
     for row, section in ((0, "S2"), (2, "S4")):
@@ -220,7 +231,7 @@ def test_scores_are_drawn_in_their_own_unit(adata):
     vd.tl.spatial_trend(adata, "distance", values="scores")
     observed, fitted = (line.get_xydata() for line in vd.pl.trend(adata, "slope", show=False)[0].lines[:2])
     assert np.polyfit(*fitted.T, 1)[0] == pytest.approx(-4, abs=0.2)
-    np.testing.assert_allclose(observed, fitted, atol=0.1)
+    np.testing.assert_allclose(observed[:, 1], np.interp(observed[:, 0], *fitted.T), atol=0.1)
 
 
 def test_scores_by_section_and_by_patient(study):

@@ -44,6 +44,11 @@ def obs_column(adata: AnnData, key: str, *, argument: str) -> pd.Series:
     return _column(adata, "obs", key, argument)
 
 
+def var_column(adata: AnnData, key: str, *, argument: str) -> pd.Series:
+    """Return ``adata.var[key]`` in memory, as :func:`obs_column` does."""
+    return _column(adata, "var", key, argument)
+
+
 def column_names(adata: AnnData) -> list[str]:
     """Return the names by which one column of obs can be read."""
     columns = pd.Index(adata.obs.columns).drop_duplicates(keep=False)

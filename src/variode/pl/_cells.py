@@ -18,7 +18,6 @@ from variode._input.question import read_trend
 from variode._input.request import Inputs, Request, read_inputs
 from variode._input.table import Data
 from variode._parallel import Workers
-from variode._results.spatial_de import KIND
 from variode._results.store import read_depth, read_params
 from variode._wording import listing
 from variode.pl._tests import Tests
@@ -58,32 +57,21 @@ class ShownCells:
     """Some genes in the cells of a spatial test. The `used` cells are those in the strata that are shown."""
 
     def __init__(self, tests: Tests, genes: pd.Series) -> None:
-        tests.need_own_values()
-        self.tests, self.inputs = tests, read_genes(tests.data, tests.adata, tests.key, KIND, genes)
+        tests.need_whole_cells()
+        self.tests, self.inputs = tests, read_genes(tests.data, tests.adata, tests.key, tests.kind, genes)
         self.study, self.depth = self.inputs.study, self.inputs.depth
         self.is_signed = self.inputs.request.values is not None
         self._order = self.inputs.expression.genes.get_indexer(pd.Index(genes))
-        known = np.isfinite(self.predictor()) if tests.is_trend else self.labels().codes >= 0
-        self.used = self.inputs.used & known
+        #: The labels that were compared, or the one number that a trend follows.
+        self.labels = read_labels(tests.adata, tests.predictor, argument="groupby") if tests.has_labels else None
+        self.predictor = _read_predictor(tests) if tests.is_trend else None
+        self.used = self.inputs.used & (self.labels is None or self.labels.codes >= 0)
+        self.used &= self.predictor is None or np.isfinite(self.predictor)
         if (strata := self.study.strata) is not None:
             codes = [
                 _code(strata.names, name, f"obs[{tests.params['within']!r}]") for name in tests.table["within"].unique()
             ]
             self.used &= np.isin(strata.codes, codes)
-
-    def labels(self) -> Labels:
-        """Return the labels that were compared."""
-        return read_labels(self.tests.adata, self.tests.predictor, argument="groupby")
-
-    def predictor(self) -> Floats:
-        """Return the number that a trend follows."""
-        tests = self.tests
-        if not tests.params.get("along_table"):
-            return read_trend(tests.adata, tests.params["along"]).values
-        if tests.effect is None:
-            raise ValueError("A joint test of a table has no one predictor to follow. Test it without joint=True.")
-        table = read_trend_table(tests.adata, tests.params["along"])
-        return table.values[:, _code(table.names, tests.predictor, f"obsm[{table.key!r}]")]
 
     def values(self) -> Floats:
         """Return every cell's values, as (genes, cells)."""
@@ -97,9 +85,11 @@ class ShownCells:
         depth = np.bincount(part_of[used], self.depth[used]).astype(float)
         return sum_by_group(self.inputs.expression, part_of)[self._order], depth, list(np.unravel_index(keys, sizes))
 
-    def stretches(self, n: int) -> tuple[Indices, Floats]:
+    def bins(self, n: int) -> tuple[Indices, Floats]:
         """Cut a trend's predictor into up to `n` bins of about as many cells: each cell's bin, and the bins' means."""
-        x, depth, bins = self.predictor()[self.used], self.depth[self.used], np.full(len(self.used), -1)
+        if self.predictor is None:
+            raise ValueError("A joint test of a table has no one predictor to follow. Test it without joint=True.")
+        x, depth, bins = self.predictor[self.used], self.depth[self.used], np.full(len(self.used), -1)
         bins[self.used] = renumber(np.quantile(x, np.arange(1, n) / n).searchsorted(x))[1]
         return bins, np.bincount(bins[self.used], x * depth) / np.bincount(bins[self.used], depth)
 
@@ -107,6 +97,15 @@ class ShownCells:
 def cells_labelled(labels: Labels, name: str, column: object) -> NDArray[np.bool_]:
     """Return which cells have a label that a result knows by `name`."""
     return np.equal(labels.codes, _code(labels.names, name, f"obs[{column!r}]"))
+
+
+def _read_predictor(tests: Tests) -> Floats | None:
+    if not tests.params.get("along_table"):
+        return read_trend(tests.adata, tests.params["along"]).values
+    if tests.effect is None:  # a joint test of all the columns
+        return None
+    table = read_trend_table(tests.adata, tests.params["along"])
+    return table.values[:, _code(table.names, tests.predictor, f"obsm[{table.key!r}]")]
 
 
 def _code(names: tuple[str, ...], name: str, source: str) -> int:

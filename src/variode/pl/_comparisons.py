@@ -1,6 +1,5 @@
 """Picks comparisons from the tables of `vd.get`, and names them."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ import pandas as pd
 from scipy.special import log_ndtr, stdtrit
 
 from variode._kinds import Kind
-from variode._results.selection import Where, label_columns, rows_where
+from variode._results.selection import label_columns
 from variode._status import Status
 from variode._wording import listing
 from variode.pl._style import plain
@@ -21,11 +20,8 @@ def comparisons(table: pd.DataFrame) -> list[pd.DataFrame]:
     return [rows for _, rows in table.groupby(label_columns(table), observed=True, sort=False)]
 
 
-def one_comparison(table: pd.DataFrame, where: Where = None) -> pd.DataFrame:
-    """Return the rows of the one comparison that `where` leaves."""
-    table = table[rows_where(table, where)] if where else table
-    if table.empty:
-        raise ValueError("None of the tested genes is left in this object. Plot before dropping them.")
+def one_comparison(table: pd.DataFrame) -> pd.DataFrame:
+    """Return the table, having checked that it holds one comparison."""
     for column in label_columns(table):
         if len(labels := table[column].unique()) > 1:
             cure = f"group={labels[0]!r}" if column == "group" else f"where={{{column!r}: {labels[0]!r}}}"
@@ -33,23 +29,40 @@ def one_comparison(table: pd.DataFrame, where: Where = None) -> pd.DataFrame:
     return table
 
 
-def describe(labels: Mapping[str, Any] | pd.Series, *, brief: bool = False) -> list[str]:
-    """Return the phrases that name a comparison; if `brief`, "vs rest" goes without saying."""
-    phrases = [labels["group"]]
-    if labels["test"] == Kind.JOINT:
-        phrases.append("(any difference)")
-    elif labels["test"] == Kind.PAIR or (labels["test"] == Kind.REST and not brief):
+def title(rows: pd.DataFrame) -> str:
+    """Name the comparison of these rows, as in "B cells: tumour vs rest", on several lines if it is long."""
+    phrases = [plain(phrase) for phrase in _phrases(rows.iloc[0], brief=False)]
+    return (" " if sum(map(len, phrases)) < 40 else "\n").join(phrases)
+
+
+def short_names(table: pd.DataFrame) -> list[str]:
+    """Name each comparison of a table in one line, in their order, without "vs rest" or "trend along"."""
+    runs = table[label_columns(table)].drop_duplicates()
+    return [" ".join(_phrases(labels, brief=True)) for _, labels in runs.iterrows()]
+
+
+def in_stratum(quantity: str, rows: pd.DataFrame) -> str:
+    """Label an axis with its `quantity`, and with the stratum and cell type of these rows if they have any."""
+    stratum = _stratum(rows.iloc[0])
+    return f"{quantity}\nin {plain(stratum)}" if stratum else quantity
+
+
+def _stratum(labels: pd.Series) -> str:
+    return ", ".join(labels[name] for name in ("within", "cell_type") if name in labels)
+
+
+def _phrases(labels: pd.Series, *, brief: bool) -> list[str]:
+    kind, phrases = labels["test"], [f"{stratum}:"] if (stratum := _stratum(labels)) else []
+    if kind == Kind.JOINT:
+        phrases.append("any difference by")
+    elif kind in (Kind.TREND, Kind.CURVE) and not brief:
+        phrases.append("trend along")
+    phrases.append(labels["group"])
+    if kind == Kind.PAIR or (kind == Kind.REST and not brief):
         phrases.append(f"vs {labels['reference']}")
-    phrases += [f"in {labels[name]}" for name in ("within", "cell_type") if name in labels]
     if "condition" in labels:
         phrases.append(f"({labels['condition']} − {labels['reference_condition']})")
     return phrases
-
-
-def title(rows: pd.DataFrame) -> str:
-    """Name a comparison, on several lines if it is long."""
-    phrases = [plain(phrase) for phrase in describe(rows.iloc[0])]
-    return (" " if sum(map(len, phrases)) < 40 else "\n").join(phrases)
 
 
 def candidates(rows: pd.DataFrame, what: str = "gene") -> pd.DataFrame:

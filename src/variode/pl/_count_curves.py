@@ -18,6 +18,7 @@ def count_curves(
     *,
     key: str = "zero_inflation",
     table_key: str | None = None,
+    figsize: style.FigSize = None,
     ax: style.Panels = None,
     show: bool | None = None,
 ) -> list[Axes] | None:
@@ -41,7 +42,7 @@ def count_curves(
     genes, summary = candidates(fits), get.zero_inflation_summary(table, key=key)
     fitted = summary.iloc[0] if name is None else summary[summary["group"] == name].iloc[0]
     means = np.geomspace(genes["mean"].min(), genes["mean"].max(), 200)
-    axes = style.panels(ax, 2, (3.8, 3.4))
+    axes = style.panels(ax, 2, (3.8, 3.4), figsize)
     curves = (("zero_fraction", "zeros", zero_curve), ("variance", "variance", variance_curve))
     for panel, (column, kind, curve) in zip(axes, curves, strict=True):
         theta = fitted[f"phi_{kind}"]

@@ -34,6 +34,7 @@ def count_fit(
     group: Label | None = None,
     key: str = "zero_inflation",
     table_key: str | None = None,
+    figsize: style.FigSize = None,
     ax: Axes | None = None,
     show: bool | None = None,
 ) -> Axes | None:
@@ -63,7 +64,7 @@ def count_fit(
     tops = step * np.arange(max(np.ceil(np.quantile(counts, 0.99) / step), min(counts.max(), 3)) + 1)
     observed, places = np.bincount(tops.searchsorted(counts), minlength=len(tops) + 1), np.arange(len(tops) + 1)
 
-    (ax,) = style.panels(ax, 1, (5.2, 3.6))
+    (ax,) = style.panels(ax, 1, (5.2, 3.6), figsize)
     entries: dict[str, Any] = {"observed": ax.bar(places, observed, color="#DDDDDD")}
     least = min(fit[f"aic_{model}"] for model in style.MODEL_NAMES)
     for model, label in style.MODEL_NAMES.items():

@@ -23,6 +23,7 @@ def count_ratios(
     alpha: float = 0.05,
     key: str = "zero_inflation",
     table_key: str | None = None,
+    figsize: style.FigSize = None,
     ax: Axes | None = None,
     show: bool | None = None,
 ) -> Axes | None:
@@ -42,7 +43,7 @@ def count_ratios(
     ratios = get.zero_inflation_ratios(open_table(adata, table_key), key=key, against=against, alpha=alpha)
     scopes = [scope for scope in _SCOPES if (ratios["scope"] == scope).any()]
     ratios = ratios.assign(row=ratios["measure"].map({name: row for row, name in enumerate(_MEASURES)}).astype(float))
-    (ax,), entries = style.panels(ax, 1, (6, 4.4)), {}
+    (ax,), entries = style.panels(ax, 1, (6, 4.4), figsize), {}
     for number, scope in enumerate(scopes):
         (name, colour), rows = _SCOPES[scope], ratios[ratios["scope"] == scope]
         shift, medians = 0.28 * (number - (len(scopes) - 1) / 2), rows.drop_duplicates("measure")
@@ -55,7 +56,7 @@ def count_ratios(
     for row in ratios.groupby("row")["before"].max().loc[lambda most: most == 0].index:
         ax.text(0.02, row, "none before", va="center", color="grey", fontsize="small")
     ax.axvline(1, color=style.GREY, linewidth=0.8, zorder=0)
-    ax.hlines(np.arange(1, len(_MEASURES)) - 0.5, 0, 1, "#EEEEEE", transform=ax.get_yaxis_transform(), linewidth=0.8)
+    ax.hlines(np.arange(1, len(_MEASURES)) - 0.5, 0, 1, style.PALE, transform=ax.get_yaxis_transform(), linewidth=0.8)
     ax.set_xscale("symlog", linthresh=0.1, linscale=0.5)
     ax.set_xticks([0, 0.1, 0.3, 1, 3, 10, 30, 100, 1000])
     ax.xaxis.set_major_formatter("{x:g}")

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, PercentFormatter
+from matplotlib.ticker import PercentFormatter
 
 from variode import get
 from variode._input.table import Data, open_table
@@ -23,6 +23,7 @@ def count_models(
     alpha: float = 0.05,
     key: str = "zero_inflation",
     table_key: str | None = None,
+    figsize: style.FigSize = None,
     ax: style.Panels = None,
     show: bool | None = None,
 ) -> list[Axes] | None:
@@ -43,7 +44,7 @@ def count_models(
     """
     summary = _summary(adata, table_key, key, alpha)
     size = (3.7, 0.7 + style.rows_height(len(summary), _CURE))
-    axes = style.panels(ax, 2, size, margin=style.text_width(summary.index))
+    axes = style.panels(ax, 2, size, figsize, margin=style.text_width(summary.index))
     _draw_shares(axes, summary)
     return style.finish(axes, show)
 
@@ -54,6 +55,7 @@ def count_datasets(
     alpha: float = 0.05,
     key: str = "zero_inflation",
     table_key: str | None = None,
+    figsize: style.FigSize = None,
     ax: style.Panels = None,
     show: bool | None = None,
 ) -> list[Axes] | None:
@@ -79,21 +81,16 @@ def count_datasets(
         summary = _summary(datasets, table_key, key, alpha)
         summary = summary.iloc[1:] if len(summary) > 1 else summary
     size = (4, 0.8 + style.rows_height(len(summary), _CURE))
-    axes = style.panels(ax, 4, size, n_cols=2, margin=style.text_width(summary.index))
+    axes = style.panels(ax, 4, size, figsize, n_cols=2, margin=style.text_width(summary.index))
     _draw_shares(axes[:2], summary)
     axes[2].barh(range(len(summary)), summary["share_variance_above_mean"], color=style.BLUE)
     _share_axis(axes[2], summary, "genes with variance above the mean")
 
-    depth, zeros, panel = summary["median_depth"].to_numpy(), summary["zero_fraction"].to_numpy(), axes[3]
+    depth, zeros, panel = summary["median_depth"], summary["zero_fraction"], axes[3]
     style.scatter(panel, depth, zeros, style.BLUE, markersize=6)
-    span = max(depth.max() / depth.min(), 1.1)
-    limits = (depth.min() / span**0.1, depth.min() * span ** (1.3 + 0.5 * style.text_width(summary.index)))
-    panel.set(xscale="log", xlim=limits, xlabel="median depth", ylabel="share of zeros")
-    panel.xaxis.set(
-        major_locator=MaxNLocator(4) if span < 8 else LogLocator(numticks=4), minor_formatter=NullFormatter()
-    )
-    panel.xaxis.set_major_formatter("{x:,.9g}")
-    style.label_points(panel, depth.tolist(), zeros.tolist(), list(summary.index), right=True)
+    panel.set(xscale="log", xlabel="median depth", ylabel="share of zeros")
+    style.label_points(panel, depth, zeros, summary.index)
+    style.number_log_axis(panel)
     return style.finish(axes, show)
 
 
@@ -117,7 +114,7 @@ def _draw_shares(axes: list[Axes], summary: pd.DataFrame) -> None:
     ):
         if np.isfinite(shares := summary[f"share_significant_{test}"].to_numpy()).any():
             (tests[name],) = axes[1].plot(shares, rows + shift, marker, color=colour, ms=4.5, clip_on=False)
-    axes[1].hlines(rows[1:] - 0.5, 0, 1, color="#EEEEEE", linewidth=0.8)
+    axes[1].hlines(rows[1:] - 0.5, 0, 1, color=style.PALE, linewidth=0.8)
     _share_axis(axes[1], summary, "genes significant in the test")
     axes[1].set_xlim(0, min(1, 1.1 * max(np.nanmax(summary.filter(like="share_significant").to_numpy()), 0.05)))
     axes[1].tick_params(labelleft=False)
@@ -128,4 +125,4 @@ def _share_axis(ax: Axes, summary: pd.DataFrame, label: str) -> None:
     style.label_rows(ax, summary.index)
     ax.set(xlim=(0, 1), xlabel=label)
     ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    ax.locator_params(axis="x", nbins=5, steps=[1, 2, 5, 10])
+    ax.locator_params(axis="x", steps=[1, 2, 5, 10])

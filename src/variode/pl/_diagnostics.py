@@ -16,6 +16,7 @@ def null_check(
     *,
     key: str = "null_check",
     table_key: str | None = None,
+    figsize: style.FigSize = None,
     ax: Axes | None = None,
     show: bool | None = None,
 ) -> Axes | None:
@@ -29,7 +30,7 @@ def null_check(
     """
     quantiles = get.null_check_df(adata, table="quantiles", key=key, table_key=table_key)
     summary = get.null_check_df(adata, key=key, table_key=table_key).query("shape == 'all'").set_index("test")
-    (ax,), entries = style.panels(ax, 1, (4.6, 4.4)), {}
+    (ax,), entries = style.panels(ax, 1, (4.6, 4.4), figsize), {}
     for test, colour in style.TEST_COLOURS.items():
         rows = quantiles[quantiles["test"] == test]
         x, y = (-np.log10(np.maximum(rows[name], np.finfo(float).tiny)) for name in ("expected", "observed"))
@@ -50,6 +51,7 @@ def variogram(
     *,
     key: str = "variogram",
     table_key: str | None = None,
+    figsize: style.FigSize = None,
     ax: style.Panels = None,
     show: bool | None = None,
 ) -> list[Axes] | None:
@@ -69,7 +71,7 @@ def variogram(
     curves, fits = (get.variogram_df(adata, table=name, key=key, table_key=table_key) for name in ("curves", "fits"))
     known = np.asarray(curves["gene"].unique())
     names = known[:12] if genes is None else known[find_genes(known, genes)]
-    axes, entries = style.panels(ax, len(names), (3, 2.6), n_cols=3, margin=1.3), {}
+    axes, entries = style.panels(ax, len(names), (3, 2.6), figsize, n_cols=3, margin=1.3), {}
     for panel, gene in zip(axes, names, strict=True):
         rows, errors = curves[curves["gene"] == gene], fits[fits["gene"] == gene].set_index("covariance")["error"]
         entries["observed"] = style.scatter(panel, rows["distance"], rows["semivariance"], style.INK, zorder=3)

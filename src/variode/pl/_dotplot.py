@@ -9,6 +9,7 @@ from variode._input.table import Data
 from variode._results.selection import Label, Where, label_columns
 from variode._status import Status
 from variode.pl import _style as style
+from variode.pl._comparisons import short_names
 from variode.pl._genes import Genes
 from variode.pl._tests import ALPHA, Direction, Tests
 
@@ -28,6 +29,7 @@ def dotplot(
     gene_symbols: str | None = None,
     key: str = "spatial_de",
     table_key: str | None = None,
+    figsize: style.FigSize = None,
     ax: Axes | None = None,
     show: bool | None = None,
 ) -> Axes | None:
@@ -51,17 +53,17 @@ def dotplot(
     The axes, unless the figure is shown.
     """
     tests = Tests(adata, groups, where=where, gene_symbols=gene_symbols, key=key, table_key=table_key)
-    effect, names = tests.need_effect("vd.pl.heatmap"), tests.run_names()
+    effect, names = tests.need_effect("vd.pl.heatmap"), short_names(tests.table)
     shown = tests.pick_for_all(genes, n_genes, direction, alpha)
     size = style.genes_size(shown, len(names), "Choose fewer with groups= or where=.")
     if shown.empty:
-        return style.finish(style.nothing_found(ax, alpha), show)
+        return style.finish(style.nothing_found(ax, figsize, alpha), show)
     rows = tests.table.groupby(label_columns(tests.table), observed=True, sort=False).ngroup()
     dots = tests.table.assign(y=rows).merge(shown[["gene"]].reset_index(names="x")).dropna(subset=effect)
     is_explained = dots["status"] == Status.SPILLOVER
     crosses, dots = dots[is_explained], dots[~is_explained]
 
-    (ax,) = style.panels(ax, 1, size, margin=style.text_width(names) + 2.6)
+    (ax,) = style.panels(ax, 1, size, figsize, margin=style.text_width(names) + 2.6)
     limit = np.quantile(dots[effect].abs(), 0.98) if len(dots) else 1
     column = next((name for name in _SHARES if name in dots), None)
     shares, entries = dots.get(column), {}

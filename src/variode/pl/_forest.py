@@ -10,11 +10,14 @@ from scipy.special import ndtri
 from variode import get
 from variode._input.table import Data
 from variode._results.selection import Label, Where
+from variode._status import Status
 from variode.pl import _style as style
 from variode.pl._comparisons import gene_title, interval, title
 from variode.pl._genes import Genes
 from variode.pl._replicates import draw_replicates
 from variode.pl._tests import Direction, Tests
+
+_REASON: dict[str, Any] = {"ha": "center", "va": "center", "color": "grey", "fontsize": "small", "style": "italic"}
 
 
 def forest(
@@ -28,6 +31,7 @@ def forest(
     gene_symbols: str | None = None,
     key: str = "spatial_de",
     table_key: str | None = None,
+    figsize: style.FigSize = None,
     ax: style.Panels = None,
     show: bool | None = None,
 ) -> list[Axes] | None:
@@ -36,8 +40,9 @@ def forest(
     A test of conditions gets a point for each replicate instead: lines join a replicate's points, a bar marks each
     condition's mean, and the title has the effect with its 95% interval.
 
-    With `condition_key`, sections are coloured by condition, and the last row is the difference between conditions.
-    All other parameters are those of :func:`volcano`.
+    A section that lacks one side of the comparison has no row. With `condition_key`, sections are coloured by
+    condition, and the last row is the difference between conditions. All other parameters are those of
+    :func:`volcano`.
 
     Parameters
     ----------
@@ -57,7 +62,7 @@ def forest(
     if effects.empty:
         raise ValueError("No section holds both sides of this comparison, so none has an effect of its own.")
     if tests.between_samples:
-        return style.finish(draw_replicates(tests, shown, effects, ax), show)
+        return style.finish(draw_replicates(tests, shown, effects, ax, figsize), show)
     conditions = [labels[name] for name in ("reference_condition", "condition") if name in labels]
     if conditions:
         effects = pd.concat(effects[effects["condition"] == condition] for condition in conditions)
@@ -70,15 +75,18 @@ def forest(
 
     height = 0.3 + style.rows_height(len(names), "Plot vd.get.section_effects_df yourself.")
     margin = style.text_width(names) + style.legend_width(conditions) + 0.6
-    axes, last = style.panels(ax, len(shown), (2.4, height), n_cols=6, margin=margin), len(sections)
+    axes, last = style.panels(ax, len(shown), (2.4, height), figsize, n_cols=6, margin=margin), len(sections)
     for panel, row in zip(axes, shown.itertuples(), strict=True):
-        own = effects[effects["gene"] == row.gene]
-        reach = ndtri(0.975) * own[f"{effect}_se"]
+        estimates, errors = effects.loc[effects["gene"] == row.gene, [effect, f"{effect}_se"]].to_numpy().T
+        reach = ndtri(0.975) * errors
         panel.axvline(0, color=style.GREY, linewidth=0.8, zorder=0)
-        panel.hlines(range(last), own[effect] - reach, own[effect] + reach, colors=colours)
-        panel.scatter(own[effect], np.arange(last), color=colours, marker="s", s=20)
+        panel.hlines(range(last), estimates - reach, estimates + reach, colors=colours)
+        panel.scatter(estimates, np.arange(last), color=colours, marker="s", s=20)
         pooled, pooled_reach = interval(row, effect)
         panel.errorbar(pooled, last, xerr=pooled_reach, color=style.INK, marker="D")
+        for place in np.flatnonzero(np.isnan([*estimates, pooled])).tolist():
+            reason = row.status if place == last else Status.NO_COUNTS if effect == "log2fc" else Status.NO_VARIATION
+            panel.text(0.5, place, str(reason), transform=panel.get_yaxis_transform(), **_REASON)
         style.label_rows(panel, names)
         panel.tick_params(labelleft=ax is not None or panel.get_subplotspec().is_first_col())  # type: ignore[union-attr]
         panel.set_xlabel(tests.effect_label(of_sections=True))

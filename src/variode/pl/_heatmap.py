@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from numpy.typing import NDArray
 
 from variode._arrays import Floats, Indices
 from variode._diagnostics.profiles import profile
@@ -33,13 +34,14 @@ def heatmap(
     gene_symbols: str | None = None,
     key: str = "spatial_de",
     table_key: str | None = None,
+    figsize: style.FigSize = None,
     ax: Axes | None = None,
     show: bool | None = None,
 ) -> Axes | None:
     """Plot the expression of each comparison's top discoveries under every label, in a block for each stratum.
 
     Colours are counts per depth, against the gene's average over the rows of the block, with differences between
-    sections taken out. A dot marks a discovery. The rows of a trend are stretches of its predictor, and those of
+    sections taken out. A dot marks a discovery. The rows of a trend are bins of its predictor, and those of
     conditions in one stratum are the replicates. The parameters are those of :func:`dotplot`.
 
     Returns
@@ -47,10 +49,10 @@ def heatmap(
     The axes, unless the figure is shown.
     """
     tests = Tests(adata, groups, where=where, gene_symbols=gene_symbols, key=key, table_key=table_key)
-    tests.need_own_values()
+    tests.need_whole_cells()
     shown = tests.pick_for_all(genes, n_genes, direction, alpha)
     if shown.empty:
-        return style.finish(style.nothing_found(ax, alpha), show)
+        return style.finish(style.nothing_found(ax, figsize, alpha), show)
     cells = ShownCells(tests, shown["gene"])
     rows, row_of = _rows(tests, cells)
     style.rows_height(len(rows), cure := "Choose fewer strata with where=.")
@@ -60,20 +62,13 @@ def heatmap(
         shown, levels = shown.iloc[order].reset_index(drop=True), levels[:, order]
 
     size = style.genes_size(shown, len(rows), cure)
-    (ax,) = style.panels(ax, 1, size, margin=style.text_width(rows["text"]) + 2.4)
-    limit = np.quantile(np.abs(levels), 0.98) or 1
-    painted = ax.imshow(levels, cmap=cmap, vmin=-limit, vmax=limit, aspect="auto", origin="upper", interpolation="none")
-    for row in np.flatnonzero(np.diff(rows["band"])):
-        ax.axhline(row + 0.5, color="white", linewidth=3)
-    marks = _discoveries(tests, rows, shown, alpha)
-    if len(marks):
-        (dots,) = ax.plot(marks["x"], marks["y"], "o", c="white", markeredgecolor=style.INK, markersize=3.5, mew=0.6)
-        style.legend(ax, {f"adjusted p < {alpha:g}": dots}, beside=True)
+    (ax,) = style.panels(ax, 1, size, figsize, margin=style.text_width(rows["text"]) + 2.4)
     style.label_rows(ax, rows["text"])
+    quantity = "value less its average" if cells.is_signed else "log₂ expression over its average"
+    style.colour_table(ax, levels, _discoveries(tests, rows, shown, alpha), alpha, cmap, quantity)
+    ax.hlines(np.flatnonzero(np.diff(rows["band"])) + 0.5, -0.5, len(shown) - 0.5, color="white", linewidth=3)
     style.label_genes(ax, shown)
-    ax.set(ylim=(len(rows) - 0.5, -0.5), ylabel=style.plain(tests.predictor))
-    ax.spines[:].set_visible(False)
-    style.colour_key(ax, painted, "value less its average" if cells.is_signed else "log₂ expression over its average")
+    ax.set_ylabel(style.plain(tests.predictor))
     return style.finish(ax, show)
 
 
@@ -81,30 +76,30 @@ def _rows(tests: Tests, cells: ShownCells) -> tuple[pd.DataFrame, Indices]:
     """Return the rows, and each cell's row or -1. Rows of a `block` share an average, and a `band` is ruled off."""
     study, used = cells.study, cells.used
     parts = {"within": study.strata, "condition": study.conditions}
-    parts["group"] = _stretches(cells) if tests.is_trend else cells.labels()
+    parts["group"] = cells.labels or _bins(cells)
     if tests.between_samples and ("within" not in tests.table or tests.table["within"].nunique() == 1):
         parts["replicate"] = study.replicates
     present = {name: labels for name, labels in parts.items() if labels is not None}
     codes = pd.DataFrame({name: labels.codes[used] for name, labels in present.items()}).groupby(list(present))
     sizes, row_of = codes.size(), np.full(len(used), -1)
     # A row of a cell or two would have the strongest colours, by chance. Regions of a slide are few but deep.
-    is_kept = (sizes >= min(_FEWEST_CELLS, sizes.median())).to_numpy()
-    keys = sizes.index[is_kept].to_frame(index=False)
-    row_of[used] = np.where(is_kept, is_kept.cumsum() - 1, -1)[codes.ngroup()]
+    is_shown = (sizes >= min(_FEWEST_CELLS, sizes.median())).to_numpy()
+    keys = sizes.index[is_shown].to_frame(index=False)
+    row_of[used] = np.where(is_shown, is_shown.cumsum() - 1, -1)[codes.ngroup()]
 
     rows = pd.DataFrame({name: np.array(labels.names)[keys[name]] for name, labels in present.items()})
     rows["block"] = keys.get("within", 0)
     bands = keys.columns.drop("replicate" if "replicate" in keys else "group")
     rows["band"] = keys.groupby(list(bands)).ngroup() if len(bands) else 0
     rows["text"] = rows["group"]
-    for name, (before, after) in {"replicate": (": ", ""), "within": (" in ", ""), "condition": (" (", ")")}.items():
+    for name, text in {"replicate": "{0}: {1}", "within": "{1}: {0}", "condition": "{0} ({1})"}.items():
         if name in rows:
-            rows["text"] += before + rows[name] + after
+            rows["text"] = list(map(text.format, rows["text"], rows[name]))
     return rows, row_of
 
 
-def _stretches(cells: ShownCells) -> Labels:
-    bins, centres = cells.stretches(_TREND_BINS)
+def _bins(cells: ShownCells) -> Labels:
+    bins, centres = cells.bins(_TREND_BINS)
     return Labels(bins, tuple(f"{centre:,.0f}" if abs(centre) >= 100 else f"{centre:.3g}" for centre in centres))
 
 
@@ -116,10 +111,12 @@ def _levels(cells: ShownCells, rows: pd.DataFrame, row_of: Indices, *, by_sample
     return (levels - levels.groupby(rows["block"]).transform("mean")).to_numpy()
 
 
-def _discoveries(tests: Tests, rows: pd.DataFrame, shown: pd.DataFrame, alpha: float) -> pd.DataFrame:
-    """Return the places `x` and `y` of the discoveries, where a row is the group of just one comparison."""
+def _discoveries(tests: Tests, rows: pd.DataFrame, shown: pd.DataFrame, alpha: float) -> NDArray[np.bool_]:
+    """Mark the discoveries, (rows, genes), if each row is the group of just one comparison."""
     labels = [name for name in ("group", "within", "condition") if name in rows]
     table = tests.table.merge(shown[["gene"]].reset_index(names="x"))
-    if tests.is_trend or tests.effect is None or "replicate" in rows or table.duplicated(["x", *labels]).any():
-        return table.iloc[:0]
-    return table[table["pval_adj"] < alpha].merge(rows[labels].reset_index(names="y"))
+    is_found = np.zeros((len(rows), len(shown)), dtype=bool)
+    if not (tests.is_trend or tests.effect is None or "replicate" in rows or table.duplicated(["x", *labels]).any()):
+        found = table[table["pval_adj"] < alpha].merge(rows[labels].reset_index(names="y"))
+        is_found[found["y"], found["x"]] = True
+    return is_found

@@ -3,23 +3,16 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgba_array
-from numpy.typing import NDArray
 
-from variode._input.columns.labels import Labels
 from variode._input.table import Data
-from variode._kinds import Kind
 from variode._results.selection import Label, Where
 from variode.pl import _style as style
-from variode.pl._cells import ShownCells, cells_labelled
+from variode.pl._cells import ShownCells
 from variode.pl._comparisons import gene_title, title
 from variode.pl._genes import Genes
-from variode.pl._maps import Maps, named_sections
+from variode.pl._maps import Maps
 from variode.pl._tests import Direction, Tests
-
-_MOST_SECTIONS = 8  # fill the width of a page
 
 
 def markers(
@@ -38,10 +31,11 @@ def markers(
     gene_symbols: str | None = None,
     key: str = "spatial_de",
     table_key: str | None = None,
+    figsize: style.FigSize = None,
     ax: style.Panels = None,
     show: bool | None = None,
 ) -> list[Axes] | None:
-    """Show the labels on the tissue, and with them the top genes of one comparison.
+    """Map the top genes of one comparison or trend, beside its labels or predictor, or map the top variable genes.
 
     Colours are counts scaled to the median depth, on one scale in all sections, and cells with under a quarter of that
     depth fade. With `within`, only that stratum's cells are coloured. Over 20,000 cells are summed into pixels. All
@@ -64,74 +58,33 @@ def markers(
         shown dark on grey instead.
     cmap
         The colour map of expression.
+    key
+        The `key_added` of :func:`variode.tl.spatial_de`, :func:`variode.tl.spatial_trend` or
+        :func:`variode.tl.spatially_variable_genes`.
 
     Returns
     -------
-    Unless the figure is shown, the axes: the labels', then each gene's, with one for every section. Where whole
-    sections have one label, the labels get no axes.
+    Unless the figure is shown, the axes: those of the labels or the predictor, then each gene's, with one for every
+    section. Variable genes, and labels that whole sections have, get only the genes' axes.
     """
-    tests = Tests(adata, group, where=where, gene_symbols=gene_symbols, key=key, table_key=table_key)
-    if tests.is_trend:
-        raise ValueError(f"key={key!r} holds a trend, which has no groups to outline. Use vd.pl.trend.")
+    tests = Tests(
+        adata, group, where=where, gene_symbols=gene_symbols, key=key, table_key=table_key, or_variable_genes=True
+    )
     shown = tests.pick(genes, n_genes, direction)
     cells = ShownCells(tests, shown["gene"])
-    labels, row = cells.labels(), shown.iloc[0]
-    has_group = tests.effect is not None and row["test"] != Kind.CONTRAST
-    in_group = cells_labelled(labels, row["group"], tests.predictor) if has_group else cells.used
-    conditions = labels if tests.between_samples else cells.study.conditions
-    if section is None:
-        chosen = _best_sections(cells, row, in_group, conditions)
-    else:
-        chosen = named_sections(cells.study.sections, cells.used, section)
-        chosen = _by_condition(cells, chosen, conditions) if isinstance(section, str) and conditions else chosen
-    maps = Maps(cells.inputs, cells.used, chosen, image=image, spot_size=spot_size, conditions=conditions)
-    held = [np.unique(labels.codes[slide.rows]) for slide in maps.slides]
-    has_labels = not tests.between_samples or max(map(len, held)) > 1
+    maps = Maps(cells, shown.iloc[0], section=section, image=image, spot_size=spot_size, outline=outline)
+    colours, entries = maps.label_colours()
+    names = [title(shown)] if entries or cells.predictor is not None else []
+    names += [gene_title(gene) for gene in shown.itertuples()]
 
-    is_domain = [slide.tissue.is_domain(in_group[slide.rows]) for slide in maps.slides]
-    colours = style.category_colours(tests.adata, tests.predictor, labels.names)
-    present = np.unique(np.concatenate(held))
-    if has_group and not (tests.between_samples or outline or any(is_domain)):
-        # Scattered cells would be lost among many colours.
-        labels = Labels(np.where(labels.codes < 0, -1, ~in_group), (row["group"], "other labels"))
-        colours, present = [style.INK, style.GREY], np.arange(2)
-    entries = {labels.names[code]: style.swatch(colours[code]) for code in present if code >= 0 and has_labels}
-    grid = maps.grid(ax, len(shown) + has_labels, style.legend_width(list(entries)))
-    maps.draw_genes(grid[int(has_labels) :], cells.values(), cmap, is_signed=cells.is_signed)
-    for slide, column, keeps_together in zip(maps.slides, grid.T, is_domain, strict=True):
-        if has_labels:
-            painted = to_rgba_array([*colours, "none"])[labels.codes[slide.rows]]
-            slide.tissue.draw_labels(column[0], painted, in_group[slide.rows])
-        if has_group and (keeps_together if outline is None else outline):
-            slide.tissue.outline(list(column), in_group[slide.rows])
-    if has_labels:
+    grid = maps.grid(ax, len(names), figsize, style.legend_width(list(entries)))
+    if entries:
+        for slide, panel in zip(maps.slides, grid[0], strict=True):
+            slide.tissue.draw_labels(panel, colours[slide.rows], maps.in_group[slide.rows])
         style.legend(grid[0, -1], entries, beside=True, columnspacing=0.5)
-    maps.frame(grid, [title(shown)] * has_labels + [gene_title(gene) for gene in shown.itertuples()])
+    elif cells.predictor is not None:
+        maps.paint(grid[0], cells.predictor, np.ones(len(cells.used)), "cividis", tests.predictor, is_signed=True)
+    for panels, values in zip(grid[-len(shown) :], cells.values(), strict=True):
+        maps.draw_gene(panels, values, cmap)
+    maps.frame(grid, names)
     return style.finish(list(grid.ravel()), show)
-
-
-def _best_sections(
-    cells: ShownCells, row: pd.Series, in_group: NDArray[np.bool_], conditions: Labels | None
-) -> list[int]:
-    """Choose sections by their numbers of cells. A choice by expression would flatter the result."""
-    sections, sides, most = cells.study.sections, [cells.used], 1
-    if conditions is not None:
-        pair = row[["reference_condition", "condition"] if "condition" in row else ["reference", "group"]].tolist()
-        names = pair if set(pair) <= set(conditions.names) else conditions.names
-        if len(names) > _MOST_SECTIONS:  # the values of a measurement
-            names = [names[place] for place in np.linspace(0, len(names) - 1, _MOST_SECTIONS).astype(int)]
-        sides = [cells.used & (conditions.codes == conditions.names.index(name)) for name in names]
-        most = max(_MOST_SECTIONS // len(sides), 1)
-    codes = []
-    for side in sides:
-        inside, outside = (
-            np.bincount(sections.codes[side & part], minlength=len(sections.names)) for part in (in_group, ~in_group)
-        )
-        best = np.lexsort((inside + outside, np.minimum(inside, outside)))[::-1]
-        codes += sorted(best[(inside + outside)[best] > 0][:most].tolist())
-    return list(dict.fromkeys(codes))
-
-
-def _by_condition(cells: ShownCells, codes: list[int], conditions: Labels) -> list[int]:
-    first = pd.Series(conditions.codes[cells.used]).groupby(cells.study.sections.codes[cells.used]).min()
-    return sorted(codes, key=lambda code: first[code])

@@ -23,6 +23,7 @@ def model_preference(
     where: Where = None,
     key: str = "spatial_de",
     table_key: str | None = None,
+    figsize: style.FigSize = None,
     ax: Axes | None = None,
     show: bool | None = None,
 ) -> Axes | None:
@@ -44,7 +45,7 @@ def model_preference(
     shares = prefers.groupby([tests[by], is_high], observed=True).mean().unstack().reindex(columns=[True, False])
 
     height = 0.5 + style.rows_height(len(shares), "Choose fewer with where=.") + 0.08 * len(shares)
-    (ax,) = style.panels(ax, 1, (4, height), margin=style.text_width(shares.index))
+    (ax,) = style.panels(ax, 1, (4, height), figsize, margin=style.text_width(shares.index))
     bars = {"high expression": (True, -0.2, style.BLUE), "low expression": (False, 0.2, "#9ECAE1")}
     entries = {
         name: ax.barh(np.arange(len(shares)) + shift, shares[level].to_numpy(), 0.4, color=colour)
@@ -63,6 +64,7 @@ def pvalue_comparison(
     where: Where = None,
     key: str = "spatial_de",
     table_key: str | None = None,
+    figsize: style.FigSize = None,
     ax: Axes | None = None,
     show: bool | None = None,
 ) -> Axes | None:
@@ -84,7 +86,7 @@ def pvalue_comparison(
     colours = style.category_colours(table, next(iter(column), None), list(parts))
 
     (ax,), entries = (
-        style.panels(ax, 1, (4.4, 4.2), margin=style.legend_width([f"{name} (100%)" for name in parts]) + 0.4),
+        style.panels(ax, 1, (4.4, 4.2), figsize, margin=style.legend_width([f"{name} (100%)" for name in parts]) + 0.4),
         {},
     )
     top = 1.05 * max(float(points.to_numpy().max()), 1)

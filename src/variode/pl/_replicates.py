@@ -9,14 +9,16 @@ from matplotlib.axes import Axes
 from variode._arrays import Floats
 from variode._input.columns.labels import read_labels
 from variode.pl import _style as style
-from variode.pl._comparisons import gene_title, interval
+from variode.pl._comparisons import gene_title, in_stratum, interval
 from variode.pl._tests import Tests
 
 _MOST_COLUMNS = 8  # of a formula's settings; more are a measurement, or a term for each patient
 _SPREAD = 0.18  # of the points about their column, in columns
 
 
-def draw_replicates(tests: Tests, shown: pd.DataFrame, levels: pd.DataFrame, ax: style.Panels) -> list[Axes]:
+def draw_replicates(
+    tests: Tests, shown: pd.DataFrame, levels: pd.DataFrame, ax: style.Panels, figsize: style.FigSize
+) -> list[Axes]:
     """Draw a panel for each gene `shown`, from its rows of :func:`variode.get.section_effects_df`."""
     units = levels[levels["gene"] == shown["gene"].iloc[0]].reset_index(drop=True)
     names, x = _places(units, shown.iloc[0])
@@ -27,7 +29,9 @@ def draw_replicates(tests: Tests, shown: pd.DataFrame, levels: pd.DataFrame, ax:
 
     width = max(2.3, 0.5 * len(names))
     is_upright = bool(names) and style.text_width(names) > (width - 0.6) / len(names)
-    axes = style.panels(ax, len(shown), (width, 3.2 + is_upright * style.text_width(names)), n_cols=6, margin=0.5)
+    axes = style.panels(
+        ax, len(shown), (width, 3.2 + is_upright * style.text_width(names)), figsize, n_cols=6, margin=0.5
+    )
     for panel, row in zip(axes, shown.itertuples(), strict=True):
         y = levels.loc[levels["gene"] == row.gene, quantity].to_numpy()
         panel.scatter(x, y, 26, colours, edgecolors="white", linewidths=0.5, zorder=3)
@@ -42,8 +46,7 @@ def draw_replicates(tests: Tests, shown: pd.DataFrame, levels: pd.DataFrame, ax:
             panel.set_xlim(-0.6, len(names) - 0.4)
         panel.set_title(gene_title(row) + _effect_line(tests, row), fontsize="medium")
         panel.set_xlabel("" if names else style.plain(tests.predictor))
-    place = [f"in {style.plain(shown[name].iloc[0])}" for name in ("within", "cell_type") if name in shown]
-    axes[0].set_ylabel("\n".join([label, *place]))
+    axes[0].set_ylabel(in_stratum(label, shown))
     return axes
 
 

@@ -13,16 +13,20 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.lines import Line2D
+from matplotlib.ticker import AutoLocator, LogLocator, MaxNLocator, NullFormatter
 from matplotlib.transforms import Affine2DBase, ScaledTranslation
+from numpy.typing import ArrayLike, NDArray
 
+from variode._arrays import Floats
 from variode._input.columns.labels import label_name
 from variode._input.table import obs_column
 
 type Panels = Axes | Sequence[Axes] | None
+type FigSize = tuple[float, float] | None
 
 # Okabe and Ito's colours, which stay apart under colour blindness.
 BLUE, ORANGE, GREEN, RED, PINK = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7"
-GREY, INK = "#BBBBBB", "#222222"
+PALE, GREY, INK = "#EEEEEE", "#BBBBBB", "#222222"
 TEST_COLOURS = {"spatial": BLUE, "nonspatial": ORANGE}
 TEST_NAMES = {"spatial": "spatial", "nonspatial": "non-spatial"}
 MODEL_COLOURS = {"poisson": ORANGE, "nb": BLUE, "zip": GREEN, "zinb": PINK}
@@ -42,8 +46,13 @@ _LEGEND_ROWS = 13
 _LETTER_INCHES = 0.075
 
 
-def panels(ax: Panels, n: int, size: tuple[float, float], *, n_cols: int = 4, margin: float = 0) -> list[Axes]:
-    """Return the user's `n` axes, or those of a new figure with panels of `size` and `margin` more inches of width."""
+def panels(
+    ax: Panels, n: int, size: tuple[float, float], figsize: FigSize, *, n_cols: int = 4, margin: float = 0
+) -> list[Axes]:
+    """Return the user's `n` axes, or those of a new figure.
+
+    Unless the user gave `figsize`, it fits panels of `size`, with `margin` more inches of width.
+    """
     check_panels(n, "Ask for fewer genes or sections.")
     if ax is not None:
         axes = list(np.ravel(np.array(ax, dtype=object)))
@@ -52,7 +61,8 @@ def panels(ax: Panels, n: int, size: tuple[float, float], *, n_cols: int = 4, ma
         return axes
     n_rows = -(-n // n_cols)
     n_cols = -(-n // n_rows)
-    figure = plt.figure(figsize=(size[0] * n_cols + margin, size[1] * n_rows), layout="constrained")
+    fitting = (size[0] * n_cols + margin, size[1] * n_rows)
+    figure = plt.figure(figsize=fitting if figsize is None else figsize, layout="constrained")
     axes = [figure.add_subplot(n_rows, n_cols, number + 1) for number in range(n)]
     for panel in axes:
         panel.spines[["top", "right"]].set_visible(False)
@@ -66,14 +76,31 @@ def check_panels(n: int, cure: str) -> None:
         raise ValueError(f"That would be {n} panels; the limit is {MOST_PANELS}. {cure}")
 
 
-def finish[T](axes: T, show: bool | None) -> T | None:
+def finish[T: (Axes, list[Axes])](axes: T, show: bool | None) -> T | None:
     """Show the figure, or else return the axes. Unless scanpy was imported, nobody has turned off its `autoshow`."""
+    for panel in axes if isinstance(axes, list) else [axes]:
+        _space_ticks(panel)
     if show is None:
         show = "scanpy" not in sys.modules or sys.modules["scanpy"].settings.autoshow
     if not show:
         return axes
     plt.show()
     return None
+
+
+def _space_ticks(ax: Axes) -> None:
+    """Leave room between the numbers of the x axis. matplotlib takes them all to be about four characters long."""
+    if isinstance(locator := ax.xaxis.get_major_locator(), AutoLocator):
+        numbers = ax.xaxis.get_major_formatter().format_ticks(list(locator()))
+        room = ax.bbox.width / ax.figure.dpi / (text_width(numbers) + 0.15)
+        locator.set_params(nbins=int(np.clip(room, 2, 8)))
+
+
+def number_log_axis(ax: Axes) -> None:
+    """Give a logarithmic x axis a few plain numbers, however narrow or wide its range."""
+    span = ax.get_xlim()[1] / ax.get_xlim()[0]
+    locator = MaxNLocator(3) if span < 8 else LogLocator(subs=(1, 3) if span < 300 else (1,), numticks=6)
+    ax.xaxis.set(major_locator=locator, major_formatter="{x:,.9g}", minor_formatter=NullFormatter())
 
 
 def plain(label: object) -> str:
@@ -134,24 +161,26 @@ def category_colours(adata: AnnData, key: str | None, names: Sequence[str]) -> l
     return [palette[index % len(palette)] for index in range(len(names))]
 
 
-def label_points(ax: Axes, x: Sequence[float], y: Sequence[float], names: Sequence[object], *, right: bool) -> None:
-    """Name points in a column at one edge of the panel, where no two names overlap. Set the limits first."""
-    heights = (ax.transScale + ax.transLimits).transform(np.column_stack([x, y]))[:, 1]
-    gap = min(1.25 * mpl.rcParams["font.size"] / 72 * ax.figure.dpi / ax.bbox.height, 0.94 / max(len(names), 1))
-    order, steps = np.argsort(heights, kind="stable"), gap * np.arange(len(names))
-    # Push the names up until they clear each other, and then down until they clear the top.
-    places = np.minimum(np.maximum.accumulate(np.maximum(heights[order], 0.03) - steps), 0.97 - steps.max(initial=0))
-    for index, place in zip(order, places + steps, strict=True):
-        ax.annotate(
-            plain(names[index]),
-            (x[index], y[index]),
-            (0.99 if right else 0.01, place),
-            textcoords="axes fraction",
-            ha="right" if right else "left",
-            va="center",
-            fontsize="small",
-            arrowprops={"arrowstyle": "-", "color": GREY, "lw": 0.6, "relpos": (0 if right else 1, 0.5), "shrinkB": 2},
-        )
+def label_points(ax: Axes, x: ArrayLike, y: ArrayLike, names: ArrayLike, on_right: ArrayLike = True) -> None:
+    """Widen the x axis, and name points in its left or right margin, where no two names overlap. Set limits first."""
+    points = pd.DataFrame(
+        dict(zip(("x", "y", "name", "right"), np.broadcast_arrays(x, y, names, on_right), strict=True))
+    )
+    sides = [points[points["right"] == is_right].sort_values("y", kind="stable") for is_right in (False, True)]
+    inches = np.array([text_width(side["name"]) for side in sides])
+    margins, scale = np.minimum(0.05 + inches * ax.figure.dpi / ax.bbox.width, 0.35), ax.xaxis.get_transform()
+    ends = scale.transform(ax.get_xlim())
+    ax.set_xlim(*scale.inverted().transform(ends + margins * [-1, 1] * np.ptp(ends) / (1 - margins.sum())))
+    for is_right, side in enumerate(sides):
+        heights = (ax.transScale + ax.transLimits).transform(side[["x", "y"]].to_numpy(dtype=float))[:, 1]
+        gap = min(1.25 * mpl.rcParams["font.size"] / 72 * ax.figure.dpi / ax.bbox.height, 0.94 / max(len(side), 1))
+        steps = gap * np.arange(len(side))
+        # Push the names up until they clear each other, and then down until they clear the top.
+        places = np.minimum(np.maximum.accumulate(np.maximum(heights, 0.03) - steps), 0.97 - steps.max(initial=0))
+        line = {"arrowstyle": "-", "color": GREY, "lw": 0.6, "relpos": (1 - is_right, 0.5), "shrinkB": 2}
+        look: dict[str, Any] = {"ha": "right" if is_right else "left", "va": "center", "fontsize": "small"}
+        for (x, y, name, _), place in zip(side.to_numpy(), places + steps, strict=True):
+            ax.annotate(plain(name), (x, y), (0.01 + 0.98 * is_right, place), "data", "axes fraction", line, **look)
 
 
 def scatter(ax: Axes, x: Any, y: Any, colour: Any, **style: Any) -> Line2D:
@@ -198,9 +227,21 @@ def colour_key(ax: Axes, painted: ScalarMappable, name: str) -> None:
     place.set_title(fill(name, 20), fontsize="small")
 
 
-def nothing_found(ax: Panels, alpha: float) -> Axes:
+def colour_table(ax: Axes, values: Floats, is_found: NDArray[np.bool_], alpha: float, cmap: str, name: str) -> None:
+    """Paint signed `values` (rows, columns) from the top down, with a dot on each discovery and a colour bar."""
+    limit = np.nanquantile(np.abs(values), 0.98) or 1
+    painted = ax.imshow(values, cmap, vmin=-limit, vmax=limit, aspect="auto", origin="upper", interpolation="none")
+    if is_found.any():
+        (dots,) = ax.plot(*np.nonzero(is_found.T), "o", c="white", markeredgecolor=INK, markersize=3.5, mew=0.6)
+        legend(ax, {f"adjusted p < {alpha:g}": dots}, beside=True)
+    ax.set(ylim=(len(values) - 0.5, -0.5), facecolor=GREY)
+    ax.spines[:].set_visible(False)
+    colour_key(ax, painted, name)
+
+
+def nothing_found(ax: Panels, figsize: FigSize, alpha: float) -> Axes:
     """Return a panel that says that there are no discoveries to draw."""
-    (panel,) = panels(ax, 1, (4, 1))
+    (panel,) = panels(ax, 1, (4, 1), figsize)
     message = f"No gene has adjusted p < {alpha:g}.\nName some with genes=."
     panel.text(0.5, 0.5, message, ha="center", va="center", transform=panel.transAxes)
     panel.set_axis_off()

@@ -1,7 +1,6 @@
 """A stored spatial test as the plots see it: its table, its settings and its best genes."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -9,12 +8,14 @@ import pandas as pd
 
 from variode import get
 from variode._input.counts.values import check_gene_names
-from variode._input.table import Data, open_table
-from variode._results.selection import Label, Where, effect_column, label_columns
-from variode._results.store import read_params
+from variode._input.table import Data, open_table, var_column
+from variode._results.selection import Label, Where, effect_column, label_columns, rows_where
+from variode._results.spatial_de import KIND
+from variode._results.store import holds, read_params
+from variode._results.variable_genes import KIND as VARIABLE_GENES
 from variode._status import Status
 from variode._wording import listing
-from variode.pl._comparisons import candidates, comparisons, describe, one_comparison
+from variode.pl._comparisons import candidates, comparisons, one_comparison
 from variode.pl._genes import Genes, find_genes, headed
 from variode.pl._style import plain
 
@@ -25,7 +26,10 @@ _GENES_IN_ALL, _MOST_GENES = 40, 200  # of a plot of many comparisons: what fits
 
 
 class Tests:
-    """The comparisons of `groups` that match `where`. Their `table` has a column `name`, by which genes are shown."""
+    """The comparisons of `groups` that match `where`. Their `table` has a column `name`, by which genes are shown.
+
+    With `or_variable_genes`, `key` may also hold spatially variable genes, which are read as a test without a sign.
+    """
 
     def __init__(
         self,
@@ -36,21 +40,27 @@ class Tests:
         gene_symbols: str | None,
         key: str,
         table_key: str | None,
+        or_variable_genes: bool = False,
     ) -> None:
         self.data, self.adata, self.key = data, open_table(data, table_key), key
         check_gene_names(self.adata)
-        self._symbols = gene_symbols
-        self._get = partial(get.spatial_de_df, self.adata, groups, where=where, gene_symbols=gene_symbols, key=key)
+        self.kind = VARIABLE_GENES if or_variable_genes and holds(self.adata, key, VARIABLE_GENES) else KIND
+        self._groups, self._where, self._symbols = groups, where, gene_symbols
         self.table = self._read(None)
         if self.table.empty:
             raise ValueError("None of the tested genes is left in this object. Plot before dropping them.")
-        self.params = read_params(self.adata, key)
+        self.params = read_params(self.adata, key, self.kind)
         self.effect = effect_column(self.table.columns)
 
     @property
+    def has_labels(self) -> bool:
+        """Whether the test compares labels."""
+        return self.params.get("groupby") is not None
+
+    @property
     def is_trend(self) -> bool:
-        """Whether the predictor is a number rather than labels."""
-        return self.params["groupby"] is None
+        """Whether the test follows numbers."""
+        return self.kind == KIND and not self.has_labels
 
     @property
     def predictor(self) -> str:
@@ -62,12 +72,9 @@ class Tests:
     @property
     def between_samples(self) -> bool:
         """Whether the labels are conditions, which whole samples have."""
-        are_compared = self.table["design"].str.contains("paired").any() or self.params.get("design")
-        return bool(are_compared) and self.params["condition_key"] is None
-
-    def one(self) -> pd.DataFrame:
-        """Return the table, which must hold one comparison."""
-        return one_comparison(self.table)
+        if not self.has_labels or self.params["condition_key"] is not None:
+            return False
+        return bool(self.table["design"].str.contains("paired").any() or self.params.get("design"))
 
     def need_effect(self, instead: str) -> str:
         """Return the column of the effect, or refuse a test that has none."""
@@ -78,8 +85,8 @@ class Tests:
             )
         return self.effect
 
-    def need_own_values(self) -> None:
-        """Refuse effects within the cell types of mixed spots, which the spots' own counts do not show."""
+    def need_whole_cells(self) -> None:
+        """Refuse effects within the cell types of mixed spots, which the counts of whole spots do not show."""
         if "cell_type" in self.table:
             raise ValueError(
                 f"key={self.key!r} holds effects within cell types, and this plot shows the counts of whole spots, "
@@ -94,7 +101,7 @@ class Tests:
         if not self.is_trend:
             return name
         predictors = self.table["group"].unique()
-        return f"{name} per unit" + f" of {plain(predictors[0])}" * (len(predictors) == 1)
+        return f"{name}\nper unit" + f" of {plain(predictors[0])}" * (len(predictors) == 1)
 
     def ranked(self, direction: Direction, alpha: float = ALPHA) -> pd.DataFrame:
         """Return the candidates in the order of :func:`variode.get.spatial_de_df`, from one end or from both in turn.
@@ -119,7 +126,7 @@ class Tests:
 
     def pick(self, genes: Genes, n_genes: int, direction: Direction) -> pd.DataFrame:
         """Return the one comparison's rows for the named `genes`, or else for its first `n_genes`."""
-        rows = self.one()
+        rows = one_comparison(self.table)
         if genes is not None:
             return rows.iloc[find_genes(rows["name"], genes)]
         _check_count(n_genes)
@@ -143,9 +150,8 @@ class Tests:
 
     def _discoveries(self, n_genes: int | None, direction: Direction, alpha: float) -> list[pd.DataFrame]:
         runs = self.table[label_columns(self.table)].drop_duplicates()
-        n_genes = (
-            int(np.clip(_GENES_IN_ALL // len(runs), 1, 20 if len(runs) == 1 else 5)) if n_genes is None else n_genes
-        )
+        if n_genes is None:
+            n_genes = int(np.clip(_GENES_IN_ALL // len(runs), 1, 20 if len(runs) == 1 else 5))
         _check_count(n_genes)
         found = self.ranked(direction, alpha).query("pval_adj < @alpha")
         found = runs.merge(found.groupby(list(runs.columns), observed=True).head(n_genes))
@@ -154,15 +160,18 @@ class Tests:
             parts = [rows.sort_values("z", key=lambda z: z < 0, kind="stable") for rows in parts]
         return [rows.assign(heading=None) for rows in parts]
 
-    def run_names(self) -> list[str]:
-        """Name each comparison, by what tells it from the others."""
-        runs = self.table[label_columns(self.table)].drop_duplicates()
-        return [" ".join(describe(labels, brief=True)) for _, labels in runs.iterrows()]
-
     def _read(self, direction: Literal["up", "down"] | None) -> pd.DataFrame:
-        table = self._get(direction=direction)
-        genes = table["gene"]
-        return table.assign(name=genes if self._symbols is None else table[self._symbols].astype(object).fillna(genes))
+        if self.kind == KIND:
+            table = get.spatial_de_df(self.adata, self._groups, where=self._where, direction=direction, key=self.key)
+        elif self._groups is None and direction is None:
+            table = get.spatially_variable_genes_df(self.adata, key=self.key)
+            table = table[rows_where(table, self._where)].assign(group="spatially variable genes", test=self.kind)
+        else:
+            raise ValueError(f"key={self.key!r} holds variable genes, which have no group or direction. Leave it out.")
+        if self._symbols is None:
+            return table.assign(name=table["gene"])
+        symbols = var_column(self.adata, self._symbols, argument="gene_symbols").set_axis(self.adata.var_names)
+        return table.assign(name=table["gene"].map(symbols.astype(object)).astype(object).fillna(table["gene"]))
 
 
 def _check_count(n_genes: int) -> None:

@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter, label
 from scipy.spatial import KDTree
 
-from variode._arrays import Floats, ratio
+from variode._arrays import Floats, Indices, ratio
 from variode._input.space.images import Image
-from variode.pl._style import INK
+from variode.pl._style import GREY, INK, PALE
 
 _MOST_DISCS = 20_000  # more would be smaller than a pixel of the figure
 _PIXELS = 240
 _CELLS_PER_PIXEL = 8  # enough that few pixels inside the tissue are empty
-_BACKGROUND = "#EEEEEE"
+_ACROSS = 50  # discs of a sparse cell type are enlarged until this many span the section
 _FEWEST_TOUCHING = 100  # fewer are regions picked on a slide, which do not fill it
 # One count in a cell of little depth is a high rate, so cells fade below this share of the median depth.
 _SHALLOW, _FAINTEST = 0.25, 0.15
@@ -32,24 +32,27 @@ _IMAGE_ALPHA = 0.6
 class Tissue:
     """A section's cells, seen from above, with y pointing down as in its image.
 
-    `spot_size` scales the discs, which by default touch, or over an image have the spots' true diameter.
+    The `shown` cells get colours, and the others are pale. `spot_size` scales the discs, which by default touch, or
+    over an image have the spots' true diameter.
     """
 
-    def __init__(self, xy: Floats, *, image: Image | None = None, spot_size: float = 1) -> None:
+    def __init__(self, xy: Floats, shown: NDArray[np.bool_], *, image: Image | None, spot_size: float) -> None:
         if not spot_size > 0:
             raise ValueError(f"spot_size must be above 0, where 1 is the usual size; got {spot_size}.")
-        self.xy, self.image = xy[:, :2], image
-        self.is_crowded = len(xy) > _MOST_DISCS
+        self.xy, self.shown, self.image = xy[:, :2], shown, image
+        self.is_crowded = shown.sum() > _MOST_DISCS
         self.sample = np.random.default_rng(0).permutation(len(xy))[:_MOST_DISCS]
         self.tree = KDTree(self.xy[self.sample])
         width = np.ptp(self.xy, axis=0).max() or 1.0
-        # The third neighbour is as far as the first on a grid, and steadier among scattered cells.
-        gaps = self.tree.query(self.tree.data[:2000], [min(4, len(xy))])[0]
+        gaps = _gaps(self.tree)
         spacing = float(np.clip(np.median(gaps), width / 1000, width / 12))
         self.reach = float(np.clip(np.quantile(gaps, 0.9), spacing, 2 * spacing))  # bridges sparse stretches
-        usual = spacing * (1 if len(xy) > _FEWEST_TOUCHING and image is None else 0.6)
-        usual = usual if len(xy) > _FEWEST_TOUCHING else max(usual, width / 25)
+        usual = max(0.6 * spacing, width / 25) if len(xy) <= _FEWEST_TOUCHING else spacing * (0.6 if image else 1)
         self.diameter = spot_size * ((image and image.spot_diameter) or usual)
+        self.shown_diameter = self.diameter
+        if 0 < shown.mean() < 0.5 and not self.is_crowded:
+            roomy = min(np.median(_gaps(KDTree(self.xy[shown]))), width / _ACROSS)
+            self.shown_diameter = max(self.diameter, spot_size * roomy)
         margin = 1.4 * self.reach  # room for the outline
         self.low, self.high = self.xy.min(axis=0) - margin, self.xy.max(axis=0) + margin
         n_pixels = min(_PIXELS, np.sqrt(len(xy) / _CELLS_PER_PIXEL)) / max(spot_size, 0.25)
@@ -63,34 +66,31 @@ class Tissue:
         return float(height / width)
 
     def draw_labels(self, ax: Axes, colours: Floats, on_top: NDArray[np.bool_]) -> None:
-        """Paint each cell in its RGBA colour; transparent ones are background."""
+        """Paint each shown cell in its RGBA colour."""
+        order = np.flatnonzero(self.shown)[np.argsort(on_top[self.shown], kind="stable")]
         if self.is_crowded:
             image = np.zeros((self.shape.prod(), 4))
-            image[self.pixel] = colours
+            image[self.pixel[self.shown]] = colours[self.shown]
             self._pixels(ax, image)
-            return
-        if self.image is None:
-            colours = np.where(colours[:, 3:] > 0, colours, 0.93)
-        order = np.argsort(on_top, kind="stable")
-        self._discs(ax, self.xy[order], facecolors=colours[order])
+        else:
+            self._discs(ax, order, facecolors=colours[order])
 
     def rates(self, values: Floats, depth: Floats) -> tuple[Floats, Floats]:
-        """Return values over depth, NaN without any, and the depth: for each cell or, if they are many, each pixel."""
-        values = np.where(depth > 0, values, 0)
+        """Return values over depth, and the depth: for each shown cell or, if they are many, each pixel."""
+        values, depth = values[self.shown], depth[self.shown]
         if self.is_crowded:
-            values, depth = (np.bincount(self.pixel, sums, self.shape.prod()).astype(float) for sums in (values, depth))
+            pixel, n_pixels = self.pixel[self.shown], self.shape.prod()
+            values, depth = (np.bincount(pixel, sums, n_pixels).astype(float) for sums in (values, depth))
         return ratio(values, depth, np.nan), depth
 
     def draw_rates(self, ax: Axes, rates: Floats, depth: Floats, cmap: str, norm: Normalize) -> None:
-        """Paint what :meth:`rates` returned, where the median cell has depth 1. Cells without a rate are background."""
+        """Paint what :meth:`rates` returned, where the median cell has depth 1."""
         if self.is_crowded:
             self._pixels(ax, rates, cmap=cmap, norm=norm)
             return
-        is_missing = np.isnan(rates)
-        self._discs(ax, self.xy[is_missing], facecolors=_BACKGROUND if self.image is None else "none")
-        order = np.argsort(rates)[: np.count_nonzero(~is_missing)]  # where discs overlap, the higher one shows
+        order = np.argsort(rates)  # where discs overlap, the higher one shows
         opacity = np.clip(depth[order] / _SHALLOW, _FAINTEST, 1) if len(order) else None
-        self._discs(ax, self.xy[order], array=rates[order], cmap=cmap, norm=norm, alpha=opacity)
+        self._discs(ax, np.flatnonzero(self.shown)[order], array=rates[order], cmap=cmap, norm=norm, alpha=opacity)
 
     def is_domain(self, inside: NDArray[np.bool_]) -> bool:
         """Whether the cells `inside` keep together: their neighbours are over half way from chance to all alike."""
@@ -111,8 +111,11 @@ class Tissue:
         covered = _large_pieces(~_large_pieces(~covered, least), least)
         if covered.any():
             surface = gaussian_filter(covered.astype(float), max(blur / 2, 0.7), mode="constant")
+            # A dark line would hide the few cells of one type, so it is grey and lies under them.
+            look: dict[str, Any] = {"colors": INK, "linewidths": 0.8 if len(self.xy) < 5000 else 0.5}
+            look |= {"colors": "grey", "zorder": 0.9} if self.shown_diameter > self.diameter else {}
             for ax in axes:
-                ax.contour(x, y, surface, [0.5], colors=INK, linewidths=0.8)
+                ax.contour(x, y, surface, [0.5], **look)
 
     def frame(self, ax: Axes) -> None:
         """Put the image underneath, fit the axes to the section, and hide them."""
@@ -130,17 +133,29 @@ class Tissue:
         ax.set(xlim=(self.low[0], self.high[0]), ylim=(self.high[1], self.low[1]), aspect="equal", anchor="N")
         ax.set_axis_off()
 
-    def _discs(self, ax: Axes, xy: Floats, **colours: Any) -> None:
-        size = self.diameter
-        discs = EllipseCollection(size, size, 0, units="xy", offsets=xy, offset_transform=ax.transData, **colours)
-        discs.set(linewidth=0, rasterized=len(xy) > 2000)
-        ax.add_collection(discs, autolim=False)
+    def _discs(self, ax: Axes, rows: Indices, **colours: Any) -> None:
+        """Draw the shown cells in the order of `rows`, over the pale others unless an image shows the tissue."""
+        others = self.sample[~self.shown[self.sample] & (self.image is None)]
+        edges = {"edgecolors": GREY, "linewidths": 0.2 * (self.shown_diameter > self.diameter)}
+        layers = [
+            (others, self.diameter, {"facecolors": PALE, "zorder": 0}),
+            (rows, self.shown_diameter, edges | colours),
+        ]
+        for cells, size, look in layers:
+            discs = EllipseCollection(size, size, 0, units="xy", offsets=self.xy[cells], **look)
+            discs.set(offset_transform=ax.transData, rasterized=len(cells) > 2000)
+            ax.add_collection(discs, autolim=False)
 
     def _pixels(self, ax: Axes, pixels: Floats, **colours: Any) -> None:
         extent = (self.low[0], self.high[0], self.high[1], self.low[1])
         image = pixels.reshape(*self.shape[::-1], *pixels.shape[1:])
         alpha = None if self.image is None else 0.7  # pixels leave no gaps for the stain to show through
         ax.imshow(image, extent=extent, origin="upper", interpolation="nearest", alpha=alpha, **colours)
+
+
+def _gaps(tree: KDTree) -> Floats:
+    """Return some cells' distance to their third neighbour: as far as the first on a grid, and less variable off it."""
+    return np.asarray(tree.query(tree.data[:2000], [min(4, tree.n)])[0])
 
 
 def _large_pieces(mask: NDArray[np.bool_], least: float) -> NDArray[np.bool_]:

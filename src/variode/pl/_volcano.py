@@ -10,11 +10,9 @@ from variode._input.table import Data
 from variode._results.selection import Label, Where
 from variode._status import Status
 from variode.pl import _style as style
-from variode.pl._comparisons import candidates, evidence, title
+from variode.pl._comparisons import candidates, evidence, one_comparison, title
 from variode.pl._genes import Genes
 from variode.pl._tests import ALPHA, Direction, Tests
-
-_FAINT = "#E4E4E4"
 
 
 def volcano(
@@ -29,10 +27,11 @@ def volcano(
     gene_symbols: str | None = None,
     key: str = "spatial_de",
     table_key: str | None = None,
+    figsize: style.FigSize = None,
     ax: Axes | None = None,
     show: bool | None = None,
 ) -> Axes | None:
-    """Plot each gene's effect against its p-value, and name the first discoveries.
+    """Plot each gene's effect against its p-value, and name the most significant discoveries.
 
     Genes that neighbours' transcripts explain are pale crosses, at the edge if they lie beyond the others.
 
@@ -43,7 +42,7 @@ def volcano(
     group
         The group whose comparison to show; not needed if there is only one.
     genes
-        The genes to name; by default the first discoveries in the order of :func:`variode.get.spatial_de_df`.
+        The genes to name; by default the discoveries with the smallest p-values.
     n_genes
         How many to name.
     direction
@@ -60,6 +59,8 @@ def volcano(
         The `key_added` of :func:`variode.tl.spatial_de` or :func:`variode.tl.spatial_trend`.
     table_key
         The table of a SpatialData.
+    figsize
+        The width and height of a new figure, in inches; by default they follow its contents.
     ax
         The axes to draw on; by default those of a new figure. Plots with several panels take a sequence.
     show
@@ -70,9 +71,13 @@ def volcano(
     The axes, unless the figure is shown.
     """
     tests = Tests(adata, group, where=where, gene_symbols=gene_symbols, key=key, table_key=table_key)
-    effect, rows = tests.need_effect("vd.pl.heatmap"), tests.one()
-    named = tests.pick(genes, max(n_genes, 1), direction).dropna(subset="z")
-    named = named[named["pval_adj"] < alpha].head(n_genes) if genes is None else named
+    effect, rows = tests.need_effect("vd.pl.heatmap"), one_comparison(tests.table)
+    if genes is None:
+        found = tests.ranked(direction, alpha).query("pval_adj < @alpha").sort_values("z", key=abs, ascending=False)
+        turn = found.groupby(found["z"] > 0).cumcount()
+        named = found.iloc[np.argsort(turn.to_numpy(), kind="stable")[: max(n_genes, 0)]]
+    else:
+        named = tests.pick(genes, n_genes, direction).dropna(subset="z")
     # Genes that cannot be discoveries do not set the scale.
     ok = pd.concat([candidates(rows), named])
     ends = np.array([min(ok[effect].min(), 0), max(ok[effect].max(), 0)])
@@ -82,27 +87,23 @@ def volcano(
     rows.loc[is_explained, ["x", "y"]] = rows.loc[is_explained, ["x", "y"]].clip([ends[0], 0], [ends[1], top])
     named = rows.set_index("gene").loc[named["gene"]]
     cross: dict[str, Any] = {"marker": "x", "markeredgewidth": 0.7}
+    is_left_out = rows["pval_adj"].isna() & rows["z"].notna() & ~is_explained
     kinds = {
         "explained by neighbours": (is_explained, style.GREY, cross),
-        "too few counts": ((rows["status"] == Status.FEW_COUNTS) & rows["z"].notna(), _FAINT, {}),
+        " or ".join(rows["status"][is_left_out].unique()): (is_left_out, "#E0E0E0", {}),
         "not significant": (rows["pval_adj"] >= alpha, style.GREY, {}),
         "down": (is_found & (rows["z"] < 0), style.BLUE, {}),
         "up": (is_found & (rows["z"] > 0), style.RED, {}),
     }
 
-    (ax,) = style.panels(ax, 1, (5.2, max(4.2, 1 + 0.17 * len(named))))
+    (ax,) = style.panels(ax, 1, (5.2, max(4.2, 1 + 0.17 * len(named))), figsize)
     entries = {}
     for name, (chosen, colour, look) in kinds.items():
         if chosen.any():
             style.scatter(ax, rows["x"][chosen], rows["y"][chosen], colour, label=name, **look)
             entries[f"{name} ({chosen.sum():,})"] = style.swatch(colour, **look)
-    # The names stand in the margins, clear of the points.
-    widths = [style.text_width(named["name"][(named["x"] >= 0) == is_up]) for is_up in (False, True)]
-    margins = np.minimum(0.05 + np.array(widths) * ax.figure.dpi / ax.bbox.width, 0.3)
-    ax.set_xlim(*(ends + margins * [-1, 1] * (np.ptp(ends) or 1) / (1 - margins.sum())))
-    ax.set_ylim(0, 1.05 * top)
-    for is_up, side in named.groupby(named["x"] >= 0):
-        style.label_points(ax, side["x"].tolist(), side["y"].tolist(), side["name"].tolist(), right=bool(is_up))
+    ax.set(xlim=ends if np.ptp(ends) else (-1, 1), ylim=(0, 1.05 * top))
+    style.label_points(ax, named["x"], named["y"], named["name"], on_right=named["x"].to_numpy() >= 0)
     ax.set(xlabel=tests.effect_label(), ylabel="−log₁₀ p", title=title(rows))
     style.legend_below(ax, entries, ncols=3 if len(entries) < 4 else 2)
     return style.finish(ax, show)
