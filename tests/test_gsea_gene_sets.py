@@ -47,6 +47,7 @@ def test_gmt_as_people_save_it(tmp_path, text):
     [
         (GMT.replace("\t", ",").encode(), "Line 1 .* with tabs"),
         ((GMT + "B\t\tOTHER\n").encode(), "Line 3 .* 'B'"),
+        (GMT.replace("ACTB", "ACTB,1.0").replace("TP53", "TP53, -1").encode(), "Line 1 .* negative weights"),
         (GMT.encode("utf-16"), "UTF-8"),
         (b"", "no genes"),
     ],

@@ -14,6 +14,7 @@ from variode._enrichment.correlation import Correlation, Correlations, inflated_
 from variode._enrichment.ranking import Preranked, is_constant, prerank, untie
 from variode._input.gene_sets import GeneSets
 from variode._normal import two_sided
+from variode._notes import note
 from variode._parallel import Workers
 from variode._results import gsea as results
 from variode._results.result import Result
@@ -21,6 +22,7 @@ from variode._results.spatial_de import LABELS
 from variode._status import Status
 
 _SCORES = {"spatial": "z", "nonspatial": "z_nonspatial"}
+_GENOME_WIDE = 2000  # ranked genes; fewer are a targeted panel or a selection
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,6 +76,11 @@ def enrich(
         for name in list(_SCORES)[: 1 + bool(scoring.nonspatial)]
     ]
     _check_testable(np.array([ranking.status for ranking in rankings]), sets, scoring)
+    if (n_ranked := max(len(ranking.genes) for ranking in rankings)) < _GENOME_WIDE:
+        note(
+            f"At most {n_ranked:,} genes were ranked. A set is significant if it differs from the others among these, "
+            "which need not be a fair sample of the genome."
+        )
     correlations = {} if measure is None else measure()
     score = partial(
         prerank,

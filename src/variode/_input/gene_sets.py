@@ -16,8 +16,9 @@ from numpy.typing import NDArray
 
 from variode._arrays import Floats
 from variode._input.columns.labels import label_name
-from variode._input.table import in_memory
-from variode._wording import listing, suggestion
+from variode._input.table import var_column
+from variode._notes import note
+from variode._wording import listing
 
 type GeneSetSource = str | os.PathLike[str] | Mapping[Any, Iterable[Any]] | pd.DataFrame
 
@@ -105,9 +106,7 @@ def _symbol(gene: object) -> str:
 
 
 def _symbols(adata: AnnData, genes: pd.Index, column: str | None) -> NDArray[np.object_]:
-    if column is not None and column not in adata.var.columns:
-        raise KeyError(f"gene_symbols={column!r} is not a column of var. {suggestion(column, adata.var.columns)}")
-    values = genes if column is None else in_memory(adata.var[[column]])[column].loc[genes]
+    values = genes if column is None else var_column(adata, column, argument="gene_symbols").loc[genes]
     return np.array([_symbol(value) for value in values.tolist()], dtype=object)
 
 
@@ -143,6 +142,14 @@ def _from_gmt(path: Path) -> dict[str, list[str]]:
                 "Remove it, or save the file with tabs."
             )
         genes = [_WEIGHT.sub("", gene) for gene in rest[1:] if gene]
+        signs = {weight[0].lstrip(", ")[0] == "-" for gene in rest[1:] if (weight := _WEIGHT.search(gene))}
+        if len(signs) > 1:
+            raise ValueError(
+                f"Line {number} of {path} gives the set {name!r} both positive and negative weights, but enrichment "
+                "counts every member alike. Split it into a set of raised genes and a set of lowered ones."
+            )
+        if signs:
+            note("The weights in the GMT file were not used: every gene of a set counts alike.")
         if set(sets.setdefault(name, genes)) != set(genes):
             raise ValueError(f"Line {number} of {path} gives other genes for the set {name!r}. Rename one of the two.")
     return sets
