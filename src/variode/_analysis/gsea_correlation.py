@@ -22,7 +22,6 @@ from variode._parallel import Workers
 from variode._results.result import Result
 from variode._wording import listing
 
-_CELL_DESIGNS = ("one section", "sections", "untested")
 _ABSENT = 1e-12  # of the largest exposure: what rounding leaves in a region that lacks a cell type
 
 
@@ -52,8 +51,7 @@ def _measure(
     labels = _labels(adata, tests.params)
     inputs = read_inputs(data, adata, request, workers, labels=labels, depth=depth)
     study, used = inputs.study, inputs.used
-    by_replicate = not tests.runs["design"].isin(_CELL_DESIGNS).all()
-    xy = None if by_replicate else inputs.coordinates()
+    xy = None if tests.runs["n_replicates"].any() else inputs.coordinates()
 
     rows, of_cell = np.flatnonzero(used), np.full(adata.n_obs, -1)
     strata: dict[str | None, tuple[slice, list[Indices]]] = {}
@@ -63,11 +61,11 @@ def _measure(
         of_cell[part] = regions.of_cell + n_regions
         strata[name] = slice(n_regions, n_regions := n_regions + len(regions.factors[0])), regions.factors
     correlations: Correlations = {}
-    for kind, counts, exposure in _sums(inputs, tests.params, of_cell):
+    for cell_type, counts, exposure in _sums(inputs, tests.params, of_cell):
         for name, (span, factors) in strata.items():
-            if len(held := np.flatnonzero(exposure[span] > _ABSENT * exposure.max())):
-                own = counts[:, span][:, held], exposure[span][held], [levels[held] for levels in factors]
-                correlations[name, kind] = set_correlation(*own, members)
+            if len(present := np.flatnonzero(exposure[span] > _ABSENT * exposure.max())):
+                columns, levels = span.start + present, [factor[present] for factor in factors]
+                correlations[name, cell_type] = set_correlation(counts[:, columns], exposure[columns], levels, members)
     return correlations
 
 

@@ -24,7 +24,7 @@ from variode._input.request import Inputs, read_inputs
 from variode._input.table import Data
 from variode._normal import two_sided
 
-_DRAWS_PER_PASS = 4  # each holds its own factorisations
+_DRAWS_PER_PASS = 4  # bounds the memory for their factorisations
 _QUANTILES = 200  # enough points for a smooth curve
 
 
@@ -40,11 +40,12 @@ def measure_null(
         drawn = (SHAPES[draw % len(SHAPES)] for draw in range(start, min(start + _DRAWS_PER_PASS, n_draws)))
         blind = [(shape, each) for shape in drawn for each in _blind_comparisons(shape, cells, inputs, rng)]
         scores, _ = score_comparisons([each for _, each in blind], inputs, settings.model(inputs))
-        for (shape, comparison), own in zip(blind, scores, strict=True):
-            if own is not None:
+        for (shape, comparison), score in zip(blind, scores, strict=True):
+            if score is not None:
                 shapes.append(shape)
-                too_few.append(has_few_counts([comparison], own.total[:, None]))
-                z.append(np.where((own.total > 0) & np.isfinite(own.z), [own.z, own.details["z_nonspatial"]], np.nan))
+                too_few.append(has_few_counts([comparison], score.total[:, None]))
+                is_tested = (score.total > 0) & np.isfinite(score.z)
+                z.append(np.where(is_tested, [score.z, score.details["z_nonspatial"]], np.nan))
     spatial, nonspatial = two_sided(np.stack(z, axis=-1))
     if not np.isfinite(spatial).any():
         raise ValueError("No gene has a count in the cells that take part. Check layer=, mask_obs= and mask_var=.")

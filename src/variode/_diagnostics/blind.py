@@ -10,7 +10,7 @@ _PIECES = {"regions": N_DOMAINS, "patches": 8 * N_DOMAINS}
 
 
 def draw_domains(xy: Floats, shape: str, rng: np.random.Generator) -> Indices:
-    """Label cells 0 to 4 with contiguous shapes. Islands are 0 to 3, in a sea of 4.
+    """Label cells 0 to 4 with contiguous shapes. With `"islands"`, 4 is all the tissue between them.
 
     The draw depends on positions alone, not on the cells' order or the coordinates' unit.
     """

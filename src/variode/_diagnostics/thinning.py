@@ -8,9 +8,9 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from variode._arrays import Floats, Indices
+from variode._arrays import Floats, Indices, ratio
 
-_POISSON = 1e-8  # overdispersion below which the beta distribution is as good as a point
+_POISSON = 1e-8  # overdispersion below which thinning is binomial
 
 
 class Parts(NamedTuple):
@@ -32,16 +32,17 @@ class Thinning:
     seed: int
 
     def __call__(self, block: sp.csr_array, genes: slice) -> Parts:
-        spreads = self.overdispersion(block) if callable(self.overdispersion) else self.overdispersion[genes]
+        dispersions = self.overdispersion(block) if callable(self.overdispersion) else self.overdispersion[genes]
         by_gene = block.tocsc()
         counts = by_gene.data.astype(np.int32)
         train = np.empty_like(counts)
-        for column, spread in enumerate(spreads):
+        for column, dispersion in enumerate(dispersions):
             stored = slice(*by_gene.indptr[column : column + 2])
-            rng, share = np.random.default_rng([self.seed, genes.start + column]), self.fraction
-            shares = rng.beta(share / spread, (1 - share) / spread, len(counts[stored])) if spread > _POISSON else share
+            rng, shares = np.random.default_rng([self.seed, genes.start + column]), np.asarray(self.fraction)
+            if dispersion > _POISSON:
+                shares = rng.beta(self.fraction / dispersion, (1 - self.fraction) / dispersion, len(counts[stored]))
             train[stored] = rng.binomial(counts[stored], shares)
-        return Parts(train, counts - train, by_gene.indices, np.diff(by_gene.indptr), spreads)
+        return Parts(train, counts - train, by_gene.indices, np.diff(by_gene.indptr), dispersions)
 
 
 class MomentEstimator:
@@ -56,11 +57,11 @@ class MomentEstimator:
         # A cell whose depth is the sum of its n counts has n(n - 1) pairs of them, not n².
         exposure = self.members @ (depth - is_sum)
         depth_products = (self.members @ depth) ** 2 - self.members @ depth**2
-        self.scale = np.divide(exposure, depth_products, out=np.zeros_like(exposure), where=depth_products > 0)
+        self.scale = ratio(exposure, depth_products)
 
     def __call__(self, block: sp.csr_array) -> Floats:
         squares = block.power(2)
         # Products of different cells' counts estimate a group's squared rate without bias, however small the group.
         expected = self.scale @ ((self.members @ block).power(2) - self.members @ squares)
         pairs = self.weights @ squares - self.weights @ block
-        return np.asarray(np.maximum(np.divide(pairs, expected, out=np.ones_like(pairs), where=expected > 0) - 1, 0))
+        return np.asarray(np.maximum(ratio(pairs, expected, 1.0) - 1, 0))

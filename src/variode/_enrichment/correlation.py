@@ -32,7 +32,7 @@ def set_correlation(counts: Floats, exposure: Floats, factors: list[Indices], me
     dof, n_members = len(exposure) - rank, members.sum(axis=1)
     if len(residuals) < 2:
         return Correlation(np.zeros(len(n_members)), dof)
-    # What all genes share moves no set against the others.
+    # A component that all genes share does not change the difference between a set and the other genes.
     residuals -= residuals.mean(axis=0)
     independent = _sampling_variance(n_members, len(residuals)) * np.square(residuals).sum() / len(residuals)
     inflation = ratio(np.square(members @ residuals).sum(axis=1), independent, 1.0)
@@ -40,7 +40,7 @@ def set_correlation(counts: Floats, exposure: Floats, factors: list[Indices], me
 
 
 def inflated_test(z: Floats, members: sp.csr_array, correlation: Correlation, sign: Floats) -> dict[str, Floats]:
-    """Test each set's mean `z` against the other genes'. A set that leans against its `sign` gets p = 1."""
+    """Test each set's mean `z` against the other genes'. If it differs against the given `sign`, p is 1."""
     n_members = members.sum(axis=1)
     inflation = 1 + (n_members - 1) * correlation.mean
     t = members @ (z - z.mean()) / np.sqrt(z.var() * _sampling_variance(n_members, len(z)) * inflation)

@@ -69,11 +69,11 @@ def prerank(
     table = found.res2d.set_index("Term").loc[list(sets)]
     edges = [np.array([int(gene) for gene in edge.split(";") if gene], np.intp) for edge in table["Lead_genes"]]
     es, nes, pval = (table[name].to_numpy(np.float64) for name in ("ES", "NES", "NOM p-val"))
-    # gseapy divides by the mean score of random sets of the same sign, and a lopsided ranking may give none.
-    typical = [
-        _typical_score(scores, len(row), seed) if np.isnan(own) else 1 for row, own in zip(rows, nes, strict=True)
-    ]
-    return Preranked(es, np.where(np.isnan(nes), es / typical, nes), pval, edges)
+    # gseapy divides by the mean score of random sets of the same sign. A one-sided ranking may give none.
+    nes = nes.copy()
+    for row in np.flatnonzero(np.isnan(nes)):
+        nes[row] = es[row] / _typical_score(scores, len(rows[row]), seed)
+    return Preranked(es, nes, pval, edges)
 
 
 def _typical_score(scores: Floats, size: int, seed: int) -> float:

@@ -1,4 +1,4 @@
-"""The parts of a study whose sums vary as the test's scores do: stretches of tissue, or replicates."""
+"""The regions over which genes are correlated: compact parts of a section, or replicates."""
 
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ _REGIONS_PER_SAMPLE = 16
 
 
 class Regions(NamedTuple):
-    """Each cell's region, and for each factor whose effects are no noise, each region's level."""
+    """Each cell's region, and each region's level in the factors that are fitted before correlating."""
 
     of_cell: Indices
     factors: list[Indices]
