@@ -1,39 +1,24 @@
-"""Error rates, power and interval coverage of `tl.spatial_de`.
+"""Power and interval coverage of `tl.spatial_de`.
 
 Usage: python benchmarks/spatial_calibration.py [FILE.h5ad[:SAMPLE] ...]
 
-With files: domains are drawn blind on each real section, so any marker is false. For power, a tenth of the genes are
-thinned to half outside one such domain. Without files: power and coverage on simulated tissue.
+With files: a domain is drawn blind on each real section, and a tenth of the genes are thinned to half outside it.
+Without files: power and coverage on simulated tissue. error_rates.py measures the false markers.
 """
 
 import sys
 from pathlib import Path
 
+import anndata as ad
 import numpy as np
-import scanpy as sc
 from scipy.spatial import KDTree
 
 import variode as vd
 from _common import load, print_table
-from variode._diagnostics.blind import SHAPES, draw_domains
+from variode._diagnostics.blind import draw_domains
 
-N_DRAWS, N_GENES = 32, 1000
+N_GENES = 1000
 OPTIONS = {"library_size": "total_counts", "copy": True, "show_progress_bar": False}
-
-
-def wilcoxon(adata, groups):
-    logged = adata.copy()
-    logged.X = logged.X.multiply(1e4 / adata.obs[["total_counts"]].to_numpy()).tocsr().log1p()
-    logged.obs["domain"] = logged.obs["domain"].astype("category")
-    sc.tl.rank_genes_groups(logged, "domain", groups=groups, method="wilcoxon")
-    table = sc.get.rank_genes_groups_df(logged, None)
-    return table.rename(columns={"pvals": "pval", "pvals_adj": "pval_adj"})
-
-
-def error_rates(tables):
-    p = np.concatenate([table["pval"].dropna() for table in tables])
-    smallest = np.concatenate([table.groupby("group")["pval_adj"].min() for table in tables])
-    return f"{np.mean(p < 0.05):.1%}", f"{np.mean(p < 0.001):.2%}", f"{np.mean(smallest < 0.05):.0%}"
 
 
 def markers_found(adata, rng, *, blurred):
@@ -43,7 +28,7 @@ def markers_found(adata, rng, *, blurred):
     level = inside[KDTree(xy).query(xy, max(len(xy) // 40, 2))[1]].mean(axis=1) if blurred else inside
     genes = rng.permutation(np.flatnonzero(counts.sum(axis=0) >= 200))[: max(adata.n_vars // 10, 1)]
     counts[:, genes] = rng.binomial(counts[:, genes], (0.5 + 0.5 * level)[:, None])
-    spiked = sc.AnnData(counts, obs=adata.obs.assign(domain=inside), var=adata.var[[]], obsm={"spatial": xy})
+    spiked = ad.AnnData(counts, obs=adata.obs.assign(domain=inside), var=adata.var[[]], obsm={"spatial": xy})
     rows = vd.tl.spatial_de(spiked, "domain", groups=[True], **OPTIONS).set_index("gene").loc[adata.var_names[genes]]
     return ((rows["pval_adj"] < 0.05) & (rows["log2fc"] > 0)).mean()
 
@@ -52,16 +37,7 @@ def real_section(name):
     adata, rng = load(name), np.random.default_rng(0)
     detected = np.flatnonzero(np.asarray((adata.X > 0).sum(axis=0)).ravel() >= 10)
     adata = adata[:, np.sort(rng.permutation(detected)[:N_GENES])].copy()
-    ours, theirs = [], []
-    for draw in range(N_DRAWS):
-        shape = SHAPES[draw % len(SHAPES)]
-        codes = draw_domains(adata.obsm["spatial"].astype(float), shape, rng)
-        adata.obs["domain"], sizes = codes.astype(str), np.bincount(codes)[: 4 if shape == "islands" else None]
-        groups = [str(code) for code in np.flatnonzero(sizes > 1)]
-        ours.append(vd.tl.spatial_de(adata, "domain", groups=groups, **OPTIONS))
-        theirs.append(wilcoxon(adata, groups))
-    row, columns = {"Section": Path(name).name.replace(".h5ad", "")}, ("p < 0.05", "p < 0.001", "Domains with a marker")
-    row |= {column: f"{a} ({b})" for column, a, b in zip(columns, error_rates(ours), error_rates(theirs), strict=True)}
+    row = {"Section": Path(name).name.replace(".h5ad", "")}
     power = [np.mean([markers_found(adata, rng, blurred=blurred) for _ in range(12)]) for blurred in (False, True)]
     return row | {"Twofold markers found, sharp / blurred": f"{power[0]:.0%} / {power[1]:.0%}"}
 
@@ -95,7 +71,7 @@ def coverage():
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        print_table("Blind domains on real tissue (Wilcoxon in brackets)", map(real_section, sys.argv[1:]))
+        print_table("Markers planted in real tissue", map(real_section, sys.argv[1:]))
     else:
         print_table("Markers found with no field (the non-spatial count test in brackets)", power_without_a_field())
         print_table("95% intervals of a twofold change", coverage())
