@@ -1,10 +1,17 @@
 """Sphinx settings. The build runs the gallery. With VARIODE_DOCS_OFFLINE=1 it needs no network."""
 
 import os
+import shutil
 from importlib.metadata import metadata
+from pathlib import Path
 
 project, author = "variode", "The variode developers"
 release = metadata(project)["Version"]
+
+# Sphinx reads only below docs/. A symbolic link would fail on Windows, and would move the tutorials in the sdist.
+DOCS = Path(__file__).parent
+shutil.rmtree(DOCS / "tutorials", ignore_errors=True)
+shutil.copytree(DOCS.parent / "tutorials", DOCS / "tutorials")
 
 extensions = [
     "myst_nb",

@@ -230,3 +230,15 @@ def test_the_real_files_give_what_an_independent_conversion_gave(load, name, sha
     pd.testing.assert_frame_equal(adata.obs, expected.obs)
     pd.testing.assert_frame_equal(adata.var, expected.var, check_column_type=False)
     np.testing.assert_allclose(adata.obsm["spatial"], expected.obsm["spatial"])
+
+
+@pytest.mark.parametrize(
+    ("load", "file", "shape", "total"),
+    [("liver", "CN73_C1.tsv", (2452, 15_845), 18_656_982), ("melanoma", "melanoma.tsv.gz", (279, 15_666), 1_241_134)],
+)
+def test_the_files_without_checksums_hold_the_documented_counts(load, file, shape, total, public_data, monkeypatch):
+    if not (public_data / file).exists():
+        pytest.skip(f"call vd.datasets.{load}() once, or set VARIODE_DATA")
+    monkeypatch.setenv("VARIODE_DATA", str(public_data))
+    adata = getattr(vd.datasets, load)()
+    assert (adata.shape, adata.X.sum()) == (shape, total)

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -247,7 +246,7 @@ class Witness:
         if cells.start >= self.kill_at and distributed.get_worker():
             try:
                 (self.folder / "killed").touch(exist_ok=False)
-                os.kill(os.getpid(), signal.SIGKILL)
+                os._exit(1)
             except FileExistsError:
                 pass
         return summarise(block, cells)
