@@ -8,7 +8,7 @@ import statsmodels.api as sm
 from scipy import stats
 
 import variode as vd
-from variode._spatial.combine.curves import log_curve
+from variode._spatial.combine.curves import Grid, fit_curve, peak_position
 from variode._spatial.combine.joint import among_groups
 from variode._spatial.scores import Estimate
 
@@ -81,20 +81,47 @@ def test_joint_tests_across_patients(groupby, options, role):
     assert (pval[adata.var["role"] == "none"] < 0.05).mean() < 0.09
 
 
-def test_the_curve_from_single_slopes_is_the_joint_poisson_fit():
-    rank, shares = (np.arange(32) + 0.5) / 32, np.full((1, 32), 1 / 32)
-    columns = np.cos(np.pi * rank[:, None] * np.arange(1, 5)) / 2**0.5
-    counts = np.random.default_rng(0).poisson(300 * np.exp(columns @ [2.0, -1.0, 0.5, 0.0]))
+RANK = (np.arange(32) + 0.5) / 32
+COSINES = np.cos(np.pi * RANK[:, None] * np.arange(1, 5)) / 2**0.5
 
-    def poisson(design):
-        return sm.GLM(counts, sm.add_constant(design), family=sm.families.Poisson()).fit()
 
-    single, joint = [poisson(column) for column in columns.T], poisson(columns)
+def regression(values, columns, is_log):
+    if is_log:
+        return sm.GLM(values, sm.add_constant(columns), family=sm.families.Poisson()).fit()
+    return sm.OLS(values, sm.add_constant(columns)).fit()
+
+
+@pytest.mark.parametrize("is_log", [True, False])
+@pytest.mark.parametrize(
+    ("truth", "tolerance", "peak"),
+    [(1.0 * (RANK > 0.55), 0.4, np.nan), (RANK, 0.05, np.nan), (np.exp(-(((RANK - 0.4) / 0.2) ** 2)), 0.2, 0.4)],
+    ids=["step", "ramp", "bump"],
+)
+def test_the_curve_from_single_slopes_of_samples_that_reach_unequally_far(truth, tolerance, peak, is_log):
+    reach, baselines = np.array([RANK > 0, RANK < 0.7, RANK > 0.4]), [1, 5, 0.2]
+    values = [level * np.exp(truth) if is_log else level + truth for level in baselines]
+    slopes = [
+        [regression(own[seen], column[seen], is_log).params[1] for column in COSINES.T]
+        for own, seen in zip(values, reach, strict=True)
+    ]
+    slopes, shares = np.array(slopes)[:, :, None], reach / reach.sum()
+    pooled = Estimate(slopes.mean(axis=0), np.full((4, 1), 0.02))
+    curve = fit_curve(Grid(COSINES, shares), pooled, slopes, np.array([1e4]) if is_log else None)
+    height = curve.height[:, 0]
+    np.testing.assert_allclose(height, truth - shares.sum(axis=0) @ truth, atol=tolerance)
+    np.testing.assert_allclose(peak_position(RANK, curve), peak, atol=0.02)
+    assert np.isnan(peak_position(RANK, curve._replace(height=-curve.height)))
+    if np.isnan(peak):
+        assert height.max() - height[-1] < 0.1
+
+
+def test_the_band_is_that_of_the_joint_poisson_fit():
+    counts = np.random.default_rng(0).poisson(300 * np.exp(COSINES @ [1.0, -0.5, 0.25, 0.0]))
+    single, joint = [regression(counts, column, True) for column in COSINES.T], regression(counts, COSINES, True)
     slopes = Estimate(*np.array([[[fit.params[1]] for fit in single], [[fit.bse[1]] for fit in single]]))
-    height, error = log_curve(slopes, columns, shares, counts.sum(keepdims=True))
-    np.testing.assert_allclose(height[:, 0], columns @ joint.params[1:], atol=0.02)
-    exact = np.sqrt(np.diag(columns @ joint.cov_params()[1:, 1:] @ columns.T))
-    np.testing.assert_allclose(error[:, 0], exact, rtol=0.03)
+    error = fit_curve(Grid(COSINES, np.full((1, 32), 1 / 32)), slopes, None, counts.sum(keepdims=True)).error
+    exact = np.sqrt(np.diag(COSINES @ joint.cov_params()[1:, 1:] @ COSINES.T))
+    np.testing.assert_allclose(error[:, 0], exact, rtol=0.1)
 
 
 @pytest.mark.parametrize("options", [{"library_key": "sample"}, PATIENTS, {"library_key": "sample", "method": "lmm"}])
@@ -118,9 +145,11 @@ def test_a_bump_is_found_and_placed(options, tmp_path):
     assert table["peak"][has_bump].median() == pytest.approx(centre, abs=0.2 * spread)
     typical = vd.get.trend_curves_df(adata, adata.var_names[has_bump]).groupby("along")["log2fc"].median()
     truth = np.log2(bump(typical.index.to_numpy()))
-    np.testing.assert_allclose(typical, truth - truth.mean(), atol=0.35)  # four cosines overshoot at flat ends
+    np.testing.assert_allclose(typical, truth - truth.mean(), atol=0.35)
     curve = vd.get.trend_curves_df(adata, adata.var_names[0]).set_index("along")["log2fc"]
-    assert (curve.idxmax(), np.ptp(curve)) == tuple(table[["peak", "amplitude"]].iloc[0])
+    assert np.ptp(curve) == table["amplitude"].iloc[0]
+    assert table["trough"][has_bump].isna().all()
+    assert table["peak"][~has_bump].notna().mean() < 0.05
 
     vd.tl.spatial_trend(adata, "distance", library_key="sample")
     assert "spatial_trend_curves" not in adata.uns

@@ -1,6 +1,7 @@
 """Each replicate's level of each gene in a test of conditions, which is stored in place of effects per section."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import pandas as pd
 from variode._design.question import Comparison
 from variode._input.study import Study
 from variode._results.result import Result, build_result
+from variode._spatial.models.protocol import Model
 from variode._spatial.sample import Family
 from variode._spatial.scores import FamilyScores
 from variode._trees import select
@@ -18,10 +20,10 @@ def build_levels(
     comparisons: list[Comparison],
     fits: Mapping[Family, FamilyScores],
     study: Study,
-    reported: Mapping[str, float],
+    model: Model[Any],
 ) -> Result | None:
-    """Return a run for each unit of each comparison, on the scale of the first `reported` effect, if they were kept."""
-    (effect, factor), rows, values, errors = next(iter(reported.items())), [], [], []
+    """Return a run for each unit of each comparison, on the scale of the model's leading effect, if they were kept."""
+    (effect, factor), rows, values, errors = next(iter(model.reported.items())), [], [], []
     for comparison in comparisons:
         if comparison.family is None or (by_unit := fits[comparison.family].by_unit) is None:
             continue
@@ -34,6 +36,6 @@ def build_levels(
         errors.append(np.where(is_known, np.sqrt(levels.variance) * factor, np.nan))
     if not rows:
         return None
-    name = "log2_rate" if effect == "log2fc" else "mean"
+    name = "log2_rate" if getattr(model, "is_log_rate", False) else "mean"
     columns = {name: np.vstack(values).T, f"{name}_se": np.vstack(errors).T}
     return build_result(genes, columns=columns, categories={}, runs=pd.DataFrame(rows), params={}, extra={})

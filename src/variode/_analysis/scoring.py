@@ -58,7 +58,7 @@ def score_fits(
         if plan is None or by_unit is None:
             return scores
         # The cells' own score tests a plain difference of two sides, which these comparisons are not.
-        if "z_nonspatial" in scores.details and ("condition" in comparison.labels or comparison.is_contrast):
+        if "z_nonspatial" in scores.details and (comparison.compares_conditions or comparison.is_contrast):
             scores = scores._replace(details=scores.details | {"z_nonspatial": np.full(len(scores.z), np.nan)})
         effects = [select(by_unit, np.s_[:, index]) for index in plan.stacked or [comparison.index]]
         return across_replicates(scores, effects, plan.layouts, model, family.scale, is_joint=plan.is_joint)

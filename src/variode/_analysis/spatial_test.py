@@ -93,7 +93,7 @@ def run_test(
         scores, fits = correct_for_clustering(question, Answer(comparisons, scores), fits, cells, inputs, model)
     if types is not None:
         scores = with_spillover(scores, comparisons, cells, types, inputs)
-    answer = question.conclude(Answer(comparisons, scores))
+    answer = question.conclude(Answer(comparisons, scores, is_log_rate=getattr(model, "is_log_rate", False), fits=fits))
 
     params = {"test": question.kind.value} | question.params | inputs.params() | settings.params() | clustering
     tests = build_tests(inputs.expression.genes, answer, params | {"cell_type_key": types.key if types else None})
@@ -150,6 +150,6 @@ def _build_companions(
     if answer.has_sections and question.needs_coordinates:
         sections = build_sections(genes, answer.comparisons, fits, inputs.study)
     elif answer.has_sections:
-        sections = build_levels(genes, answer.comparisons, fits, inputs.study, model.reported)
+        sections = build_levels(genes, answer.comparisons, fits, inputs.study, model)
     found = {SECTIONS_KIND: sections, CURVES_KIND: build_curves(genes, answer.curves)}
     return {kind: result for kind, result in found.items() if result is not None}

@@ -13,16 +13,17 @@ from variode._design.question import Answer, Comparison, CurveAt
 from variode._design.samples import Cells
 from variode._design.trend import LinearTrend, mid_ranks, rank_bins
 from variode._kinds import Kind
-from variode._spatial.combine.curves import Curve, linear_curve, log_curve
+from variode._spatial.combine.curves import Curve, Grid, fit_curve, peak_position
 from variode._spatial.sample import Family
-from variode._spatial.scores import Estimate, Scores
+from variode._spatial.scores import Scores
+from variode._trees import map_arrays
 
 # Cosines of the rank. Four follow a peak that covers a quarter of the cells; each more costs the others some power.
 _N_WAVES = 4
 
 
 class SmoothTrend(LinearTrend):
-    """A curve of a few cosines of the number's rank, so that every stretch of it rests on as many cells."""
+    """A curve tested by a few cosines of the number's rank, so that every stretch of it rests on as many cells."""
 
     @property
     def kind(self) -> Kind:
@@ -51,32 +52,41 @@ class SmoothTrend(LinearTrend):
         tests: list[Scores | None] = []
         for comparison, members, scores in merge(answer):
             comparisons.append(comparison)
-            if scores is not None and comparison.family is not None:
-                effect = next(iter(scores.estimates))
-                along, curve = self._curve(comparison.family, [each.index for each in members], effect, scores)
-                curves.append(CurveAt(comparison.labels, effect, along, curve))
-                scores = _describe(any_effect(scores)[0], along, curve.height)
+            if scores is not None and (family := comparison.family) is not None:
+                waves = [each.index for each in members]
+                along, grid = self._grid(family, waves)
+                # A sample has no difference between conditions of its own.
+                fit = None if comparison.compares_conditions else answer.fits.get(family)
+                by_sample = None if fit is None or fit.by_sample is None else fit.by_sample.value[:, waves]
+                curve = _fitted(grid, scores, by_sample, is_log_rate=answer.is_log_rate)
+                curves.append(CurveAt(comparison.labels, next(iter(scores.estimates)), along, curve))
+                scores = _describe(any_effect(scores)[0], along, curve)
             tests.append(scores)
         return Answer(comparisons, tests, is_signed=False, has_sections=False, curves=curves)
 
-    def _curve(self, family: Family, waves: list[int], effect: str, scores: Scores) -> tuple[Floats, Curve]:
-        """Return the centre of each bin, and the curve there."""
-        values = self.trend.values[np.concatenate([sample.cells for sample in family.samples])]
-        depth = np.concatenate([sample.depth for sample in family.samples])
-        bins, of_cell = renumber(rank_bins(values))
-        to_bins, mass = summing(of_cell, len(bins), depth), np.bincount(of_cell, depth)
-        of_cells = [sample.columns @ sample.hypothesis.on_columns[waves].T for sample in family.samples]
-        columns = to_bins @ np.vstack(of_cells) / mass[:, None]
-        along = to_bins @ values / mass
-        sample = np.repeat(np.arange(len(family.samples)), [len(sample.cells) for sample in family.samples])
-        shares = np.bincount(sample * len(bins) + of_cell, depth / depth.sum(), len(family.samples) * len(bins))
-        shares = shares.reshape(-1, len(bins))
-        slopes = scores.estimates[effect]
-        if effect != "log2fc":
-            return along, linear_curve(slopes, columns, shares)
-        natural = Estimate(slopes.value * np.log(2), slopes.error * np.log(2))
-        height, error = log_curve(natural, columns, shares, scores.total.max(axis=0))
-        return along, Curve(height / np.log(2), error / np.log(2))
+    def _grid(self, family: Family, waves: list[int]) -> tuple[Floats, Grid]:
+        """Return the centre of each bin, and the grid of the bins. No replicate weighs more than the median one."""
+        samples = family.samples
+        values = self.trend.values[np.concatenate([sample.cells for sample in samples])]
+        depth = np.concatenate([sample.depth for sample in samples])
+        bins, bin_of = renumber(rank_bins(values))
+        to_means = summing(bin_of, len(bins), depth / np.bincount(bin_of, depth)[bin_of])
+        columns = np.vstack([sample.columns @ sample.hypothesis.on_columns[waves].T for sample in samples])
+        sample_of = np.repeat(np.arange(len(samples)), [len(sample.cells) for sample in samples])
+        shares = np.bincount(sample_of * len(bins) + bin_of, depth, len(samples) * len(bins)).reshape(-1, len(bins))
+        if family.units is not None:
+            by_unit = np.bincount(family.units, shares.sum(axis=1))
+            shares *= np.minimum(np.median(by_unit) / by_unit, 1)[family.units, None]
+        return to_means @ values, Grid(to_means @ columns, shares / shares.sum())
+
+
+def _fitted(grid: Grid, scores: Scores, by_sample: Floats | None, *, is_log_rate: bool) -> Curve:
+    """Return the curve in the unit of the leading effect, which for rates is log2."""
+    slopes = next(iter(scores.estimates.values()))
+    if not is_log_rate:
+        return fit_curve(grid, slopes, by_sample, None)
+    natural = map_arrays(lambda values: values * np.log(2), (slopes, by_sample))
+    return map_arrays(lambda values: values / np.log(2), fit_curve(grid, *natural, scores.total.max(axis=0)))
 
 
 def _waves(values: Floats, depth: Floats) -> Floats:
@@ -91,8 +101,9 @@ def _waves(values: Floats, depth: Floats) -> Floats:
     return uncorrelated
 
 
-def _describe(scores: Scores, along: Floats, height: Floats) -> Scores:
-    details = {"amplitude": np.ptp(height, axis=0), "peak": along[height.argmax(axis=0)]}
-    details["trough"] = along[height.argmin(axis=0)]
+def _describe(scores: Scores, along: Floats, curve: Curve) -> Scores:
+    details = {"amplitude": np.ptp(curve.height, axis=0), "net_change": curve.height[-1] - curve.height[0]}
+    details["peak"] = peak_position(along, curve)
+    details["trough"] = peak_position(along, Curve(-curve.height, curve.error))
     has_failed = np.isfinite(scores.z) & np.isnan(details["amplitude"])
     return described(scores._replace(total=np.where(has_failed, np.nan, scores.total)), details)

@@ -1,7 +1,7 @@
 """What a question must offer to be answered. A new question is one new file that follows this protocol."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from variode._input.study import Study
 from variode._kinds import Kind
 from variode._spatial.combine.curves import Curve
 from variode._spatial.sample import Family, Sample
-from variode._spatial.scores import Scores
+from variode._spatial.scores import FamilyScores, Scores
 from variode._status import Status, UntestableError
 
 
@@ -38,6 +38,11 @@ class Comparison:
     units: Sequence[dict[str, str]] = ()
     is_contrast: bool = False
     usual_range: tuple[float, float] | None = None
+
+    @property
+    def compares_conditions(self) -> bool:
+        """Whether the effect is one inside samples, less the same in the samples of another condition."""
+        return self.plan is not None and self.plan.is_difference and bool(self.samples)
 
     @property
     def samples(self) -> list[Sample]:
@@ -75,6 +80,10 @@ class Answer:
         For the details that hold codes, the name of each code.
     when_empty
         The status of a gene whose total is 0.
+    is_log_rate
+        What the model says of its leading effect.
+    fits
+        The families' fits, if each sample's effects in them are on the footing of the `scores`.
     """
 
     comparisons: list[Comparison]
@@ -84,6 +93,8 @@ class Answer:
     categories: dict[str, list[str]] = field(default_factory=dict)
     curves: list[CurveAt] = field(default_factory=list)
     when_empty: Status = Status.NO_COUNTS
+    is_log_rate: bool = True
+    fits: Mapping[Family, FamilyScores] = field(default_factory=dict)
 
 
 class Question(ABC):

@@ -26,6 +26,11 @@ class Plan:
     is_joint: bool = False
     stacked: Sequence[int] = ()
 
+    @property
+    def is_difference(self) -> bool:
+        """Whether units are set against each other, rather than their mean against 0."""
+        return self.layouts[0].is_difference
+
 
 def plan_mean(is_observed: NDArray[np.bool_]) -> Plan:
     """Plan the test of an effect that each of the observed units shows by itself."""

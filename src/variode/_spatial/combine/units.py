@@ -9,9 +9,7 @@ from variode._arrays import Floats, ratio
 from variode._spatial.combine.replicates import Verdict, compare_jointly, compare_units
 from variode._spatial.combine.unit_regression import Layout
 from variode._spatial.models.protocol import Model
-from variode._spatial.scores import DIFFERENCE, Effects, Estimate, Scores
-
-_OF_COUNTS = "log2fc"
+from variode._spatial.scores import Effects, Estimate, Scores
 
 
 def across_replicates(
@@ -29,11 +27,12 @@ def across_replicates(
     counts are, and a difference between units allows for the counts' skew.
     """
     is_mean = not layouts[0].is_difference
+    of_counts = next(iter(model.reported)) if getattr(model, "is_log_rate", False) else None
 
     def judge(test: Callable[..., Verdict], name: str) -> Verdict:
         blocks = [block[name] for block in by_unit]
-        if name != DIFFERENCE:
-            return test(blocks, layouts, is_skewed=name == _OF_COUNTS and not is_mean)
+        if getattr(model, "is_log_rate", False):
+            return test(blocks, layouts, is_skewed=name == of_counts and not is_mean)
         # Features lend each other their variances, so each is measured in its own sampling error.
         unit = _typical_error(blocks[0])
         blocks = [Effects.of_linear(block.estimate / unit, block.variance / unit**2) for block in blocks]
@@ -52,7 +51,7 @@ def across_replicates(
         for name, factor in model.reported.items()
     }
     _, _, z, dof = verdicts[model.tested]
-    if is_mean and model.tested == _OF_COUNTS and "z_nonspatial" in scores.details:
+    if is_mean and model.tested == of_counts and "z_nonspatial" in scores.details:
         z = np.sign(z) * np.minimum(np.abs(z), np.maximum(np.sign(z) * scores.details["z_nonspatial"], 0))
     return scores._replace(z=z, dof=dof, estimates=estimates)
 

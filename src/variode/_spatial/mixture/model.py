@@ -43,6 +43,11 @@ class MixtureModel:
         """The one effect."""
         return "log2fc"
 
+    @property
+    def is_log_rate(self) -> bool:
+        """It is a log ratio of rates."""
+        return True
+
     def in_tissue(self, sample: Sample, each: Each) -> MixedTissue:
         """Prepare the comparisons that one sample can make."""
         return MixedTissue(sample, self.shares, self.reference[sample.cells].tocsc(), self.correlation, each)

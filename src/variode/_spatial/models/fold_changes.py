@@ -1,6 +1,6 @@
 """What the models of counts share: their fold changes, their descriptions and their sums for conditions."""
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -41,6 +41,8 @@ def count_fit(sample: Sample, counts: Counts, test: Fit) -> CountFit:
 
 class CountModel:
     """The part of `Model` that does not depend on the test."""
+
+    is_log_rate: ClassVar[bool] = True
 
     def fold_changes(self, fits: CountFit, pool: Pool) -> Effects:
         """Return each unit's log ratio of rates."""

@@ -57,6 +57,10 @@ class Model[F](Protocol):
     def tested(self) -> str:
         """The effect that replicates are compared by."""
 
+    @property
+    def is_log_rate(self) -> bool:
+        """Whether the leading effect is a log ratio of counts' rates, or else a difference in each feature's unit."""
+
     def in_tissue(self, sample: Sample, each: Each) -> Prepared[F]:
         """Prepare the comparisons that one sample can make, in the order of `sample.tested`."""
 
