@@ -1,26 +1,34 @@
 """Whether the object shows that labels were clustered from its counts."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import scipy.sparse as sp
 from anndata import AnnData
 
 from variode._arrays import Indices
-from variode._input.columns.labels import as_labels
+from variode._input.columns.labels import Labels, as_labels
 from variode._input.question import Groups, Trend
 from variode._input.request import Inputs
 from variode._input.table import column_names, obs_column
 from variode._notes import note
 
-# The columns that clustering tools write. "cluster" counts only by itself: "atlas_cluster" may be a transferred label.
+#: The columns that clustering tools and their tutorials write.
 _TOOL_COLUMNS = re.compile(
-    r"leiden|louvain|k_?means|mclust|graphclust|phenograph|walktrap|seurat_clusters|snn_res|banksy|^clust_[mh]"
-    r"|cellcharter|spatial[._]cluster|bayesspace|spagcn|stagate|graphst|(?<![a-z])utag|^clusters?(_?[\d.]+)?$",
+    r"clus(t|$|[^a-z])|leiden|louvain|k_?means|phenograph|walktrap|nn_res|^res[._]?\d|graph.based|dbscan|banksy"
+    r"|cellcharter|bayesspace|spagcn|stagate|graphst|novae_domain|insitutype|(?<![a-z])utag",
     re.IGNORECASE,
 )
-_MOST_CLUSTERS = 2000  # a column with more values is a measurement, such as a score
+#: Words for labels that come from elsewhere, and for the measurements that tools write beside their clusters.
+_OTHER_COLUMNS = re.compile(
+    r"(?<![a-z])(atlas|transfer|manual|drawn|dist(ances?)?(?![a-z])|confid|prob(s|abilit\w+)?(?![a-z])|score|size"
+    r"|silhouette)",
+    re.IGNORECASE,
+)
+#: The name of a numbered cluster, as "3", or as "tumour,3" from scanpy's `restrict_to` and "tumour_3" from Seurat.
+_NUMBERED = re.compile(r"(|.*[,_])\d+")
+_SMALLEST_CLUSTER = 5  # cells on average; a column with more values is a measurement
 _STRAY_SHARE = 0.005  # of a cluster and of a label: cells moved one by one. Independent annotations disagree far more
 
 
@@ -49,21 +57,25 @@ def settle_clustered(inputs: Inputs, predictor: Groups | Trend | None, clustered
     if corrects:
         origin = "holds clusters" if source in (None, groups.key) else f"follows the clusters in obs[{source!r}]"
         note(
-            f"obs[{groups.key!r}] {origin}, so each gene is tested on labels found again without it. "
-            "If they were not made from these counts, pass clustered=False."
+            f"obs[{groups.key!r}] {origin}, and clusters always differ in the genes that made them. So each gene is "
+            "tested on clusters found again without it. If they were not made from these counts, pass clustered=False."
         )
     return {"clustered": corrects, "clustering": source, "descriptive": source is not None and not corrects}
 
 
 def find_clustering(adata: AnnData, key: str, codes: Indices) -> str | None:
     """Return the column of clusters that `obs[key]`, with these `codes`, is or was made from, if there is one."""
-    columns = list(_clusterings(adata))
+    columns = _clusterings(adata)
     if key in columns:
         return key
-    for column in columns:
-        clusters = as_labels(obs_column(adata, column, argument="obs"))
-        if len(clusters.names) <= _MOST_CLUSTERS and is_made_from(codes, clusters.codes):
-            return column
+    for name in columns:
+        column = obs_column(adata, name, argument="obs")
+        if column.dtype.kind == "f" and (column % 1 > 0).any():
+            continue
+        clusters = as_labels(column)
+        is_clustering = len(clusters.names) * _SMALLEST_CLUSTER <= (clusters.codes >= 0).sum()
+        if is_clustering and is_made_from(codes, clusters.codes) and not _made_inside_a_label(codes, clusters):
+            return name
     return None
 
 
@@ -81,9 +93,23 @@ def is_made_from(labels: Indices, clusters: Indices) -> bool:
     return bool(covers_clusters and is_nested.all() and min(len(set(label)), len(set(cluster))) > 1)
 
 
-def _clusterings(adata: AnnData) -> Iterator[str]:
-    for column in column_names(adata):
-        entry = adata.uns.get(column)
+def _made_inside_a_label(labels: Indices, clusters: Labels) -> bool:
+    """Whether one label holds exactly one series of numbered clusters, and so existed before them."""
+    series = [match[1] if (match := _NUMBERED.fullmatch(name)) else None for name in clusters.names]
+    for prefix in {prefix for prefix in series if prefix is not None and series.count(prefix) > 1}:
+        in_series = np.array([*(each == prefix for each in series), False])[clusters.codes]
+        if np.array_equal(in_series & (labels >= 0), labels == labels[in_series].max()):
+            return True
+    return False
+
+
+def _clusterings(adata: AnnData) -> list[str]:
+    """List the columns that scanpy's record of a resolution, or their name, marks as clusters."""
+    found = []
+    for name in column_names(adata):
+        entry = adata.uns.get(name)
         settings = entry.get("params") if isinstance(entry, Mapping) else None
-        if (isinstance(settings, Mapping) and "resolution" in settings) or _TOOL_COLUMNS.search(column):
-            yield column
+        is_recorded = isinstance(settings, Mapping) and "resolution" in settings
+        if is_recorded or (_TOOL_COLUMNS.search(name) and not _OTHER_COLUMNS.search(name)):
+            found.append(name)
+    return found
