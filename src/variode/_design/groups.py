@@ -16,10 +16,12 @@ from variode._design.question import Comparison, Question
 from variode._design.replicates import plan_difference
 from variode._design.samples import Cells, few_cells
 from variode._input.question import REST, Groups
+from variode._input.recognition.confined import confined_labels
 from variode._input.study import Study
 from variode._kinds import Kind
+from variode._notes import note
 from variode._spatial.sample import Hypothesis
-from variode._status import UntestableError
+from variode._status import Status, UntestableError
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,22 @@ class GroupsDiffer(Question):
         return replace(self, groups=replace(self.groups, labels=replace(self.groups.labels, codes=codes)))
 
     def plan(self, cells: Cells, rows: Indices) -> Iterator[Comparison]:
+        """List the comparisons, leaving untested those of a label that is specific to one patient."""
+        confined = confined_labels(self.groups.labels, cells.study, rows)
+        reasons = {self.groups.labels.names[code]: reason for code, reason in confined.items()}
+        for comparison in self._comparisons(cells, rows):
+            reason = reasons.get(comparison.labels["group"])
+            if reason is None and self.groups.pairs[0][1] != REST:
+                reason = reasons.get(comparison.labels["reference"])
+            if reason is None:
+                yield comparison
+            else:
+                note(reason)
+                yield replace(
+                    comparison, family=None, plan=None, problem=UntestableError(Status.FEW_REPLICATES, reason)
+                )
+
+    def _comparisons(self, cells: Cells, rows: Indices) -> Iterator[Comparison]:
         """Make one family of all comparisons with the rest, or else one of each pair, on its own cells."""
         pairs = self.groups.pairs
         if pairs[0][1] == REST:

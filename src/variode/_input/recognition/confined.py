@@ -1,0 +1,41 @@
+"""Labels that belong to one patient or fill their sections, as clusters of samples that were not integrated do."""
+
+import numpy as np
+
+from variode._arrays import Indices
+from variode._input.columns.labels import Labels
+from variode._input.study import Study
+from variode._wording import listing
+
+_STRAY_CELLS = 20  # fewer cells of a label in a replicate may be misassigned ones
+_STRAY_SHARE = 0.1  # of all the label's cells
+
+
+def confined_labels(labels: Labels, study: Study, rows: Indices) -> dict[int, str]:
+    """Return, by their codes, the labels that only stray cells could test among the `rows`, with reason and cure."""
+    if not study.has_sections:
+        return {}
+    samples, n_labels = study.samples.codes[rows], len(labels.names)
+    replicate_of = np.zeros(samples.max() + 1, dtype=np.intp)
+    replicate_of[samples] = study.replicates.codes[rows]
+    by_sample = np.bincount(samples * n_labels + labels.codes[rows], minlength=len(replicate_of) * n_labels)
+    by_sample = by_sample.reshape(-1, n_labels)
+    fills_sample = by_sample >= by_sample.sum(axis=1, keepdims=True) - 1
+    found = {}
+    for code, name in enumerate(labels.names):
+        sizes = np.bincount(replicate_of, by_sample[:, code])
+        testable = np.bincount(replicate_of, by_sample[:, code] * ~fills_sample[:, code])
+        if study.has_replicates:
+            testable[sizes.argmax()] = 0  # one replicate alone makes no test
+        if sizes.max() < _STRAY_CELLS or testable.max() >= _STRAY_CELLS or testable.sum() > _STRAY_SHARE * sizes.sum():
+            continue
+        unit = "replicate" if study.has_replicates else "section"
+        holders = np.flatnonzero(sizes >= _STRAY_CELLS)
+        share = sizes[holders].sum() / sizes.sum()
+        found[code] = (
+            f"{name!r} is specific to the {unit} {listing((study.replicates.names[each] for each in holders), 3)}, "
+            f"with {share:.0%} of its {sizes.sum():,.0f} cells, so its markers cannot be told from differences between "
+            "patients or sections, and it is not tested. If it is a cluster, integrate the samples, as with Harmony, "
+            f"and cluster again, or cluster and test each {unit} by itself."
+        )
+    return found
