@@ -15,16 +15,29 @@ from variode._wording import listing, suggestion
 MAX_VALUES = 20_000  # as many as genes; the table is held dense
 
 
-def read_obsm_table(adata: AnnData, key: str, *, argument: str, limit: int) -> tuple[tuple[str, ...], Floats]:
-    """Return the names of the columns of ``obsm[key]``, their positions if it has none, and a copy of its numbers."""
+def read_obsm_table(
+    adata: AnnData, key: str, *, argument: str, limit: int, missing: float = np.nan
+) -> tuple[tuple[str, ...], Floats]:
+    """Return the names of the columns of ``obsm[key]``, their positions if it has none, and a copy of its numbers.
+
+    Values that the table lacks read as `missing`.
+    """
     element, what = adata.obsm[key], f"{argument}={key!r}"
+    if isinstance(element, pd.DataFrame) and element.size and element.isna().all(axis=None):
+        if element.columns.isin(adata.obs_names).any():
+            raise ValueError(f"{what} is empty, and its columns are barcodes. Transpose the table before storing it.")
+        raise ValueError(
+            f"{what} is empty, as when the table's barcodes match no row of obs. Spell them as in obs_names, such as "
+            f"{adata.obs_names[0]!r}, and store the table again."
+        )
     if len(element.shape) > 2:
         raise ValueError(f"{what} must be a table of cells by columns; its shape is {element.shape}.")
     if len(element.shape) == 2 and not 1 <= element.shape[1] <= limit:
         raise ValueError(f"{what} has {element.shape[1]} columns; it needs one and may have {limit}. Keep fewer.")
     element = in_memory(element)
     table = pd.DataFrame(element.toarray() if sp.issparse(element) else element)
-    return _checked(tuple(map(label_name, table.columns)), as_numbers(table, what=what), what)
+    numbers = as_numbers(table, what=what)
+    return _checked(tuple(map(label_name, table.columns)), np.where(np.isnan(numbers), missing, numbers), what)
 
 
 def read_values(adata: AnnData, values: str | Sequence[str]) -> tuple[tuple[str, ...], Floats]:
@@ -50,7 +63,7 @@ def _checked(names: tuple[str, ...], values: Floats, what: str) -> tuple[tuple[s
     if (is_infinite := np.isinf(values).any(axis=0)).any():
         raise ValueError(f"{what} is infinite in {listing(np.array(names)[is_infinite], 5)}. Set those cells to NaN.")
     if (is_empty := np.isnan(values).all(axis=0)).any():
-        raise ValueError(f"{what} has no value at all in {listing(np.array(names)[is_empty], 5)}. Drop those columns.")
+        raise ValueError(f"{what} has no value at all in {listing(np.array(names)[is_empty], 5)}. Fill them in.")
     if np.isnan(values).any(axis=1).all():
         raise ValueError(f"{what} has no cell with a value in every column. Pass the columns that belong together.")
     return names, values

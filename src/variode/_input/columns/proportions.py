@@ -32,19 +32,18 @@ class Proportions:
 
 
 def read_proportions(adata: AnnData, key: object) -> Proportions:
-    """Read shares or abundances of cell types."""
+    """Read shares or abundances of cell types. A missing value is a type that the spot lacks."""
     if not isinstance(key, str):
         raise TypeError(
-            f"proportions= takes a key of obsm, not a {type(key).__name__}. Store the table first, as in "
-            "adata.obsm['proportions'] = table.reindex(adata.obs_names)."
+            f"proportions= takes a key of obsm, not a {type(key).__name__}. Store the table first, with a row for "
+            "each spot and a column for each type: adata.obsm['proportions'] = table.reindex(adata.obs_names)."
         )
     if key not in adata.obsm:
         hint = "For one label per cell, use within=." if key in adata.obs.columns else suggestion(key, list(adata.obsm))
         raise KeyError(f"proportions={key!r} is not in obsm. {hint}")
-    names, table = read_obsm_table(adata, key, argument="proportions", limit=MAX_TYPES)
+    names, table = read_obsm_table(adata, key, argument="proportions", limit=MAX_TYPES, missing=0)
     if len(names) < 2:
         raise ValueError(f"proportions={key!r} needs a column for each of the spots' cell types, but has only one.")
-    table = np.where(np.isnan(table).any(axis=1, keepdims=True), 0, table)
     if (is_negative := (table < -_ROUNDING * np.abs(table).sum(axis=1, keepdims=True)).any(axis=0)).any():
         raise ValueError(
             f"proportions={key!r} is negative in {listing(np.array(names)[is_negative], 5)}. Pass shares or numbers "
@@ -55,7 +54,7 @@ def read_proportions(adata: AnnData, key: object) -> Proportions:
         raise ValueError(f"proportions={key!r} has several estimates of one cell type. Keep one, such as the means.")
     proportions = Proportions(key, short, np.maximum(table, 0))
     if not proportions.known.any():
-        raise ValueError(f"proportions={key!r} is 0 or missing in every spot. Check that its rows match obs_names.")
+        raise ValueError(f"proportions={key!r} is 0 or missing in every spot. Do its barcodes match obs_names?")
     if n_unknown := (~proportions.known).sum():
-        note(f"{n_unknown:,} spots have no proportions and take no part.")
+        note(f"{n_unknown:,} spots are left out, since obsm[{key!r}] has no cell types for them.")
     return proportions
