@@ -18,6 +18,7 @@ class Status(StrEnum):
     ALIKE_TYPES = "collinear cell types"
     FEW_COUNTS = "too few counts"
     BACKGROUND = "within the background"
+    NOT_MEASURED = "not measured on one side"
 
     @property
     def code(self) -> int:

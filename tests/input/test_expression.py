@@ -106,7 +106,7 @@ def test_given_depth_is_used_as_it_is(adata, read, caplog):
     adata.obs["area"] = np.r_[0, np.nan, np.full(298, 0.01)]
     with caplog.at_level(logging.INFO, "variode"):
         expression = read(adata, library_size="area", mask_obs=np.arange(300) != 2)
-    assert "2 cells have no depth" in caplog.text
+    assert "2 cells are left out" in caplog.text
     assert np.flatnonzero(~expression.used).tolist() == [0, 1, 2]
     np.testing.assert_array_equal(expression.gene_totals, adata.X[3:].toarray().sum(axis=0))
     np.testing.assert_array_equal(expression.depth, np.r_[0, 0, np.full(298, 0.01)])

@@ -30,7 +30,7 @@ def test_cells_without_a_label_take_no_part(adata, caplog):
     adata.obs["domain"] = adata.obs["domain"].where(known)
     with caplog.at_level(logging.INFO, "variode"):
         pd.testing.assert_series_equal(scores(adata), scores(adata[known].copy()), atol=1e-4)
-    assert "30 cells have no label" in caplog.text
+    assert "30 cells are left out" in caplog.text
 
 
 def test_a_domain_of_one_cell_and_an_unused_category(adata):

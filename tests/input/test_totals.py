@@ -41,7 +41,7 @@ def test_totals_taken_after_normalising(read, logged, caplog):
     with caplog.at_level(logging.INFO, "variode"):
         np.testing.assert_array_equal(read(adata, layer="counts").depth, adata.layers["counts"].sum(axis=1))
     assert "after normalising" in caplog.text
-    assert "Depth comes from row sums" in caplog.text
+    assert "library_size=" in caplog.text
 
 
 @pytest.mark.parametrize("evidence", ["var", "var, fewer cells", "layer", "small loss"])

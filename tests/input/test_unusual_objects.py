@@ -27,9 +27,9 @@ def study():
 def test_a_label_named_rest_is_a_group_like_any_other(tissue):
     expected = vd.tl.spatial_de(tissue, "domain", copy=True)
     tissue.obs["domain"] = tissue.obs["domain"].cat.rename_categories({"D2": "rest"})
-    with pytest.warns(UserWarning, match="means all other cells"):
-        found = vd.tl.spatial_de(tissue, "domain", copy=True)
+    found = vd.tl.spatial_de(tissue, "domain", copy=True)
     np.testing.assert_allclose(found["z"], expected["z"])
+    assert set(vd.tl.spatial_de(tissue, "domain", reference=["rest"], copy=True)["group"]).isdisjoint({"rest"})
 
 
 def test_strata_that_are_empty_or_have_one_label(tissue):

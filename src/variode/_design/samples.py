@@ -1,6 +1,5 @@
 """Cut a set of cells into the samples and units that the engine fits."""
 
-import logging
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,10 +8,9 @@ from variode._arrays import Floats, Indices, centred, independent_columns, split
 from variode._design.layouts import Units, collinear
 from variode._input.columns.covariates import Covariates
 from variode._input.study import Study
+from variode._notes import note
 from variode._spatial.sample import Family, Hypothesis, Sample
 from variode._status import Status, UntestableError
-
-logger = logging.getLogger("variode")
 
 MAX_FITTED_SAMPLES = 1000  # a large tissue array; each holds 3 MB of factorisations, or 16 for lmm, through the pass
 FEWEST_CELLS = 2  # on each side of a comparison
@@ -56,7 +54,7 @@ class Cells:
         if not samples:
             raise confounded[0] if confounded else few_cells()
         if confounded:
-            logger.warning("%d of the sections take no part. %s", len(confounded), confounded[0])
+            note(f"{len(confounded):,} of the sections are left out. {confounded[0]}")
         return Family(samples, scale=scale)
 
     def between(self, rows: Indices, unit: Indices, sides: Floats) -> Family:

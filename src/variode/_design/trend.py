@@ -64,9 +64,13 @@ class LinearTrend(Question):
         """Return the family that tests each of `columns`, which are functions of the number, binned in each sample."""
         values, bins = self.trend.values[rows], np.zeros(len(rows), dtype=np.intp)
         parts = split(cells.study.samples.codes[rows])
+        if len(values) > 1 and np.ptp(values) == 0:
+            raise UntestableError(
+                Status.NO_VARIATION, f"along={self.trend.key!r} has one value in these cells, so it has no trend."
+            )
         if np.ptp(values) > 0 and all(np.ptp(values[part]) == 0 for part in parts):
             raise UntestableError(
-                Status.FEW_CELLS,
+                Status.NO_VARIATION,
                 f"along={self.trend.key!r} is constant within each section, and trends are estimated within sections. "
                 "For a slope across replicates, pass it as groupby= of vd.tl.spatial_de with a design= that names it.",
             )

@@ -76,7 +76,7 @@ def read_groups(adata: AnnData, groupby: str, *, groups: object, reference: obje
             "Merge labels or, if the column is a measurement, use vd.tl.spatial_trend."
         )
     if n_missing := (labels.codes < 0).sum():
-        note(f"{n_missing:,} cells have no label in obs[{groupby!r}] and take no part.")
+        note(f"{n_missing:,} cells are left out, since they have no label in obs[{groupby!r}].")
 
     chosen = _chosen(labels, groups)
     against_rest = isinstance(reference, str) and reference == "rest"
@@ -113,7 +113,7 @@ def read_trend(adata: AnnData, along: str | tuple[str, str]) -> Trend:
     if np.isnan(values).all() or np.nanmin(values) == np.nanmax(values):
         raise ValueError(f"along={along!r} does not vary, or only in a few cells, so it has no trend to test.")
     if n_missing := np.isnan(values).sum():
-        note(f"{n_missing:,} cells have no value of {name!r} and take no part.")
+        note(f"{n_missing:,} cells are left out, since they have no value of {name!r}.")
     return Trend(str(name), values)
 
 

@@ -48,9 +48,9 @@ def read_covariates(adata: AnnData, covariates: str | Sequence[str] | None, *, u
     complete = ~np.isnan(columns).any(axis=0)
     rows = used & complete
     if not rows.any():
-        raise ValueError(f"No cell has a value for every one of covariates={keys}. Drop the empty covariate.")
+        raise ValueError(f"No cell has a value for every one of covariates={keys}. Name only those with values.")
     if n_incomplete := (used & ~complete).sum():
-        note(f"{n_incomplete:,} cells lack a covariate and take no part.")
+        note(f"{n_incomplete:,} cells are left out, since they lack a covariate.")
     for key, column in zip(sources, columns, strict=True):
         _standardise(column, rows, key)
     kept = independent_columns(columns @ columns.T / rows.sum())

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from variode._arrays import Floats, Indices
 from variode._input.columns.covariates import read_covariates
-from variode._input.columns.labels import Labels, as_labels
+from variode._input.columns.labels import Labels, as_labels, determines
 from variode._input.table import as_keys, obs_column
 from variode._notes import note
 
@@ -23,7 +23,7 @@ def labelled_cells(used: Mask, columns: Mapping[str, Labels | None]) -> Mask:
     used = used.copy()
     for argument, labels in columns.items():
         if labels is not None and (n_missing := np.count_nonzero(used & (labels.codes < 0))):
-            note(f"{n_missing:,} cells have no label in {argument} and take no part.")
+            note(f"{n_missing:,} cells are left out, since they have no label in {argument}.")
             used &= labels.codes >= 0
             if not used.any():
                 raise ValueError(f"None of the cells in use has a label in {argument}. Check it, and mask_obs.")
@@ -50,10 +50,10 @@ def read_mean_model(
         )
     level = factors[widest].codes if widest is not None and n_levels[widest] > _count(section[used]) else section
 
-    implied = [key for key, labels in factors.items() if _is_implied(labels.codes[used], level[used])]
+    implied = [key for key, labels in factors.items() if determines(level[used], labels.codes[used])]
     others = read_covariates(adata, [key for key in keys if key not in implied], used=used)
     used, matrix = used & others.complete, others.matrix
-    if not _is_implied(section[used], level[used]):
+    if not determines(level[used], section[used]):
         matrix = np.hstack([matrix, section[:, None] == np.unique(section[used])[1:]])
     in_use = np.where(used, section, -1)
     return used, in_use, in_use if level is section else np.where(used, level, -1), matrix
@@ -68,10 +68,3 @@ def _read_factor(adata: AnnData, key: str) -> Labels | None:
 
 def _count(codes: Indices) -> int:
     return int(np.count_nonzero(np.bincount(codes)))
-
-
-def _is_implied(codes: Indices, level: Indices) -> bool:
-    """Whether the cells of each level have one code, so that the levels' rates leave it nothing to explain."""
-    of_level = np.zeros(level.max() + 1, dtype=np.intp)
-    of_level[level] = codes
-    return bool((of_level[level] == codes).all())

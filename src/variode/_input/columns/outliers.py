@@ -1,12 +1,9 @@
 """Wild values in a numeric predictor, which would decide a slope by themselves."""
 
-import logging
-
 import numpy as np
 
 from variode._arrays import Floats
-
-logger = logging.getLogger("variode")
+from variode._notes import note
 
 _TAIL = 0.02  # more cells than this at one end are a group, not slips
 _FEW_CELLS = 3
@@ -20,7 +17,10 @@ def without_wild_values(values: Floats, name: str) -> Floats:
         return values
     low, high = _tame_range(known)
     if n_wild := np.count_nonzero((known < low) | (known > high)):
-        logger.warning("%d values of %r lie far outside %.4g to %.4g, and are moved inside.", n_wild, name, low, high)
+        note(
+            f"{n_wild:,} values of {name!r} lie far outside the others, and are moved into their range of {low:.4g} to "
+            f"{high:.4g}. To leave those cells out, use mask_obs=."
+        )
     return values.clip(low, high)
 
 

@@ -49,5 +49,5 @@ def read_trend_table(adata: AnnData, key: str) -> TrendTable:
     if not np.ptp(values[table.known], axis=0).any():
         raise ValueError(f"along={key!r} does not vary, so it has no trend to test.")
     if n_missing := (~table.known).sum():
-        note(f"{n_missing:,} cells have no complete row in obsm[{key!r}] and take no part.")
+        note(f"{n_missing:,} cells are left out, since their row of obsm[{key!r}] is incomplete.")
     return table

@@ -1,6 +1,5 @@
 """Each cell's total depth: the exposure that its counts are set against."""
 
-import logging
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,8 +13,6 @@ from variode._input.recognition.features import other_features, unmeasured_genes
 from variode._input.recognition.totals import ROUNDING, trusted_total
 from variode._input.table import as_numbers, in_memory, obs_column
 from variode._notes import note
-
-logger = logging.getLogger("variode")
 
 ROW_SUMS = "row sums"
 SIZE_FACTORS = "size factors"
@@ -84,9 +81,14 @@ def default_depth(
         source, share, is_row_sum = ROW_SUMS, 1.0, True
 
     is_unmeasured = unmeasured_genes(survey.by_section * ~is_other)
-    for genes, kind in ((is_other, "are not genes"), (is_unmeasured, "are missing from some sections")):
+    if not is_row_sum:
+        note(
+            f"The matrix holds {share:.0%} of the counts in {source}, so each cell's depth is taken from there. "
+            "To use another column, pass library_size=."
+        )
+    for genes, kind in ((is_other, "controls or other features"), (is_unmeasured, "genes that some sections lack")):
         if genes.any():
-            note(f"{genes.sum():,} features {kind}, and do not count towards depth.")
+            note(f"The depth leaves out {genes.sum():,} {kind}. To use your own totals, pass library_size=.")
     values = np.maximum((own if is_row_sum else total) - matrix.sums_over(is_unmeasured), 0)
     is_telling = share >= _TELLING_SHARE and not is_selection
     return Depth(values, source, is_row_sum, ~is_other & ~is_unmeasured & is_telling)
@@ -111,10 +113,9 @@ def _refuse_lost_total(adata: AnnData, is_selection: bool) -> None:
             "pass mask_var='highly_variable', or pass library_size= with an obs column of depths."
         )
     if adata.raw is not None and adata.raw.n_vars > 2 * adata.n_vars:
-        logger.warning(
-            "Depth is the sum over the %d genes kept of %d. Pass library_size= to use the whole cell's.",
-            adata.n_vars,
-            adata.raw.n_vars,
+        note(
+            f"The depth is the sum over the {adata.n_vars:,} genes that remain of {adata.raw.n_vars:,}. To use the "
+            "whole cell's total, pass library_size=."
         )
 
 

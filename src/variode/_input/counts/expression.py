@@ -49,6 +49,8 @@ class Expression:
         Whether blocks are on the scale of counts, to be set against depth, rather than logarithms or scores.
     gene_totals
         Sums over the used cells, for every gene of `var`.
+    section_totals
+        The same for each section, as sections by genes; `None` for scores.
     whole_cell
         Whether the depth is the sum of counts in the matrix.
     depth_genes
@@ -68,6 +70,7 @@ class Expression:
     var_names: pd.Index
     matrix: CountMatrix
     background: Background | None = None
+    section_totals: NDArray[np.float64] | None = None
 
     @property
     def n_cells(self) -> int:
@@ -175,7 +178,7 @@ def read_expression(
     is_logged: bool | None = False
     if survey.has_fraction:
         if recovery := recover_counts(adata, layer, matrix.stored):
-            note("Recovered the counts from normalised values.")
+            note("The matrix is normalised, so the counts were recovered from it. To use stored counts, pass layer=.")
             matrix = CountMatrix(matrix.stored, recovery.unlog)
             survey = survey_matrix(matrix, section)
         elif need_counts or (is_logged := are_logged(adata, layer, matrix.stored)) is None:
@@ -189,12 +192,11 @@ def read_expression(
     elif depth is None and not is_logged:
         depth = default_depth(adata, layer, matrix, survey, recovery.depth if recovery else None)
     depth = depth or fixed_depth(adata, survey.row_sums, ROW_SUMS)
-    note(f"Depth comes from {depth.source}.")
     used = wanted & (depth.values > 0)
     if not used.any():
         raise ValueError(f"No cell has any depth in {depth.source}. Check layer=, library_size= and mask_obs=.")
     if n_empty := (wanted & ~used).sum():
-        note(f"{n_empty:,} cells have no depth and take no part.")
+        note(f"{n_empty:,} cells are left out, since their depth is 0.")
     return Expression(
         gene_index=gene_index,
         depth=depth.values,
@@ -207,6 +209,7 @@ def read_expression(
         var_names=adata.var_names,
         matrix=matrix,
         background=unspecific,
+        section_totals=survey.by_section,
     )
 
 

@@ -23,7 +23,7 @@ def read_signed(
     names, numbers = read_values(adata, values)
     wanted, is_complete = read_mask(adata, mask_obs, axis="obs"), ~np.isnan(numbers).any(axis=1)
     if n_missing := (wanted & ~is_complete).sum():
-        note(f"{n_missing:,} cells lack one of the values and take no part.")
+        note(f"{n_missing:,} cells are left out, since they lack one of the values.")
     numbers[~is_complete] = 0
     return Expression(
         gene_index=np.arange(len(names)),

@@ -64,7 +64,11 @@ def steady_depth(expression: Expression, labels: Indices, study: Study, used: ND
     depth = expression.depth.copy()
     depth[rows] += need[block] * (_on_scale_of(total, steady, part, block) - total)
     moved = np.bincount(group, depth[rows]) / np.bincount(group, total)
-    note(f"Depth follows the steady genes: {moved.min():.2f} to {moved.max():.2f} times the total, by label.")
+    note(
+        "Changed genes shift the cells' total counts, so the depth follows the unchanged genes instead: it is "
+        f"{moved.min():.2f} to {moved.max():.2f} times the total, depending on the label. To use plain totals, name "
+        "their column in library_size=."
+    )
     return depth
 
 

@@ -22,6 +22,7 @@ _CONTROL_NAME = re.compile(
 _NEGATIVE_PROBE = r"neg(?:controlprobe|prb|probe|ative[\d_ -])"
 #: Counts that a section should have shown; chance alone hides this many once in a thousand times.
 _MISSED_COUNTS = 7
+_PANEL_SHARE = 0.02  # of the genes: more that are missing were not measured, and fewer with no count make a panel
 
 
 def other_features(adata: AnnData) -> NDArray[np.bool_]:
@@ -42,6 +43,16 @@ def other_features(adata: AnnData) -> NDArray[np.bool_]:
 def negative_probes(adata: AnnData) -> NDArray[np.bool_]:
     """Mark the negative probes."""
     return np.asarray(adata.var_names.astype(str).str.match(_NEGATIVE_PROBE, case=False))
+
+
+def genes_off_panel(by_section: Floats) -> NDArray[np.bool_]:
+    """Mark the genes that some section's panel lacks, from totals as sections by genes.
+
+    In a whole transcriptome a few genes are truly switched off. On a panel, every gene that was measured has counts.
+    """
+    is_unmeasured = unmeasured_genes(by_section)
+    others = by_section[by_section.any(axis=1)][:, ~is_unmeasured & by_section.any(axis=0)]
+    return is_unmeasured & (is_unmeasured.mean() >= _PANEL_SHARE or (others == 0).mean() < _PANEL_SHARE)
 
 
 def unmeasured_genes(by_section: Floats) -> NDArray[np.bool_]:

@@ -72,7 +72,10 @@ def recover_counts(adata: AnnData, layer: str | None, matrix: Matrix) -> Recover
     if doubt.mean() > _DOUBT_ALLOWED or not (least_depth > n_values).any():
         return None
     if doubt.sum() > 1:
-        note(f"Without obs['total_counts'], the counts of about {doubt.sum():,} cells with few genes are unsure.")
+        note(
+            f"About {doubt.sum():,.0f} cells have so few genes that their recovered counts may be too low. To avoid "
+            "that, name the raw counts in layer=."
+        )
     return recovery(divisor, None if is_whole_cell else _depth_from_units(divisor, sums.max(), n_values))
 
 

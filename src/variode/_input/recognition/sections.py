@@ -7,12 +7,14 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from numpy.typing import NDArray
 
 from variode._arrays import Floats, Indices, split
 from variode._input.columns.labels import Labels, as_labels, screen_columns
 from variode._input.space.neighbours import CELLS_EXAMINED, nearest, some_rows
 from variode._input.table import column_names, obs_column
-from variode._notes import note
+
+type Mask = NDArray[np.bool_]
 
 SUFFIX = r"s?[ _.-]?(id|name|key|number|no)?"
 _SECTION_NAME = re.compile(rf"(sample|library|section|slide|slice|orig[._]ident){SUFFIX}", re.IGNORECASE)
@@ -46,12 +48,15 @@ def find_sections(adata: AnnData, rows: Indices, frames: Indices, locate: Callab
         part = _largest_part(rows, codes)
         is_complete = (codes[rows] >= 0).all() and len(rows) >= _SMALLEST_SECTION * _n_parts(codes[rows])
         if is_complete and not _evidence(adata, positions, part):
-            note(
-                f"The cells come from several sections, which are taken from obs[{key!r}]. To choose another column, "
-                "pass library_key=; a constant one means a single section."
-            )
             return key
     return None
+
+
+def in_same_section(adata: AnnData, positions: Floats, known: Mask, used: Mask) -> Mask:
+    """Mark the `known` cells that lie in the one section of the `used` cells, as far as that can be told."""
+    for codes in _section_columns(adata).values():
+        known = known & np.isin(codes, np.unique(codes[used]))
+    return used if _evidence(adata, positions, np.flatnonzero(known)) else known
 
 
 def refuse_concatenated_sections(adata: AnnData, positions: Floats, rows: Indices) -> None:

@@ -18,6 +18,7 @@ from variode._input.request import Request, read_inputs
 from variode._input.space.coordinates import rough_positions
 from variode._input.table import Data, as_keys, read_mask
 from variode._matrix.containers import open_matrix
+from variode._notes import note
 from variode._parallel import Workers
 
 
@@ -28,7 +29,12 @@ def with_sections(data: Data, adata: AnnData, request: Request) -> Request:
     study = replace(request, condition_key=None, reference_condition=None, within=None).read_study(adata)
     rows = np.flatnonzero(study.known & read_mask(adata, request.mask_obs, axis="obs"))
     locate = partial(rough_positions, data, adata, request.spatial_key, study.sections)
-    return replace(request, library_key=find_sections(adata, rows, study.sections.codes, locate))
+    if (key := find_sections(adata, rows, study.sections.codes, locate)) is not None:
+        note(
+            f"The cells come from several sections, which are taken from obs[{key!r}]. To choose another column, pass "
+            "library_key=; a constant one means a single section."
+        )
+    return replace(request, library_key=key)
 
 
 def with_replicates(data: Data, adata: AnnData, request: Request, design: Columns, workers: Workers) -> Request:

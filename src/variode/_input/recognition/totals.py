@@ -61,7 +61,7 @@ def trusted_total(adata: AnnData, layer: str | None, row_sums: Floats) -> tuple[
         if np.allclose(total, row_sums, rtol=ROUNDING, atol=0):
             return key, total
         if (total < row_sums * (1 - ROUNDING)).any():
-            objection = "it is below the row sums"
+            objection = "the matrix holds more counts"
         elif layer is not None and key == layer_total_key(layer):
             return key, total
         elif _is_normalised(total, row_sums):
@@ -70,7 +70,7 @@ def trusted_total(adata: AnnData, layer: str | None, row_sums: Floats) -> tuple[
             objection = "it was taken from other values of these genes"
         else:
             return key, total
-        note(f"obs[{key!r}] is not used as depth: {objection}.")
+        note(f"obs[{key!r}] is not used as the cells' total counts, since {objection}. To use it, pass library_size=.")
     return None
 
 

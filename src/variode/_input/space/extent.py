@@ -66,6 +66,9 @@ def _closed(axis: Floats, width: float, where: str) -> Floats:
             f"{where} puts {n_strays} cells over {_STRAY_GAP} widths of the tissue away from the others: one axis runs "
             f"from {ordered[0]:.3g} to {ordered[-1]:.3g}. Correct their positions, or leave them out with mask_obs=."
         )
-    note(f"{where} has {len(wide):,} wide gaps, which are narrowed for the spatial model.")
+    note(
+        f"{where} has pieces of tissue that lie far apart. The test moves them closer, so that empty slide does not "
+        "set the scale of the drift. If they are separate sections, name them in library_key=."
+    )
     shifts = np.cumsum([0, *(gaps[wide] - width / len(wide))])
     return np.asarray(axis - shifts[np.searchsorted(ordered[wide], axis)])
