@@ -6,7 +6,7 @@ import pytest
 from scipy.spatial import KDTree
 
 import variode as vd
-from variode._diagnostics.neighbours import are_interleaved
+from variode._input.recognition.cell_types import are_interleaved
 
 EXPLAINED = "explained by neighbours"
 
@@ -18,7 +18,7 @@ def run(adata, groupby="domain", **options):
 def test_leaked_transcripts_leave_the_discoveries_and_niche_genes_stay():
     adata = vd.datasets.tissue(6000, 120, layout="cells", n_cell_types=3, n_markers=0, n_niche_genes=8, leakage=0.25)
     options = {"groups": ["D1"], "mask_obs": adata.obs["cell_type"] == "type2"}
-    plain, screened = (run(adata, cell_type_key=key, **options).set_index("gene") for key in (None, "cell_type"))
+    plain, screened = (run(adata, cell_type_key=key, **options).set_index("gene") for key in (False, None))
     leaked, niche = adata.var["cell_type_marker_of"] == "type1", adata.var["role"] == "niche"
     assert (plain.loc[leaked, "pval_adj"] < 0.05).mean() > 0.7
     assert not (screened.loc[leaked, "pval_adj"] < 0.05).any()
@@ -56,6 +56,25 @@ def test_conditions_are_screened_if_they_have_coordinates_and_tested_if_not():
     np.testing.assert_allclose(np.sort(run(adata, "condition", **options)["z"]), np.sort(screened["z"]))
     with pytest.raises(KeyError, match="spatial"):
         run(adata, "condition", cell_type_key="cell_type", **options)
+
+
+def test_only_a_mask_of_cell_types_turns_the_screen_on():
+    adata = vd.datasets.study(300, 20, n_patients=1, layout="cells", n_cell_types=3)
+    adata.obs["kind"], adata.obs["keep"] = adata.obs.pop("cell_type"), np.arange(adata.n_obs) % 3 == 0
+    first, of_kind = adata.obs["sample"] == "S1", adata.obs["kind"] != "type1"
+    assert "spillover" not in run(adata, mask_obs=first)
+    assert "spillover" not in run(adata, mask_obs="keep")
+    assert "spillover" not in run(adata, "kind", mask_obs=of_kind)
+    masked, alone = run(adata, mask_obs=first & of_kind), run(adata[first].copy(), mask_obs=of_kind[first])
+    np.testing.assert_allclose(masked["spillover"], alone["spillover"], atol=1e-6)
+
+
+def test_a_subset_of_one_type_is_told_that_it_cannot_be_screened(caplog):
+    adata = vd.datasets.tissue(600, 20, layout="cells", n_cell_types=3)
+    adata = adata[adata.obs["cell_type"] == "type1"].copy()
+    with caplog.at_level("INFO", "variode"):
+        run(adata)
+    assert "choose these with mask_obs=" in caplog.text
 
 
 def test_thin_layers_of_spots_are_not_cell_types():

@@ -13,10 +13,11 @@ from variode._analysis.clusters import Fits, correct_for_clustering
 from variode._analysis.conclusions import build_curves, build_sections, build_tests
 from variode._analysis.levels import build_levels
 from variode._analysis.scoring import score_comparisons
-from variode._analysis.spillover import CellTypeKey, choose_cell_types, read_cell_types, with_spillover
+from variode._analysis.spillover import with_spillover
 from variode._design.plan import check_section_effects, check_size, check_unit_levels, plan_comparisons
 from variode._design.question import Answer, Comparison, Question
 from variode._design.samples import Cells
+from variode._input.recognition.cell_types import CellTypeKey, check_cell_types, choose_cell_types
 from variode._input.recognition.clusterings import settle_clustered
 from variode._input.recognition.study import with_replicates, with_sections
 from variode._input.request import Inputs, Request, read_inputs
@@ -72,7 +73,7 @@ def run_test(
     request = with_replicates(data, adata, request, question.columns, settings.workers)
     settings, study = replace(settings, request=request), request.read_study(adata)
     check_size(question.n_comparisons, study, adata.n_vars if request.values is None else 1)
-    given_types = read_cell_types(adata, settings.cell_type_key)
+    check_cell_types(adata, settings.cell_type_key)
     inputs = read_inputs(
         data, adata, request, settings.workers, study=study, labels=question.codes, predictor=question.predictor
     )
@@ -84,7 +85,7 @@ def run_test(
     question, model = _choose_model(question, inputs, settings)
     _check_limits(question, inputs)
     cells = cells_of(inputs, with_coordinates=question.needs_coordinates)
-    types = choose_cell_types(settings.cell_type_key, given_types, cells, inputs)
+    types = choose_cell_types(settings.cell_type_key, question.params.get("groupby"), cells.xy, inputs)
     comparisons = plan_comparisons(question, cells, inputs.used)
     _warn_of_untested(comparisons)
 

@@ -4,6 +4,7 @@ import re
 from typing import Literal, NamedTuple
 
 import numpy as np
+from anndata import AnnData
 
 from variode._arrays import Floats, Indices, split
 from variode._input.columns.labels import Labels, read_labels, screen_columns
@@ -36,6 +37,17 @@ class CellTypes(NamedTuple):
     key: str
     labels: Labels
     xy: Floats
+
+
+def check_cell_types(adata: AnnData, key: CellTypeKey) -> None:
+    """Refuse a `cell_type_key` that cannot be used, before the matrix is read."""
+    if key is None or key is False:
+        return
+    if (n_types := len(read_labels(adata, key, argument="cell_type_key").names)) > MAX_CELL_TYPES:
+        raise ValueError(
+            f"cell_type_key={key!r} has {n_types} types; the limit is {MAX_CELL_TYPES}. Merge some, or pass "
+            "cell_type_key=False."
+        )
 
 
 def choose_cell_types(key: CellTypeKey, tested: str | None, xy: Floats, inputs: Inputs) -> CellTypes | None:
@@ -93,11 +105,6 @@ def are_interleaved(xy: Floats, labels: Indices, samples: Indices) -> bool:
 def _read_types(key: str, xy: Floats, inputs: Inputs) -> CellTypes | None:
     """Read a column of types. Cells outside `mask_obs` and the strata keep theirs, since they still leak."""
     types = read_labels(inputs.adata, key, argument="cell_type_key")
-    if len(types.names) > MAX_CELL_TYPES:
-        raise ValueError(
-            f"cell_type_key={key!r} has {len(types.names)} types; the limit is {MAX_CELL_TYPES}. Merge some, or pass "
-            "cell_type_key=False."
-        )
     if len(types.names) == 1:
         _note_lone_type(key)
         return None
