@@ -36,11 +36,12 @@ ALLOWED = {
     "_input": {"_matrix"},
     "_design": {"_input", "_spatial"},
     "_results": {"_input"},
-    "_analysis": {"_input", "_matrix", "_design", "_results", *NUMERICS},
+    "_report": {"_input", "_results"},
+    "_analysis": {"_input", "_matrix", "_design", "_results", "_report", *NUMERICS},
     "pp": {"_input", "_results"},
-    "tl": {"_input", "_design", "_analysis", "_results"},
-    "get": {"_input", "_results", "_analysis"},
-    "pl": {"_input", "_results", "_diagnostics", "_counts"},
+    "tl": {"_input", "_design", "_analysis", "_results", "_report"},
+    "get": {"_input", "_results", "_report", "_analysis"},
+    "pl": {"_input", "_results", "_report", "_diagnostics", "_counts"},
     "datasets": {"_input"},
 }
 

@@ -1,12 +1,13 @@
 """The decorator for compiled kernels."""
 
-import logging
 from collections.abc import Callable
 from functools import partial
 from typing import Any, overload
 
 import numba
 from numba.core import event
+
+from variode._notes import tell
 
 
 class _CompilingNotice(event.Listener):
@@ -17,7 +18,7 @@ class _CompilingNotice(event.Listener):
     def on_start(self, started: event.Event) -> None:
         if not self.is_given and started.data["dispatcher"].py_func.__module__.startswith("variode."):
             self.is_given = True
-            logging.getLogger("variode").info("Compiling for this machine takes a few seconds. Later calls reuse it.")
+            tell(lambda: "variode is compiling for this machine, which takes a few seconds. Later calls reuse it.")
 
     def on_end(self, ended: event.Event) -> None:
         pass

@@ -1,9 +1,18 @@
 """What a call tells its user: each choice that variode made, and whatever it left out."""
 
 import logging
-from collections.abc import Iterator
+import platform
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+import scipy
+
+from variode._settings import settings
+from variode._version import __version__
 
 _current: ContextVar[list[str]] = ContextVar("notes")
 
@@ -25,3 +34,18 @@ def taking_notes() -> Iterator[list[str]]:
         yield notes
     finally:
         _current.reset(token)
+
+
+def call_record() -> dict[str, Any]:
+    """Return what is stored with every result: the running call's notes, and the versions that computed it."""
+    versions = {"variode": __version__, "Python": platform.python_version()}
+    return {
+        "notes": list(_current.get([])),
+        "versions": versions | {"NumPy": np.__version__, "SciPy": scipy.__version__},
+    }
+
+
+def tell(compose: Callable[[], str]) -> None:
+    """Show a text, unless `settings.verbose` is off. Like scanpy's messages, it goes to stderr except in a notebook."""
+    if settings.verbose:
+        print(compose(), file=sys.stdout if "ipykernel" in sys.modules else sys.stderr)

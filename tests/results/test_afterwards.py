@@ -1,15 +1,21 @@
 """What users do to an object after a test, and what becomes of the result."""
 
+import itertools
+import sys
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
+import scanpy as sc
 
 import variode as vd
 from variode._results.store import read_depth, read_params, read_result, write_result
 
+PARTS = [("spatial_de", "spatial_de"), ("spatial_de_sections", "section_effects")]
 SWAP = {"D1": "D3", "D2": "L2/3", "D3": "D1"}
 
 
@@ -181,3 +187,95 @@ def test_round_trips_of_genes_and_other_features(adata, form, tmp_path):
     loaded.rename_categories("domain", list(SWAP.values()))
     expected = as_text(of_genes.table(), SWAP)
     pd.testing.assert_frame_equal(as_text(read_result(loaded, "spatial_de", kind="spatial_de").table(), {}), expected)
+
+
+@pytest.mark.parametrize("options", [{}, {"pairwise": True}])
+def test_the_strongest_comparison_follows_a_renaming(adata, options):
+    adata.rename_categories("domain", ["joint", "domain", "a vs b"])
+    vd.tl.spatial_de(adata, "domain", joint=True, **options)
+    adata.rename_categories("domain", ["domain", "a vs b", "trend"])
+    followed, fresh = vd.get.spatial_de_df(adata), vd.tl.spatial_de(adata, "domain", joint=True, copy=True, **options)
+    pd.testing.assert_frame_equal(followed, fresh)
+    assert set(followed["group"]) == {"domain"}
+
+
+@pytest.mark.filterwarnings("ignore:.*has a label 'rest'")
+@pytest.mark.parametrize("word", ["joint", "trend", "contrast", "rest"])
+def test_a_label_never_stands_for_a_kind_of_test(adata, word):
+    expected = vd.get.spatial_de_df(adata, "D3", key="pair")
+    adata.rename_categories("domain", ["D1", "D2", word])
+    vd.tl.spatial_de(adata, "domain", groups=["D1"], reference=[word])
+    pd.testing.assert_frame_equal(as_text(vd.get.spatial_de_df(adata, word), {word: "D3"}), as_text(expected, {}))
+    assert f"D1 vs {word}" in vd.get.summary(adata, key="spatial_de")
+    adata.rename_categories("domain", ["D1", "D2", "D3"])
+    assert set(vd.get.spatial_de_df(adata)["reference"]) == {"D3"}
+
+
+def test_sections_and_curves_open_after_a_concatenation():
+    study = vd.datasets.study(60, 6, n_patients=1, n_domains=2)
+    vd.tl.spatial_de(study, "domain", library_key="sample")
+    vd.tl.spatial_trend(study, "distance", shape="smooth", library_key="sample")
+    merged = ad.concat([study[:50], study[50:]], merge="same", uns_merge="same")
+    for getter in (vd.get.spatial_de_df, vd.get.section_effects_df, vd.get.trend_curves_df):
+        pd.testing.assert_frame_equal(getter(merged), getter(study))
+    assert vd.get.summary(merged) == vd.get.summary(study)
+
+
+def test_ctrl_c_while_writing_leaves_one_whole_result():
+    study = vd.datasets.study(40, 4, n_patients=1, n_domains=2)
+    other, mask = study.copy(), np.arange(study.n_obs) % 7 > 0
+    vd.tl.spatial_de(study, "domain", library_key="sample")
+    vd.tl.spatial_de(other, "domain", groups="D1", library_key="sample", mask_obs=mask)
+    new, sections = (read_result(other, key, kind=kind) for key, kind in PARTS)
+    wholes, outcomes = [state(study), state(other)], []
+
+    def interrupt(frame, event, _):
+        nonlocal n_lines
+        if Path(frame.f_code.co_filename).name != "store.py":
+            return None
+        n_lines -= event == "line"
+        if n_lines < 0:
+            raise KeyboardInterrupt
+        return interrupt
+
+    for stop in itertools.count(step=3):
+        adata, n_lines, tracer = study.copy(), stop, sys.gettrace()
+        written = {"depth": read_depth(other, "spatial_de"), "mask_obs": mask, "companions": {PARTS[1][1]: sections}}
+        sys.settrace(interrupt)
+        try:
+            with suppress(KeyboardInterrupt):
+                write_result(adata, "spatial_de", new, kind="spatial_de", **written)
+        finally:
+            sys.settrace(tracer)
+        outcomes.append(wholes.index(state(adata)))
+        if n_lines >= 0:
+            break
+    assert outcomes == sorted(outcomes)
+    assert min(outcomes.count(0), outcomes.count(1)) > 3
+
+
+def state(adata):
+    numbers = [read_result(adata, key, kind=kind).columns["z"].tobytes() for key, kind in PARTS]
+    return numbers, read_depth(adata, "spatial_de").tobytes(), list(adata.obs.columns)
+
+
+def test_scanpy_finds_the_most_lowered_genes_last(adata):
+    adata.X = adata.X.multiply(np.arange(60) != 30).tocsr()
+    vd.tl.spatial_de(adata, "domain", mask_var=np.arange(60) < 50)
+    table = vd.get.spatial_de_df(adata, "D1").query("status == 'ok'")
+    names = sc.get.rank_genes_groups_df(adata, "D1", key="spatial_de")["names"].tolist()
+    assert sorted(names) == sorted(adata.var_names)
+    assert names[:3] + names[-2:] == [*table["gene"][:3], *table.nsmallest(2, "z")["gene"][::-1]]
+    plot = sc.pl.rank_genes_groups_dotplot(
+        adata, groups=["D1"], n_genes=-2, key="spatial_de", dendrogram=False, return_fig=True
+    )
+    assert list(plot.var_names) == names[-2:]
+
+
+def test_a_contrast_has_no_layout_for_scanpy():
+    study = vd.datasets.study(30, 6, n_patients=4, n_domains=2)
+    study.obs["sex"] = pd.Categorical(study.obs["sample"].cat.codes % 2).rename_categories(["f", "m"])
+    vd.tl.spatial_de(study, "condition", design="~ condition * sex", contrast="condition:sex", library_key="sample")
+    assert "names" not in study.uns["spatial_de"]
+    vd.tl.spatial_de(study, "condition", design="~ condition + sex", library_key="sample")
+    assert len(sc.get.rank_genes_groups_df(study, None, key="spatial_de")) == 6

@@ -15,6 +15,8 @@ from variode._results.store import read_result
 
 FORMAT_1 = Path(__file__).parent / "frozen" / "format1.h5ad"
 
+OF_FORMAT_3 = {"summary", "explain", "methods_text", "power_df"}
+
 # The getter, its arguments, the number of rows, and values of the first row.
 TABLES = [
     (
@@ -127,15 +129,34 @@ def test_format_1_follows_swapped_names():
 
 
 def test_every_getter_of_format_1_is_covered():
-    later = {"trend_curves_df", "spatially_variable_genes_df"}
+    later = {"trend_curves_df", "spatially_variable_genes_df", *OF_FORMAT_3}
     assert {getter for getter, *_ in TABLES} == set(vd.get.__all__) - later
 
 
 def test_format_2_is_read_whole():
     adata = ad.read_h5ad(FORMAT_1.with_name("format2.h5ad"))
     tables = json.loads(gzip.decompress(FORMAT_1.with_name("format2.json.gz").read_bytes()))
-    assert {getter for getter, *_ in tables} == set(vd.get.__all__)
+    assert {getter for getter, *_ in tables} == set(vd.get.__all__) - OF_FORMAT_3
     for getter, arguments, text in tables:
         then = pd.read_csv(io.StringIO(text))
         now = pd.read_csv(io.StringIO(getattr(vd.get, getter)(adata, **arguments).to_csv(index=False)))
+        if getter == "spatial_de_df":  # the order of the genes is not stored, and changed in 0.3
+            now, then = (table.sort_values("gene", kind="stable", ignore_index=True) for table in (now, then))
         pd.testing.assert_frame_equal(now[then.columns], then, obj=f"{getter}({arguments})")
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_earlier_formats_are_put_in_words(number):
+    adata = ad.read_h5ad(FORMAT_1.with_name(f"format{number}.h5ad"))
+    kinds = {"spatial_de": "group vs rest", "conditions": "group vs reference", "spatial_trend": "linear trend"}
+    if number == 1:
+        kinds["conditions"] = "group vs rest"
+    else:
+        kinds |= {"spatial_trend": "smooth trend", "joint": "joint", "types": "group vs rest"}
+    for key, kind in kinds.items():
+        first = vd.get.spatial_de_df(adata, key=key).iloc[0]
+        assert first["test"] == kind
+        assert first["verdict"] in vd.get.explain(adata, first["gene"], key=key)
+    assert "kept no notes" in vd.get.summary(adata)
+    assert f"variode 0.{number} to" in vd.get.methods_text(adata)
+    assert vd.get.power_df(adata, key="conditions")["power"].between(0, 1).all()

@@ -14,6 +14,7 @@ from variode._design.question import Answer, Comparison, CurveAt
 from variode._input.study import Study
 from variode._normal import two_sided
 from variode._results.result import Result, build_result
+from variode._spatial.combine.unit_regression import Layout
 from variode._spatial.sample import Family
 from variode._spatial.scores import FamilyScores, SampleScores, Scores
 from variode._status import Status
@@ -38,14 +39,16 @@ def build_tests(genes: pd.Index, answer: Answer, params: dict[str, Any]) -> Resu
     }
     fitted = {"z" if answer.is_signed else "score": scores.z, "dof": scores.dof} | effects | scores.details
     is_tested = status == Status.OK.code
-    columns = {name: np.where(is_tested, values, np.nan) for name, values in fitted.items()} | scores.summaries
-    columns["pval"] = np.where(is_tested, two_sided(scores.z), np.nan)
+    is_untested = ~is_tested
+    for values in fitted.values():  # they are copies, so this changes no fit
+        np.copyto(values, np.nan, where=is_untested)
+    columns = fitted | scores.summaries | {"pval": two_sided(scores.z)}
     if "z_nonspatial" in columns:
         columns["pval_nonspatial"] = two_sided(columns["z_nonspatial"])
     if "mean_expression" in columns:
         status[is_tested & has_few_counts(answer.comparisons, scores.total)] = Status.FEW_COUNTS.code
     if "spillover" in columns:
-        status[_is_spillover(np.where(is_tested, scores.z, np.nan), columns["spillover"])] = Status.SPILLOVER.code
+        status[_is_spillover(scores.z, columns["spillover"])] = Status.SPILLOVER.code
 
     candidates = np.where(status == Status.OK.code, columns["pval"], np.nan)
     columns["pval_adj"] = adjust_pvalues(candidates, params["corr_method"])
@@ -62,6 +65,7 @@ def build_tests(genes: pd.Index, answer: Answer, params: dict[str, Any]) -> Resu
         ),
         params=params,
         extra={},
+        of_genes=params["values"] is None,
     )
 
 
@@ -101,7 +105,9 @@ def build_curves(genes: pd.Index, curves: list[CurveAt]) -> Result | None:
 def _side_by_side[T](scores: list[T | None]) -> T:
     """Join comparisons' arrays as (genes, comparisons), with NaN for those that were not tested."""
     blank = map_arrays(lambda values: np.full(len(values), np.nan), next(own for own in scores if own is not None))
-    return map_arrays(lambda *arrays: np.stack(arrays).T, *(blank if own is None else own for own in scores))
+    return map_arrays(
+        lambda *arrays: np.stack(arrays, dtype=np.float64).T, *(blank if own is None else own for own in scores)
+    )
 
 
 def _statuses(comparisons: list[Comparison], scores: Scores, when_empty: Status) -> Indices:
@@ -138,5 +144,21 @@ def _describe(comparison: Comparison) -> dict[str, Any]:
     else:
         design, n_replicates = ("untested", "one section", "sections")[min(len(comparison.samples), 2)], 0
     n_group, n_reference = comparison.sizes
-    described = {"design": design, "n_replicates": n_replicates, "n_group": n_group, "n_reference": n_reference}
-    return described | dict(zip(("along_low", "along_high"), comparison.usual_range or (), strict=False))
+    described: dict[str, Any] = {
+        "design": design,
+        "n_replicates": n_replicates,
+        "n_group": n_group,
+        "n_reference": n_reference,
+    }
+    if comparison.usual_range is not None:
+        described["along_low"], described["along_high"] = comparison.usual_range
+    if comparison.plan is not None:
+        described["n_per_side"] = sum(map(_n_per_side, comparison.plan.layouts))
+    return described
+
+
+def _n_per_side(layout: Layout) -> float:
+    """Return the size of two equal sides that would be as precise; for pairs and mean effects, their number."""
+    tested = layout.design[:, -1]
+    n_upper = np.count_nonzero(tested > tested.mean()) if np.ptp(tested) > 1e-9 else 0
+    return 2 * n_upper * (1 - n_upper / len(tested)) if n_upper else len(tested)

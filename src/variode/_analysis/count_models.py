@@ -24,9 +24,10 @@ from variode._input.request import Request, read_inputs
 from variode._input.space.coordinates import has_coordinates, read_coordinates
 from variode._input.table import Data
 from variode._parallel import Workers
+from variode._report.summary import announce
 from variode._results import zero_inflation as results
 from variode._results.result import build_result
-from variode._results.store import check_writable, write_mask, write_result
+from variode._results.store import check_writable, write_result
 from variode._wording import listing
 
 MAX_GROUPS = 1000  # a column with more is nearly always an id or a measurement
@@ -85,12 +86,11 @@ def run_count_models(data: Data, adata: AnnData, settings: CountSettings, key: s
         params=_params(settings, expression, has_xy=xy is not None),
         extra={},
     )
-    if key is None:
-        return gene_table(result)
-    depth = np.where(used, expression.depth, 0)
-    write_result(adata, key, result, kind=results.KIND, gene_index=expression.gene_index, depth=depth)
-    write_mask(adata, key, request.mask_obs)
-    return None
+    if key is not None:
+        genes, depth = expression.gene_index, np.where(used, expression.depth, 0)
+        write_result(adata, key, result, kind=results.KIND, gene_index=genes, depth=depth, mask_obs=request.mask_obs)
+    announce(results.KIND, result.params, result)
+    return gene_table(result) if key is None else None
 
 
 def _read_groups(adata: AnnData, groupby: str | None) -> Labels | None:

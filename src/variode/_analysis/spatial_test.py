@@ -23,9 +23,10 @@ from variode._input.recognition.study import with_replicates, with_sections
 from variode._input.request import Inputs, Request, read_inputs
 from variode._input.table import Data
 from variode._parallel import Workers
+from variode._report.summary import announce
 from variode._results.result import Result
-from variode._results.spatial_de import tidy, write_tests
-from variode._results.store import COMPANIONS, CURVES_KIND, SECTIONS_KIND, check_writable, companion_key, write_mask
+from variode._results.spatial_de import KIND, tidy, write_tests
+from variode._results.store import COMPANIONS, CURVES_KIND, SECTIONS_KIND, check_writable, companion_key
 from variode._spatial.field.covariance import CORRELATIONS
 from variode._spatial.models.protocol import Model
 from variode._spatial.models.registry import MODELS
@@ -98,12 +99,12 @@ def run_test(
 
     params = {"test": question.kind.value} | question.params | inputs.params() | settings.params() | clustering
     tests = build_tests(inputs.expression.genes, answer, params | {"cell_type_key": types.key if types else None})
-    if key is None:
-        return tidy(tests)
-    companions = _build_companions(question, answer, fits, inputs, model)
-    write_tests(adata, key, inputs.expression.gene_index, tests, companions, np.where(inputs.used, inputs.depth, 0))
-    write_mask(adata, key, request.mask_obs)
-    return None
+    if key is not None:
+        companions = _build_companions(question, answer, fits, inputs, model)
+        genes, depth = inputs.expression.gene_index, np.where(inputs.used, inputs.depth, 0)
+        write_tests(adata, key, tests, companions, gene_index=genes, depth=depth, mask_obs=request.mask_obs)
+    announce(KIND, tests.params, tests)
+    return tidy(tests) if key is None else None
 
 
 def cells_of(inputs: Inputs, *, with_coordinates: bool = True) -> Cells:

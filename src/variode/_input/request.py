@@ -17,7 +17,8 @@ from variode._input.counts.steady import quantile_bins, steady_depth
 from variode._input.question import Groups, Trend
 from variode._input.space.coordinates import read_coordinates
 from variode._input.study import Study, read_study
-from variode._input.table import Data, as_keys
+from variode._input.table import Data, as_keys, read_mask
+from variode._notes import note
 from variode._parallel import Workers
 
 
@@ -153,6 +154,8 @@ def read_inputs(
     study = study or request.read_study(adata)
     proportions = None if request.proportions is None else read_proportions(adata, request.proportions)
     expression = _read_response(adata, request, workers, study, depth)
+    if request.mask_obs is not None:
+        note(f"mask_obs= leaves out {np.count_nonzero(~read_mask(adata, request.mask_obs, axis='obs')):,} cells.")
     used = expression.used & study.known & (True if labels is None else labels >= 0)
     used &= True if proportions is None else proportions.known
     if not used.any():

@@ -4,14 +4,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
-
-from variode._results.store import read_table, write_tables
 
 KIND = "gsea"
 OK, FEW_GENES, MANY_GENES = "ok", "too few genes", "too many genes"
 NO_RANKING, FEW_REGIONS, ONE_SIDED = "no ranking", "too few regions", "one-sided ranking"
-_TABLE = "sets"
+TABLE = "sets"
 _NUMBERS = (
     "es",
     "nes",
@@ -42,15 +39,3 @@ def tidy(table: pd.DataFrame) -> pd.DataFrame:
     labels = [name for name in table.select_dtypes(exclude="number") if name not in ("term", "leading_edge")]
     table = table.astype(dict.fromkeys([*labels, "term", "leading_edge"], str)).reset_index(drop=True)
     return table.astype({name: pd.CategoricalDtype(table[name].unique()) for name in labels})
-
-
-def write_gsea(
-    adata: AnnData, key: str, table: pd.DataFrame, params: dict[str, Any], tested_with: dict[str, Any]
-) -> None:
-    """Store the table and the settings. `tested_with` has those of the test that was ranked."""
-    write_tables(adata, key, KIND, {_TABLE: table}, params, labelled_by=tested_with)
-
-
-def read_gsea(adata: AnnData, key: str) -> pd.DataFrame:
-    """Return a copy of the stored table."""
-    return read_table(adata, key, KIND, _TABLE)

@@ -21,7 +21,7 @@ class Result:
     genes
         Names of the genes that were asked for.
     columns
-        Float arrays of shape (genes, runs).
+        Float arrays of shape (genes, runs). Each run is contiguous, which is how they are computed and read.
     categories
         For the columns that hold integer codes, the name of each code. NaN or -1 is a missing value.
     runs
@@ -42,6 +42,11 @@ class Result:
     extra: dict[str, Any]
     of_genes: bool = True
 
+    def has_status(self, status: str) -> NDArray[np.bool_]:
+        """Mark the genes and runs with this status, which a result of an earlier release may not know."""
+        known = self.categories["status"]
+        return np.asarray(self.columns["status"] == (known.index(status) if status in known else np.nan))
+
     def of_groups(self, groups: object, *, argument: str = "group") -> "Result":
         """Keep the runs of one group or several; `None` keeps all."""
         if groups is None:
@@ -58,11 +63,11 @@ class Result:
         n_genes, n_runs = len(self.genes), len(self.runs)
         gene = np.tile(np.arange(n_genes), n_runs) if order is None else order.T.ravel()
         run = np.repeat(np.arange(n_runs), n_genes)
-        flat = gene * n_runs + run
+        flat = run * n_genes + gene
         table: dict[Any, Any] = {"gene": self.genes.array.take(gene)}
         table |= {name: labels.array.take(run) for name, labels in self.runs.items()}
         for name, column in self.columns.items():
-            table[name] = column.take(flat)
+            table[name] = column.T.take(flat)
             if name in self.categories:
                 codes = np.nan_to_num(table[name], nan=-1).astype(np.int32)
                 table[name] = pd.Categorical.from_codes(codes, pd.Index(self.categories[name]))
@@ -82,7 +87,7 @@ def build_result(
     """Return a result in the form that it has after being stored and read back."""
     return Result(
         genes=genes,
-        columns={name: np.ascontiguousarray(column, dtype=np.float64) for name, column in columns.items()},
+        columns={name: np.asfortranarray(column, dtype=np.float64) for name, column in columns.items()},
         categories={name: tuple(map(str, names)) for name, names in categories.items()},
         runs=portable_frame(runs),
         params=plain(params, keep_arrays=False),

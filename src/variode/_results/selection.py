@@ -11,7 +11,8 @@ from variode._input.columns.labels import label_name, rows_labelled
 from variode._input.table import as_keys
 from variode._kinds import Kind
 from variode._results.result import Result
-from variode._results.spatial_de import LABELS, tidy
+from variode._results.spatial_de import LABELS, best_first, tidy
+from variode._results.verdicts import effect_column as effect_column
 from variode._wording import listing, suggestion
 
 type Label = str | int
@@ -19,18 +20,11 @@ type Where = Mapping[str, Label | Iterable[Label]] | None
 
 #: The columns that change sign when a comparison's sides change places.
 SIGNED = ("log2fc", "border_log2fc", "z", "z_nonspatial", "z_uncorrected", "coef", "difference", "border_difference")
-#: The estimate of a comparison's effect is the first of these that it has.
-_EFFECTS = ("log2fc", "difference")
 
 
 def label_columns(table: pd.DataFrame) -> list[str]:
     """Return the columns that name a comparison: its labels, and its kind of test."""
     return [name for name in (*LABELS, "test") if name in table.columns]
-
-
-def effect_column(columns: Iterable[object]) -> str | None:
-    """Name the column of the effect, unless the test has none with a sign."""
-    return next((name for name in _EFFECTS if name in list(columns)), None)
 
 
 def rows_where(table: pd.DataFrame, where: Where) -> NDArray[np.bool_]:
@@ -52,7 +46,7 @@ def select(result: Result, groups: object, where: Where = None, *, argument: str
     if groups is not None and has_one_reference and references[0] not in set(result.runs["group"]):
         asked = groups if isinstance(groups, Iterable) and not isinstance(groups, str) else [groups]
         if references[0] in map(label_name, asked):
-            result = _joined(result, mirrored(result))
+            result = with_both_sides(result)
     result = result.of_groups(groups, argument=argument)
     if not where:
         return result
@@ -61,7 +55,7 @@ def select(result: Result, groups: object, where: Where = None, *, argument: str
     return replace(result, runs=result.runs[chosen].reset_index(drop=True), columns=columns)
 
 
-def of_genes(result: Result, genes: str | Sequence[str] | None) -> Result:
+def of_genes(result: Result, genes: str | Sequence[str] | None, *, argument: str = "genes") -> Result:
     """Keep the named genes, in that order; `None` keeps all."""
     if genes is None:
         return result
@@ -69,7 +63,7 @@ def of_genes(result: Result, genes: str | Sequence[str] | None) -> Result:
     rows = result.genes.get_indexer(pd.Index(names))
     if (rows < 0).any():
         name = names[rows.argmin()]
-        raise KeyError(f"genes: {name!r} is not in this result. {suggestion(name, result.genes)}")
+        raise KeyError(f"{argument}: {name!r} is not in this result. {suggestion(name, result.genes)}")
     return replace(result, genes=result.genes[rows], columns={name: own[rows] for name, own in result.columns.items()})
 
 
@@ -81,20 +75,20 @@ def mirrored(result: Result) -> Result:
     return replace(result, columns=columns, runs=runs)
 
 
+def with_both_sides(result: Result) -> Result:
+    """Follow the comparisons by their mirror images."""
+    other = mirrored(result)
+    runs = pd.concat([result.runs, other.runs], ignore_index=True)
+    columns = {name: np.hstack([values, other.columns[name]]) for name, values in result.columns.items()}
+    return replace(result, runs=runs, columns=columns)
+
+
 def lowered_first(result: Result) -> pd.DataFrame:
     """Return the table with each comparison's genes in the order that they have as markers of its reference."""
-    table = tidy(mirrored(result))
-    table = table.rename(columns=_other_side)[list(table.columns)]
-    return table.assign(**{name: -table[name] for name in SIGNED if name in table})
+    return tidy(result, best_first(mirrored(result)))
 
 
 def _other_side(name: str) -> str:
     """Name a column's counterpart, as `pct_reference` is that of `pct_group`."""
     head, separator, side = name.rpartition("_")
     return head + separator + {"group": "reference", "reference": "group"}.get(side, side)
-
-
-def _joined(first: Result, second: Result) -> Result:
-    runs = pd.concat([first.runs, second.runs], ignore_index=True)
-    columns = {name: np.hstack([values, second.columns[name]]) for name, values in first.columns.items()}
-    return replace(first, runs=runs, columns=columns)

@@ -1,87 +1,144 @@
 """The stored form of a spatial test: its order, its effects per section and scanpy's layout."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from variode._arrays import Floats
+from variode._kinds import Kind
+from variode._power import margin_of_error
 from variode._results.result import Result
-from variode._results.store import companion_key, write_result
+from variode._results.store import write_result
+from variode._results.verdicts import ALPHA, effect_column, with_verdicts
 from variode._status import Status
 
 KIND = "spatial_de"
 LABELS = ("group", "reference", "within", "cell_type", "condition", "reference_condition")
-_DISCOVERY = 0.05  # adjusted p-value
+#: The columns that a reader needs first, after the labels. The others keep the order in which they are stored.
+_FIRST_COLUMNS = (
+    "verdict",
+    *(effect + suffix for effect in ("log2fc", "difference") for suffix in ("", "_se", "_over_range")),
+    *("strongest", "strongest_log2fc", "strongest_difference", "amplitude", "peak", "trough"),
+    *("pval", "pval_adj", "pval_adj_all", "detectable_log2fc", "detectable_difference"),
+    *("pct_group", "pct_reference", "rate_group", "rate_reference", "mean_expression"),
+)
 _NAME_BITS = 29  # what a tier and a single-precision score leave of 63
 # h5ad keeps the fields of a record array, with their names, in a header of 64 kB.
 _MOST_SCANPY_GROUPS, _MOST_LABEL_BYTES = 300, 40_000
+_SCANPY_FIELDS: dict[str, tuple[str, type]] = {
+    "scores": ("z", np.float32),
+    "logfoldchanges": ("log2fc", np.float32),
+    "pvals": ("pval", np.float64),
+    "pvals_adj": ("pval_adj", np.float64),
+}
 
 
 def best_first(result: Result) -> NDArray[np.intp]:
     """Order each run's genes as markers, (genes, runs). Ties go by name.
 
-    A p-value says whether a gene is a marker, not how good a one. So the raised discoveries come first, by their
-    non-spatial score if they have one. The other candidates follow by falling `z`, and then the genes that are none.
+    A p-value says whether a gene is a marker, not how good a one. So the raised discoveries come first, and then the
+    raised genes with p < 0.05, both by their non-spatial score if they have one. The other candidates follow by
+    falling `z`, and then the genes that are no candidates.
     """
-    columns = result.columns
-    score = columns["z" if "z" in columns else "score"].T
-    is_candidate = result.categories["status"].index(Status.OK) == columns["status"].T
-    is_marker = (columns["pval_adj"].T < _DISCOVERY) & (score > 0)
+    columns, is_candidate = result.columns, result.has_status(Status.OK).T
+    score = columns["z" if "z" in columns else "score"].T.astype(np.float32)
+    is_raised = is_candidate & (score > 0)
+    is_discovery = is_raised & (columns["pval_adj"].T < ALPHA)
+    is_promising = is_discovery | (is_raised & (columns["pval"].T < ALPHA))
     for name in columns.keys() & {"z_nonspatial", "score_nonspatial"}:
-        score = np.where(is_marker & np.isfinite(columns[name].T), columns[name].T, score)
+        np.copyto(score, columns[name].T, where=is_promising & np.isfinite(columns[name].T), casting="same_kind")
+    tier = np.int8(3) - is_candidate - is_promising - is_discovery
     # Tier, score and name share one whole number, which sorts ten times as fast as a stable sort of the scores.
-    bits = np.where(np.isnan(score), np.inf, 0.0 - score).astype(np.float32).view(np.int32).astype(np.int64)
-    rising = np.where(bits < 0, -1 - bits, bits + 2**31)
-    tier = np.where(is_candidate, ~is_marker, 2).astype(np.int64)
+    bits = np.where(np.isnan(score), np.inf, 0.0 - score).view(np.int32)
+    ordered_bits = (bits ^ (bits >> 31 | np.int32(-(2**31)))).view(np.uint32)  # these rise as the floats do
     by_name = result.genes.argsort()
-    keys = np.ascontiguousarray((tier << 32 | rising) << _NAME_BITS)
-    keys[:, by_name] |= np.arange(len(by_name))
+    keys = tier.astype(np.int64, order="C") << 32
+    keys |= ordered_bits
+    keys <<= _NAME_BITS
+    keys |= np.argsort(by_name)
     keys.sort(axis=1)
-    order: NDArray[np.intp] = by_name[keys & (2**_NAME_BITS - 1)].T
+    keys &= 2**_NAME_BITS - 1
+    order: NDArray[np.intp] = by_name[keys].T
     return order
 
 
-def tidy(result: Result) -> pd.DataFrame:
-    """Return the table of :func:`variode.get.spatial_de_df`."""
-    table = result.table(best_first(result))
-    labels = [name for name in LABELS if name in result.runs]
-    return table[["gene", *labels, *result.columns, *result.runs.columns.drop(labels)]]
+def tidy(result: Result, order: NDArray[np.intp] | None = None) -> pd.DataFrame:
+    """Return the table of :func:`variode.get.spatial_de_df`, by default with the best markers first."""
+    result = with_verdicts(result)
+    table = result.table(best_first(result) if order is None else order)
+    first = [name for name in ("gene", *LABELS, *_FIRST_COLUMNS) if name in table]
+    return table[
+        list(dict.fromkeys([*first, *result.columns, *result.runs.columns.drop("n_per_side", errors="ignore")]))
+    ]
+
+
+def compact_table(table: pd.DataFrame) -> pd.DataFrame:
+    """Keep the columns that a paper's supplement needs, with a 95% interval in place of the standard error."""
+    last = max(table.columns.get_indexer(pd.Index(_FIRST_COLUMNS)))
+    compact = table.iloc[:, : last + 1].copy()
+    if effect := effect_column(table.columns):
+        margin = margin_of_error(compact.pop(f"{effect}_se").to_numpy(), table["dof"].to_numpy())
+        after = list(compact.columns).index(effect) + 1
+        compact.insert(after, f"{effect}_high", table[effect] + margin)
+        compact.insert(after, f"{effect}_low", table[effect] - margin)
+    return compact if table["test"].isin([Kind.REST, Kind.PAIR]).all() else compact.drop(columns="reference")
 
 
 def write_tests(
-    adata: AnnData, key: str, gene_index: NDArray[np.intp], tests: Result, companions: dict[str, Result], depth: Floats
+    adata: AnnData,
+    key: str,
+    tests: Result,
+    companions: dict[str, Result],
+    *,
+    gene_index: NDArray[np.intp],
+    depth: Floats,
+    mask_obs: str | ArrayLike | None,
 ) -> None:
     """Store the result, its companions by kind, and each cell's depth: 0 if it took no part."""
-    of_genes = tests.params["values"] is None
-    tests = replace(tests, extra=_scanpy_layout(tests, adata.var_names), of_genes=of_genes)
-    write_result(adata, key, tests, kind=KIND, gene_index=gene_index, depth=depth)
-    for kind, companion in companions.items():
-        test = {"test": tests.params["test"]}
-        companion = replace(companion, runs=companion.runs.assign(**test), params=test, of_genes=of_genes)
-        write_result(adata, companion_key(key, kind), companion, kind=kind, gene_index=gene_index)
+    tests, test = replace(tests, extra=_scanpy_layout(tests, adata.var_names)), {"test": tests.params["test"]}
+    companions = {
+        kind: replace(companion, runs=companion.runs.assign(**test), params=test, of_genes=tests.of_genes)
+        for kind, companion in companions.items()
+    }
+    write_result(
+        adata, key, tests, kind=KIND, gene_index=gene_index, depth=depth, mask_obs=mask_obs, companions=companions
+    )
 
 
 def _scanpy_layout(result: Result, var_names: pd.Index) -> dict[str, Any]:
-    """Return the record arrays of `rank_genes_groups`, if each group has one comparison."""
-    groups = result.runs["group"]
+    """Return the record arrays of `rank_genes_groups`, if each comparison is that of another label.
+
+    scanpy needs a row for every gene, and takes the last rows for the most lowered. So the genes that are no
+    candidates, and those outside `mask_var`, lie between the raised and the lowered ones.
+    """
+    groups = result.runs["group"].tolist()
     can_be_saved = len(groups) <= _MOST_SCANPY_GROUPS and len("".join(groups).encode()) <= _MOST_LABEL_BYTES
-    has_markers = result.params["groupby"] is not None and {"z", "log2fc"} <= set(result.columns)
-    if groups.duplicated().any() or not can_be_saved or not has_markers:
+    has_markers = result.params["test"] in (Kind.REST, Kind.PAIR) and "log2fc" in result.columns
+    if len(set(groups)) < len(groups) or not can_be_saved or not has_markers:
         return {}
-    # scanpy's plots need a row for every gene, so those outside mask_var come last.
-    names = np.asarray(result.genes.append(var_names.difference(result.genes, sort=False)), dtype=object)
-    order, padding = best_first(result), ((0, len(names) - len(result.genes)), (0, 0))
-    rest = np.arange(len(result.genes), len(names))[:, None].repeat(len(groups), axis=1)
-    fields = {"names": names[np.concatenate([order, rest])]}
-    sources = {"scores": "z", "logfoldchanges": "log2fc", "pvals": "pval", "pvals_adj": "pval_adj"}
-    for field, column in sources.items():
-        values = np.pad(np.take_along_axis(result.columns[column], order, axis=0), padding, constant_values=np.nan)
-        fields[field] = values.astype(np.float64 if field.startswith("pvals") else np.float32)
-    return {
-        field: np.rec.fromarrays(list(values.T), dtype=[(group, values.dtype) for group in groups])
-        for field, values in fields.items()
-    }
+    n_genes, names = len(result.genes), result.genes
+    if n_genes < len(var_names):
+        names = names.append(var_names.difference(names, sort=False))
+    is_candidate, outside = result.has_status(Status.OK), np.arange(n_genes, len(names))
+    ends, n_lowered = is_candidate.sum(axis=0), (is_candidate & (result.columns["z"] < 0)).sum(axis=0)
+    orders = [
+        np.concatenate([order[:start], order[end:], outside, order[start:end]])
+        for order, start, end in zip(best_first(result).T, ends - n_lowered, ends, strict=True)
+    ]
+
+    def records(by_run: Iterable[NDArray[Any]], dtype: type) -> NDArray[Any]:
+        ordered = [values.take(order) for values, order in zip(by_run, orders, strict=True)]
+        return np.rec.fromarrays(ordered, dtype=[(group, dtype) for group in groups])
+
+    layout = {"names": records([names.to_numpy(dtype=object)] * len(groups), object)}
+    for field, (column, dtype) in _SCANPY_FIELDS.items():
+        values = result.columns[column].T
+        if len(outside):
+            values = np.pad(values, ((0, 0), (0, len(outside))), constant_values=np.nan)
+        layout[field] = records(values, dtype)
+    return layout

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,17 +12,22 @@ from numpy.typing import ArrayLike, NDArray
 
 from variode._arrays import Floats
 from variode._input.table import in_memory, read_mask
+from variode._notes import call_record
 from variode._results.cells import Renaming, cell_keys, find_renaming, remember_cells, stale, stored_depth
 from variode._results.migrate import upgrade_entry, upgrade_values
 from variode._results.result import Result, build_result, plain, portable_frame
 from variode._results.stamp import is_stamped, make_stamp
 from variode._wording import listing
 
+#: For attributes of an AnnData, the elements to set, with `None` for those to delete.
+type Changes = dict[str, dict[str, Any]]
+
 FORMAT_VERSION = 3
 SECTIONS_KIND, CURVES_KIND = "section_effects", "trend_curves"
 #: Results that belong to a test, by kind, and the suffix that they add to its key.
 COMPANIONS = {SECTIONS_KIND: "_sections", CURVES_KIND: "_curves"}
-_OWN_ENTRIES = ("format_version", "kind", "stamp", "columns", "categories", "runs", "params", "cells", "features")
+_OWN_ENTRIES = {"format_version", "kind", "stamp", "columns", "categories", "runs", "params", "cells", "features"}
+_OWN_ENTRIES |= {"notes", "versions"}
 _PORTABLE_KEY = re.compile(r"(?!__|\.+$)[\w.-]+")  # what h5ad, zarr and SpatialData all accept
 
 
@@ -30,9 +36,9 @@ def companion_key(key: str, kind: str) -> str:
     return key + COMPANIONS[kind]
 
 
-def sections_key(key: str) -> str:
-    """Name the entry that holds the per-section effects of the result under `key`."""
-    return companion_key(key, SECTIONS_KIND)
+def result_keys(adata: AnnData) -> list[str]:
+    """List the keys of the results in the object, without their companions."""
+    return [key for key, entry in adata.uns.items() if _is_result(entry) and entry["kind"] not in COMPANIONS]
 
 
 def holds(adata: AnnData, key: str, kind: str) -> bool:
@@ -73,29 +79,27 @@ def write_result(
     kind: str,
     gene_index: NDArray[np.intp] | None = None,
     depth: Floats | None = None,
+    mask_obs: str | ArrayLike | None = None,
+    companions: Mapping[str, Result] | None = None,
+    flags: NDArray[np.bool_] | None = None,
 ) -> None:
     """Store a result, in place of all that `key` held. The entries of its `extra` go at the top of ``uns[key]``.
 
     `kind` names the family of tools that can read it. `gene_index` gives the rows of `var` that the result covers, and
     is not needed for other features. `depth` has a value for every cell of `adata`: 0 or NaN if it took no part.
-    Companions are written after their test, whose record of the cells they share.
+    A `mask_obs` that is an array goes to `obs`, so that plots find the same cells, and `flags` go to `var`.
     """
-    values = np.hstack([np.zeros((len(result.genes), 1)), *result.columns.values()])
-    entry = {
-        **result.extra,
-        "columns": list(result.columns),
-        "categories": plain(result.categories, keep_arrays=False),
-        "runs": portable_frame(result.runs).rename(index=str),
-    }
-    values[:, 0] = stamp = make_stamp((result.runs.to_dict("list"), result.params, entry["columns"]), values)
-    if not result.of_genes:
-        entry["features"] = {"names": np.asarray(result.genes, dtype=object), "values": values}
-    elif gene_index is not None and not np.array_equal(gene_index, np.arange(adata.n_vars)):
-        requested, values = values, np.full((adata.n_vars, values.shape[1]), np.nan)
-        values[gene_index] = requested
-    _write_entry(adata, key, kind, entry, result.params, stamp, None if kind in COMPANIONS else result.params, depth)
-    if result.of_genes:
-        adata.varm[key] = values
+    changes = _clearing(adata, key)
+    if mask_obs is not None and not isinstance(mask_obs, str):
+        changes["obs"] = {f"{key}_mask_obs": read_mask(adata, mask_obs, axis="obs")}
+        result = replace(result, params=result.params | {"mask_obs": f"{key}_mask_obs"})
+    if flags is not None:
+        changes["var"] = {key: flags}
+    for part_kind, part in ({kind: result} | dict(companions or {})).items():
+        name = key + COMPANIONS.get(part_kind, "")
+        changes["uns"][name], changes["varm"][name] = _pack(part, part_kind, gene_index, adata.n_vars)
+    _add_record(changes, adata, key, result.params, depth)
+    commit(adata, changes)
 
 
 def write_tables(
@@ -111,17 +115,21 @@ def write_tables(
 
     If they hold a test's labels, `labelled_by` is that test's settings, and they follow a renaming as it does.
     """
-    stored = {name: portable_frame(table).rename(index=str) for name, table in tables.items()}
+    stored = {name: _storable(portable_frame(table)) for name, table in tables.items()}
     stamp = make_stamp([pd.util.hash_pandas_object(table).sum() for table in stored.values()])
-    _write_entry(adata, key, kind, {"tables": stored}, params, stamp, labelled_by, None)
+    changes = _clearing(adata, key)
+    changes["uns"][key] = {"tables": stored} | header(kind, stamp, params)
+    _add_record(changes, adata, key, labelled_by, None)
+    commit(adata, changes)
 
 
-def write_mask(adata: AnnData, key: str, mask_obs: str | ArrayLike | None) -> None:
-    """Keep a mask that came as an array in `obs`, so that what reads the cells again finds those of the result."""
-    if mask_obs is not None and not isinstance(mask_obs, str):
-        column = f"{key}_mask_obs"
-        adata.obs[column] = read_mask(adata, mask_obs, axis="obs")
-        adata.uns[key]["params"]["mask_obs"] = column
+def commit(adata: AnnData, changes: Changes) -> None:
+    """Make changes that have all been computed. If Ctrl-C interrupts them, they are finished before it is passed on."""
+    try:
+        _apply(adata, changes)
+    except KeyboardInterrupt:
+        _apply(adata, changes)
+        raise
 
 
 def read_entry(adata: AnnData, key: str, *, kind: str) -> Mapping[str, Any]:
@@ -161,10 +169,10 @@ def read_result(adata: AnnData, key: str, *, kind: str) -> Result:
         )
     return build_result(
         genes[rows],
-        columns={name: column.copy() for name, column in zip(names, columns, strict=True)},
+        columns={name: column.copy(order="F") for name, column in zip(names, columns, strict=True)},
         categories=categories,
         runs=renaming.of_table(runs),
-        params=renaming.of_params(plain(entry["params"], keep_arrays=False)),
+        params=renaming.of_params(plain(entry.get("params", {}), keep_arrays=False)),
         extra={name: value for name, value in entry.items() if name not in _OWN_ENTRIES},
         of_genes="features" not in entry,
     )
@@ -187,32 +195,60 @@ def read_table(adata: AnnData, key: str, kind: str, table: str) -> pd.DataFrame:
     return _renaming(adata, key, entry).of_table(in_memory(entry["tables"][table]))
 
 
-def _write_entry(
-    adata: AnnData,
-    key: str,
-    kind: str,
-    content: dict[str, Any],
-    params: Mapping[str, Any],
-    stamp: int,
-    labelled_by: Mapping[str, Any] | None,
-    depth: Floats | None,
+def _apply(adata: AnnData, changes: Changes) -> None:
+    for attribute, elements in changes.items():
+        for name, element in elements.items():
+            if element is not None:
+                getattr(adata, attribute)[name] = element
+            elif name in getattr(adata, attribute):
+                del getattr(adata, attribute)[name]
+
+
+def _clearing(adata: AnnData, key: str) -> Changes:
+    """Return the changes that remove a result. ``uns[key]`` comes first, since setting it turns a view into a copy."""
+    keys = [key, *(companion_key(key, kind) for kind in COMPANIONS if holds(adata, companion_key(key, kind), kind))]
+    return {"uns": dict.fromkeys(keys), "varm": dict.fromkeys(keys), "obsm": dict.fromkeys(cell_keys(key))}
+
+
+def _pack(
+    result: Result, kind: str, gene_index: NDArray[np.intp] | None, n_vars: int
+) -> tuple[dict[str, Any], Floats | None]:
+    """Return a result's entry of `uns` and, if it is of genes, its array for `varm`."""
+    values = np.vstack([np.zeros((1, len(result.genes))), *(column.T for column in result.columns.values())]).T
+    labels = [column.tolist() for _, column in result.runs.items()]
+    values[:, 0] = stamp = make_stamp((labels, result.params, list(result.columns)), values)
+    entry = result.extra | header(kind, stamp, result.params)
+    entry["columns"], entry["runs"] = list(result.columns), _storable(result.runs)
+    entry["categories"] = plain(result.categories, keep_arrays=False)
+    if not result.of_genes:
+        return entry | {"features": {"names": np.asarray(result.genes, dtype=object), "values": values}}, None
+    if gene_index is None or np.array_equal(gene_index, np.arange(n_vars)):
+        return entry, values
+    of_all_genes = np.full((n_vars, values.shape[1]), np.nan, order="F")
+    of_all_genes[gene_index] = values
+    return entry, of_all_genes
+
+
+def header(kind: str, stamp: int, params: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the parts that every entry of `uns` has."""
+    return {"format_version": FORMAT_VERSION, "kind": kind, "stamp": stamp, "params": plain(params, keep_arrays=False)}
+
+
+def _storable(table: pd.DataFrame) -> pd.DataFrame:
+    return table.set_axis([str(row) for row in range(len(table))])
+
+
+def _add_record(
+    changes: Changes, adata: AnnData, key: str, labelled_by: Mapping[str, Any] | None, depth: Floats | None
 ) -> None:
-    entry = content | {"format_version": FORMAT_VERSION, "kind": kind, "stamp": stamp}
-    entry["params"] = plain(params, keep_arrays=False)
-    per_cell = []
+    """Add the call's notes and versions and, if its result has labels, what it remembers of the cells."""
+    entry = changes["uns"][key]
+    entry |= call_record()
     if labelled_by is not None:
         entry["cells"], codes = remember_cells(adata, labelled_by, depth)
-        codes[:, 0] = stamp
-        per_cell = [codes] if depth is None else [codes, np.array(depth, dtype=np.float64)[:, None]]
-    adata.uns[key] = entry  # first, since it turns a view into a copy
-    adata.varm.pop(key, None)
-    for name in cell_keys(key):
-        adata.obsm.pop(name, None)
-    adata.obsm.update(zip(cell_keys(key), per_cell, strict=False))
-    for companion in COMPANIONS:
-        if holds(adata, name := companion_key(key, companion), companion):
-            del adata.uns[name]
-            adata.varm.pop(name, None)
+        codes[:, 0] = entry["stamp"]
+        depths = None if depth is None else np.array(depth, dtype=np.float64)[:, None]
+        changes["obsm"] = dict(zip(cell_keys(key), (codes, depths), strict=True))
 
 
 def _read_values(adata: AnnData, key: str, entry: Mapping[str, Any]) -> tuple[pd.Index, Floats]:

@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from anndata import AnnData
+from numpy.typing import ArrayLike, NDArray
 
 from variode._arrays import Indices
 from variode._results.result import Result
+from variode._results.store import write_result
 
 KIND = "spatially_variable_genes"
 
@@ -26,6 +28,17 @@ def tidy(result: Result) -> pd.DataFrame:
     table = result.table(_best_first(result)).astype({"variable": bool})
     labels = [name for name in ("within", "cell_type") if name in result.runs]
     return table[["gene", *labels, *result.columns, *result.runs.columns.drop(labels)]]
+
+
+def write_variable_genes(
+    adata: AnnData, key: str, result: Result, gene_index: Indices, mask_obs: str | ArrayLike | None
+) -> None:
+    """Store the result and, in `var`, whether each gene is flagged in any stratum."""
+    flags = None
+    if result.of_genes:
+        flags = np.zeros(adata.n_vars, dtype=bool)
+        flags[gene_index] = result.columns["variable"].any(axis=1)
+    write_result(adata, key, result, kind=KIND, gene_index=gene_index, mask_obs=mask_obs, flags=flags)
 
 
 def _is_discovery(result: Result) -> NDArray[np.bool_]:

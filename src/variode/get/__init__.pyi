@@ -2,8 +2,12 @@ from ._curves import trend_curves_df as trend_curves_df
 from ._diagnostics import null_check_df as null_check_df
 from ._diagnostics import variogram_df as variogram_df
 from ._gsea import gsea_df as gsea_df
+from ._power import power_df as power_df
 from ._spatial_de import section_effects_df as section_effects_df
 from ._spatial_de import spatial_de_df as spatial_de_df
+from ._text import explain as explain
+from ._text import methods_text as methods_text
+from ._text import summary as summary
 from ._variable_genes import spatially_variable_genes_df as spatially_variable_genes_df
 from ._zero_inflation import zero_inflation_df as zero_inflation_df
 from ._zero_inflation import zero_inflation_ratios as zero_inflation_ratios

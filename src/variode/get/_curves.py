@@ -4,12 +4,14 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from variode._docs import with_shared_parameters
 from variode._input.table import Data, open_table
 from variode._results.selection import of_genes
 from variode._results.spatial_de import KIND
 from variode._results.store import CURVES_KIND, companion_key, read_params, read_result
 
 
+@with_shared_parameters
 def trend_curves_df(
     adata: Data, genes: str | Sequence[str] | None = None, *, key: str = "spatial_trend", table_key: str | None = None
 ) -> pd.DataFrame:
@@ -17,14 +19,8 @@ def trend_curves_df(
 
     Parameters
     ----------
-    adata
-        An AnnData, or a SpatialData with `table_key`.
     genes
         The genes to return; by default all.
-    key
-        The `key_added` of that call.
-    table_key
-        The table of a SpatialData.
 
     Returns
     -------

@@ -4,10 +4,12 @@ from typing import Literal
 
 import pandas as pd
 
+from variode._docs import with_shared_parameters
 from variode._input.table import Data, open_table
 from variode._results.store import read_table
 
 
+@with_shared_parameters
 def null_check_df(
     adata: Data,
     *,
@@ -19,20 +21,15 @@ def null_check_df(
 
     Parameters
     ----------
-    adata
-        An AnnData, or a SpatialData with `table_key`.
     table
         `"summary"` has a row for each `test` (`spatial`, `nonspatial`) and `shape` (`all` first), with `n_domains`,
         `n_tests`, the shares `p_below_0.05` and `p_below_0.001`, and `domains_with_marker`, the share of domains with a
         gene at 5% FDR. `"quantiles"` has `test`, and the `expected` and `observed` p-values.
-    key
-        The `key_added` of that call.
-    table_key
-        The table of a SpatialData.
     """
     return read_table(open_table(adata, table_key), key, "null_check", table)
 
 
+@with_shared_parameters
 def variogram_df(
     adata: Data,
     *,
@@ -44,15 +41,9 @@ def variogram_df(
 
     Parameters
     ----------
-    adata
-        An AnnData, or a SpatialData with `table_key`.
     table
         `"curves"` has a row for each `gene` and `distance`, with `n_pairs`, the `semivariance`, and a column for each
         covariance's fitted value. `"fits"` has a row for each `gene` and `covariance`, with `nugget`, `sill` (the
         field's variance), `range` and the relative `error`; the lowest error is the closest curve.
-    key
-        The `key_added` of that call.
-    table_key
-        The table of a SpatialData.
     """
     return read_table(open_table(adata, table_key), key, "variogram", table)

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from variode._docs import with_shared_parameters
 from variode._input.columns.labels import rows_labelled
 from variode._input.table import Data, open_table
-from variode._results.gsea import read_gsea, tidy
+from variode._results.gsea import KIND, TABLE, tidy
+from variode._results.store import read_table
 
 
+@with_shared_parameters
 def gsea_df(
     adata: Data,
     group: str | int | Sequence[str | int] | None = None,
@@ -20,14 +23,8 @@ def gsea_df(
 
     Parameters
     ----------
-    adata
-        An AnnData, or a SpatialData with `table_key`.
-    group
-        The group or groups to return; by default all.
     key
         The `key_added` of that call.
-    table_key
-        The table of a SpatialData.
 
     Returns
     -------
@@ -51,5 +48,5 @@ def gsea_df(
         any random set has the sign of `es`, gseapy gives no p-value, and `nes` is relative to random sets of either
         sign; with `allow_correlation=False` the status is then `"one-sided ranking"`.
     """
-    table = read_gsea(open_table(adata, table_key), key)
+    table = read_table(open_table(adata, table_key), key, KIND, TABLE)
     return tidy(table[rows_labelled(table["group"], group, argument="group")])

@@ -6,15 +6,17 @@ from typing import Literal
 import pandas as pd
 from anndata import AnnData
 
+from variode._docs import with_shared_parameters
 from variode._input.counts.values import check_gene_names
 from variode._input.table import Data, in_memory, open_table
 from variode._normal import two_sided
 from variode._results.selection import Where, effect_column, lowered_first, of_genes, select
-from variode._results.spatial_de import KIND, tidy
-from variode._results.store import SECTIONS_KIND, read_entry, read_result, sections_key
+from variode._results.spatial_de import KIND, compact_table, tidy
+from variode._results.store import SECTIONS_KIND, companion_key, holds, read_entry, read_result
 from variode._wording import suggestion
 
 
+@with_shared_parameters
 def spatial_de_df(
     adata: Data,
     group: str | int | Sequence[str | int] | None = None,
@@ -25,6 +27,7 @@ def spatial_de_df(
     log2fc_min: float | None = None,
     log2fc_max: float | None = None,
     gene_symbols: str | None = None,
+    compact: bool = False,
     key: str = "spatial_de",
     table_key: str | None = None,
 ) -> pd.DataFrame:
@@ -34,13 +37,9 @@ def spatial_de_df(
 
     Parameters
     ----------
-    adata
-        An AnnData, or a SpatialData with `table_key`.
     group
         The group or groups to return; by default all. If all were compared with one label, that label gives the same
         comparisons from its side.
-    where
-        The labels to keep, one or several, by their column: ``{"within": "T cell"}`` or ``{"reference": "L2"}``.
     direction
         Keep only the raised genes (`"up"`) or only the lowered ones (`"down"`), the most telling first.
     pval_cutoff
@@ -49,10 +48,11 @@ def spatial_de_df(
         Keep the rows whose `log2fc` is above, or below, this.
     gene_symbols
         A column of `var` to add beside `gene`.
+    compact
+        Keep the columns that a paper's supplement needs: those up to `mean_expression`, with a 95% interval in
+        `log2fc_low` and `log2fc_high` in place of the standard error.
     key
         The `key_added` of :func:`variode.tl.spatial_de` or :func:`variode.tl.spatial_trend`.
-    table_key
-        The table of a SpatialData.
 
     Returns
     -------
@@ -132,9 +132,10 @@ def spatial_de_df(
         if gene_symbols in table.columns:
             raise ValueError(f"gene_symbols={gene_symbols!r} is also a column of the result. Rename it in var.")
         table.insert(1, gene_symbols, table["gene"].map(_symbols(source, gene_symbols)))
-    return table.reset_index(drop=True)
+    return (compact_table(table) if compact else table).reset_index(drop=True)
 
 
+@with_shared_parameters
 def section_effects_df(
     adata: Data,
     group: str | int | Sequence[str | int] | None = None,
@@ -145,8 +146,6 @@ def section_effects_df(
     table_key: str | None = None,
 ) -> pd.DataFrame:
     """Return each section's own effect, for a test that pooled several, or each replicate's level in a condition.
-
-    All other parameters are those of :func:`spatial_de_df`.
 
     Parameters
     ----------
@@ -164,13 +163,13 @@ def section_effects_df(
     """
     table = open_table(adata, table_key)
     read_entry(table, key, kind=KIND)
-    if table.uns.get(sections_key(key), {}).get("kind") != SECTIONS_KIND:
+    if not holds(table, sections_key := companion_key(key, SECTIONS_KIND), SECTIONS_KIND):
         raise KeyError(
             f"key={key!r} has no effects per section. They need library_key= or replicate_key=, and a test with a "
             "sign. A test of conditions lacks them if it was made by variode 0.1, or if they are very many: "
             "run it again, with fewer genes in mask_var= if need be."
         )
-    effects = select(of_genes(read_result(table, sections_key(key), kind=SECTIONS_KIND), genes), group, where).table()
+    effects = select(of_genes(read_result(table, sections_key, kind=SECTIONS_KIND), genes), group, where).table()
     return effects.assign(pval=two_sided(effects["z"].to_numpy())) if "z" in effects else effects
 
 

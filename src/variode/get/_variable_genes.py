@@ -2,11 +2,13 @@
 
 import pandas as pd
 
+from variode._docs import with_shared_parameters
 from variode._input.table import Data, open_table
 from variode._results.store import read_result
 from variode._results.variable_genes import KIND, tidy
 
 
+@with_shared_parameters
 def spatially_variable_genes_df(
     adata: Data, *, key: str = "spatially_variable", table_key: str | None = None
 ) -> pd.DataFrame:
@@ -14,12 +16,8 @@ def spatially_variable_genes_df(
 
     Parameters
     ----------
-    adata
-        An AnnData, or a SpatialData with `table_key`.
     key
         The `key_added` of :func:`variode.tl.spatially_variable_genes`.
-    table_key
-        The table of a SpatialData.
 
     Returns
     -------

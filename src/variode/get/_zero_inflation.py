@@ -5,12 +5,14 @@ from typing import Any
 import pandas as pd
 
 from variode._analysis.count_tables import gene_table, ratio_table, summary_table, with_verdicts
+from variode._docs import with_shared_parameters
 from variode._input.counts.values import check_gene_names
 from variode._input.table import Data, open_table
 from variode._results.store import read_result
 from variode._results.zero_inflation import KIND
 
 
+@with_shared_parameters
 def zero_inflation_df(
     adata: Data,
     group: Any = None,
@@ -24,8 +26,6 @@ def zero_inflation_df(
 
     Parameters
     ----------
-    adata
-        The object that holds the result.
     group
         One label of `groupby`, or a list of them; the whole tissue is the group `"all cells"`. By default, all.
     key
@@ -34,8 +34,6 @@ def zero_inflation_df(
         The adjusted p-value below which a gene is `zero_inflated`.
     baseline
         Return the fits that these are compared with: the tissue without covariates, and the shuffled groups.
-    table_key
-        The table of a SpatialData.
 
     Returns
     -------
@@ -65,6 +63,7 @@ def zero_inflation_df(
     return gene_table(result.of_groups(group), alpha=alpha, baseline=baseline)
 
 
+@with_shared_parameters
 def zero_inflation_summary(
     adata: Data, *, key: str = "zero_inflation", alpha: float = 0.05, table_key: str | None = None
 ) -> pd.DataFrame:
@@ -72,14 +71,10 @@ def zero_inflation_summary(
 
     Parameters
     ----------
-    adata
-        The object that holds the result. After a gene subset, the summary covers the genes that remain.
     key
         The test's `key_added`.
     alpha
         The adjusted p-value below which a test is significant.
-    table_key
-        The table of a SpatialData.
 
     Returns
     -------
@@ -112,6 +107,7 @@ def zero_inflation_summary(
     return summary_table(with_verdicts(read_result(open_table(adata, table_key), key, kind=KIND), alpha), alpha)
 
 
+@with_shared_parameters
 def zero_inflation_ratios(
     adata: Data,
     *,
@@ -124,8 +120,6 @@ def zero_inflation_ratios(
 
     Parameters
     ----------
-    adata
-        The object that holds the results.
     key
         The `key_added` of a run of :func:`variode.tl.zero_inflation_test`: the "after".
     against
@@ -133,8 +127,6 @@ def zero_inflation_ratios(
         the group of the same name there, or else with the whole tissue. By default `key` is compared with itself.
     alpha
         The adjusted p-value below which a test is significant.
-    table_key
-        The table of a SpatialData.
 
     Returns
     -------

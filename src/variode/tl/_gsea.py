@@ -10,18 +10,23 @@ import pandas as pd
 
 from variode._analysis.enrichment import Scoring, check_rankable, detection, enrich
 from variode._analysis.gsea_correlation import measure_correlation
+from variode._docs import with_shared_parameters
 from variode._input.gene_sets import GeneSetSource, is_library, match_gene_sets, read_gene_sets
 from variode._input.table import Data, open_table
+from variode._notes import taking_notes
 from variode._parallel import Workers
-from variode._results.gsea import write_gsea
+from variode._report.summary import announce
+from variode._results.gsea import KIND as GSEA_KIND
+from variode._results.gsea import TABLE
 from variode._results.selection import select
 from variode._results.spatial_de import KIND
-from variode._results.store import check_writable, holds, read_depth, read_result
+from variode._results.store import check_writable, holds, read_depth, read_result, write_tables
 from variode._results.variable_genes import KIND as VARIABLE_KIND
 
 _MOUSE = ("mouse", "mm", "mus musculus", "m. musculus")  # gseapy's names for it
 
 
+@with_shared_parameters
 def gsea(
     adata: Data,
     gene_sets: GeneSetSource,
@@ -51,8 +56,6 @@ def gsea(
 
     Parameters
     ----------
-    adata
-        An AnnData, or a SpatialData with `table_key`, that holds a spatial test.
     gene_sets
         The path of a GMT file; a dict of lists of genes; a long table with the columns `source` and `target`, as
         decoupler gives it; or the name of an Enrichr library, which is downloaded.
@@ -80,18 +83,8 @@ def gsea(
         Sets with fewer or more ranked genes keep their rows, untested.
     n_permutations
         Random sets behind the normalised score.
-    rng
-        A seed or a generator.
-    table_key
-        The table of a SpatialData.
-    key_added
-        Where to store the result.
     copy
         Return the table of :func:`variode.get.gsea_df` and write nothing.
-    n_jobs
-        Number of threads; by default every core. Results do not depend on it.
-    show_progress_bar
-        Whether long work shows a progress bar.
 
     Returns
     -------
@@ -125,16 +118,18 @@ def gsea(
         check_writable(table, key_added)
         if key_added == key:
             raise ValueError(f"key_added={key_added!r} would replace the test that is ranked. Choose another.")
-    seen, tests = detection(tests), select(tests, groups, argument="groups")
-    depth = read_depth(table, key, whole=True) if allow_correlation else None
-    ignore_case = ignore_case or (is_library(gene_sets) and organism.lower() in _MOUSE)
-    listed = read_gene_sets(gene_sets, organism=organism)
-    sets = match_gene_sets(listed, table, tests.genes, seen, gene_symbols=gene_symbols, ignore_case=ignore_case)
+    with taking_notes():
+        seen, tests = detection(tests), select(tests, groups, argument="groups")
+        depth = read_depth(table, key, whole=True) if allow_correlation else None
+        ignore_case = ignore_case or (is_library(gene_sets) and organism.lower() in _MOUSE)
+        listed = read_gene_sets(gene_sets, organism=organism)
+        sets = match_gene_sets(listed, table, tests.genes, seen, gene_symbols=gene_symbols, ignore_case=ignore_case)
 
-    measure = partial(measure_correlation, adata, table, tests, depth, sets.members, workers)
-    found = enrich(tests, sets, scoring, measure if allow_correlation else None, workers)
-    if copy:
-        return found
-    params = {"key": key, "allow_correlation": allow_correlation, "gene_symbols": gene_symbols}
-    write_gsea(table, key_added, found, params | {"ignore_case": ignore_case} | asdict(scoring), tests.params)
-    return None
+        measure = partial(measure_correlation, adata, table, tests, depth, sets.members, workers)
+        found = enrich(tests, sets, scoring, measure if allow_correlation else None, workers)
+        params = {"key": key, "allow_correlation": allow_correlation, "gene_symbols": gene_symbols}
+        params |= {"ignore_case": ignore_case} | asdict(scoring)
+        if not copy:
+            write_tables(table, key_added, GSEA_KIND, {TABLE: found}, params, labelled_by=tests.params)
+        announce(GSEA_KIND, params, {TABLE: found})
+        return found if copy else None

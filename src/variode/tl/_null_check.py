@@ -9,13 +9,17 @@ from numpy.typing import ArrayLike
 
 from variode._analysis.null_check import measure_null
 from variode._analysis.spatial_test import Settings
+from variode._docs import with_shared_parameters
 from variode._input.request import Request
 from variode._input.table import Data, open_table
+from variode._notes import taking_notes
 from variode._parallel import Workers
+from variode._report.summary import announce
 from variode._results.result import portable_frame
 from variode._results.store import check_writable, write_tables
 
 
+@with_shared_parameters
 def null_check(
     adata: Data,
     *,
@@ -43,17 +47,11 @@ def null_check(
     Such domains have no markers, so a sound test gives p < 0.05 for 5% of genes and a discovery in at most 5% of
     domains. Genes rise and fall together, so both shares move by a few points with the draw.
 
-    All other parameters are those of :func:`variode.tl.spatial_de`.
-
     Parameters
     ----------
-    adata
-        An AnnData, or a SpatialData with `table_key`.
     n_draws
         How often to cut the tissue, into regions, patches, bands and islands in turn. Each draw tests four or five
         domains and takes about as long as one call of :func:`variode.tl.spatial_de`.
-    rng
-        A seed or a generator.
     copy
         Return the summary and write nothing.
 
@@ -70,26 +68,17 @@ def null_check(
     >>> bool(rates["spatial"] < 0.07 < rates["nonspatial"])
     True
     """
-    request = Request(
-        method=method,
-        covariates=covariates,
-        library_key=library_key,
-        replicate_key=replicate_key,
-        layer=layer,
-        library_size=library_size,
-        background=background,
-        spatial_key=spatial_key,
-        mask_obs=mask_obs,
-        mask_var=mask_var,
-    )
+    request = Request.from_params(locals())
     settings = Settings(request=request, workers=Workers(n_jobs, show_progress_bar), covariance=covariance)
     table = open_table(adata, table_key)
     if not isinstance(n_draws, int | np.integer) or n_draws < 1:
         raise ValueError(f"n_draws must be a positive integer; got {n_draws!r}.")
     if not copy:
         check_writable(table, key_added)
-    tables = measure_null(adata, table, settings, n_draws, np.random.default_rng(rng))
-    if copy:
-        return portable_frame(tables["summary"])
-    write_tables(table, key_added, "null_check", tables, request.params() | settings.params() | {"n_draws": n_draws})
-    return None
+    with taking_notes():
+        tables = measure_null(adata, table, settings, n_draws, np.random.default_rng(rng))
+        params = request.params() | settings.params() | {"n_draws": n_draws}
+        if not copy:
+            write_tables(table, key_added, "null_check", tables, params)
+        announce("null_check", params, tables)
+        return portable_frame(tables["summary"]) if copy else None

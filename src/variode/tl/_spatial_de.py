@@ -10,12 +10,15 @@ from variode._analysis.spatial_test import Settings, run_test
 from variode._design.groups import GroupsDiffer
 from variode._design.joint import Joint
 from variode._design.question import Question
+from variode._docs import with_shared_parameters
 from variode._input.question import read_groups
 from variode._input.request import Request
 from variode._input.table import Data, open_table
+from variode._notes import taking_notes
 from variode._parallel import Workers
 
 
+@with_shared_parameters
 def spatial_de(
     adata: Data,
     groupby: str,
@@ -55,8 +58,6 @@ def spatial_de(
 
     Parameters
     ----------
-    adata
-        An AnnData, or a SpatialData with `table_key`.
     groupby
         The obs column of domains, niches, cell types or conditions. Cells with no label take no part. If it is constant
         within sections, it holds conditions, and replicates are compared rather than cells.
@@ -81,61 +82,8 @@ def spatial_de(
         Whether the labels were made from these counts. If so, each gene is tested on labels that are found again
         without it; see :doc:`/clusters`. By default they count as such if they are a clustering tool's column,
         or rename, merge or subdivide one.
-    within
-        Obs columns; the test is repeated inside each combination of their labels.
-    values
-        Test these numbers in place of the genes: an obsm table or obs columns of pathway scores, module scores or
-        protein intensities. The table then has a `difference` in their own unit, where genes have `log2fc`.
-    proportions
-        For spots that mix cells: the `obsm` table of each cell type's share or abundance, as RCTD, cell2location or
-        Tangram estimate it. Each gene is then tested inside each type, named in the column `cell_type`, so that a
-        change of composition alone is no discovery. See :doc:`/mixed-spots`.
-    method
-        `"rate"` compares counts per depth. `"lmm"` is the mixed model of Ospina et al. (2024) on log-normalised values.
-    covariance
-        How the field's correlation falls with distance; :func:`variode.tl.variogram` helps to choose.
-    covariates
-        Obs columns, numeric or categorical, and obsm tables to adjust for, whether per cell or per sample.
-    library_key
-        The obs column of sections. Each has its own coordinates, baseline and variance; effects are pooled over them.
-        By default, a column with a name such as `sample` whose parts evidently are separate sections.
-    replicate_key
-        The obs column of animals or patients. They become the observations, so that the claim is about the population.
-        For animals that are numbered anew in each arm, list both columns. Where whole samples are compared, they are
-        recognised by default, as :doc:`/methods-input` describes; `False` says that there are none.
-    condition_key
-        An obs column of conditions. The test is then whether each group's effect differs between them, and `log2fc` is
-        the effect in `condition` less that in `reference_condition`.
-    reference_condition
-        The condition that the others are set against; by default the first.
-    cell_type_key
-        The obs column of segmented cells' types. Adds `spillover`, the share of each effect that neighbours'
-        transcripts explain, and takes the genes that they explain out of the discoveries. By default it is a column of
-        `within` whose labels mingle as cell types do, if there is one; `False` turns the screen off.
-    layer
-        The layer with the counts; `X` by default. Log-normalised counts give the same answer.
-    library_size
-        The obs column of depth, or of any other exposure. By default, each cell's total over all genes; where changed
-        genes would shift the others, `method="rate"` follows the genes that do not change instead.
-    background
-        Whether to subtract each segment's unspecific counts, as GeoMx needs, or the obs column with its mean count of a
-        negative probe. By default this is done where negative probes or the weakest genes show such a background.
-    spatial_key
-        The obsm key of the coordinates, in two or three columns and any unit.
-    table_key
-        The table of a SpatialData.
-    mask_obs, mask_var
-        The cells and the genes to use, as a boolean array or the name of a boolean column.
-    corr_method
-        The correction behind `pval_adj`, made over the genes of each comparison.
-    key_added
-        Where to store the result.
     copy
         Return the table of :func:`variode.get.spatial_de_df` and write nothing.
-    n_jobs
-        Number of threads; by default every core. Results do not depend on it.
-    show_progress_bar
-        Whether long work shows a progress bar.
 
     Returns
     -------
@@ -164,23 +112,7 @@ def spatial_de(
     >>> vd.get.spatial_de_df(adata, "D1").loc[0, "gene"]
     'gene01'
     """
-    request = Request(
-        within=within,
-        values=values,
-        proportions=proportions,
-        method=method,
-        covariates=covariates,
-        library_key=library_key,
-        replicate_key=replicate_key,
-        condition_key=condition_key,
-        reference_condition=reference_condition,
-        layer=layer,
-        library_size=library_size,
-        background=background,
-        spatial_key=spatial_key,
-        mask_obs=mask_obs,
-        mask_var=mask_var,
-    )
+    request = Request.from_params(locals())
     settings = Settings(
         request=request,
         workers=Workers(n_jobs, show_progress_bar),
@@ -190,16 +122,19 @@ def spatial_de(
         clustered=clustered,
     )
     table = open_table(adata, table_key)
-    question: Question
-    if design is not None:
-        from variode._design.formula import FormulaContrasts  # formulaic is slow to import
+    with taking_notes():
+        question: Question
+        if design is not None:
+            from variode._design.formula import FormulaContrasts  # formulaic is slow to import
 
-        question = FormulaContrasts.read(
-            table, groupby, design, contrast, joint, groups=groups, reference=reference, pairwise=pairwise
-        )
-    elif contrast is not None:
-        raise ValueError("contrast= needs design=, the formula whose terms it weighs, such as '~ batch + treatment'.")
-    else:
-        question = GroupsDiffer(read_groups(table, groupby, groups=groups, reference=reference, pairwise=pairwise))
-    question = Joint(question, groupby) if joint else question
-    return run_test(adata, table, question, settings, None if copy else key_added)
+            question = FormulaContrasts.read(
+                table, groupby, design, contrast, joint, groups=groups, reference=reference, pairwise=pairwise
+            )
+        elif contrast is not None:
+            raise ValueError(
+                "contrast= needs design=, the formula whose terms it weighs, such as '~ batch + treatment'."
+            )
+        else:
+            question = GroupsDiffer(read_groups(table, groupby, groups=groups, reference=reference, pairwise=pairwise))
+        question = Joint(question, groupby) if joint else question
+        return run_test(adata, table, question, settings, None if copy else key_added)

@@ -13,16 +13,19 @@ from variode._design.curve import SmoothTrend
 from variode._design.joint import Joint
 from variode._design.question import Question
 from variode._design.trend import LinearTrend
+from variode._docs import with_shared_parameters
 from variode._input.columns.trend_table import names_table, read_trend_table
 from variode._input.question import read_trend
 from variode._input.request import Request
 from variode._input.table import Data, open_table
+from variode._notes import taking_notes
 from variode._parallel import Workers
 from variode._wording import check_choice
 
 _SHAPES = {"linear": LinearTrend, "smooth": SmoothTrend}
 
 
+@with_shared_parameters
 def spatial_trend(
     adata: Data,
     along: str | tuple[str, str],
@@ -55,12 +58,8 @@ def spatial_trend(
 ) -> pd.DataFrame | None:
     """Test every gene for a trend along a number, such as the distance to a vessel.
 
-    All other parameters are those of :func:`variode.tl.spatial_de`.
-
     Parameters
     ----------
-    adata
-        An AnnData, or a SpatialData with `table_key`.
     along
         A numeric obs column; a column of `obsm["design_matrix"]`, where `sq.tl.var_by_distance` puts its distances; or
         a pair of an obsm key and a column. Cells where it is NaN take no part. The key of a whole obsm table, such as
@@ -86,23 +85,7 @@ def spatial_trend(
     >>> vd.tl.spatial_trend(adata, "distance", copy=True)["gene"].iloc[-1]
     'gene01'
     """
-    request = Request(
-        within=within,
-        values=values,
-        proportions=proportions,
-        method=method,
-        covariates=covariates,
-        library_key=library_key,
-        replicate_key=replicate_key,
-        condition_key=condition_key,
-        reference_condition=reference_condition,
-        layer=layer,
-        library_size=library_size,
-        background=background,
-        spatial_key=spatial_key,
-        mask_obs=mask_obs,
-        mask_var=mask_var,
-    )
+    request = Request.from_params(locals())
     settings = Settings(
         request=request,
         workers=Workers(n_jobs, show_progress_bar),
@@ -111,8 +94,9 @@ def spatial_trend(
         cell_type_key=cell_type_key,
     )
     table = open_table(adata, table_key)
-    question = _question(table, along, shape, joint=joint)
-    return run_test(adata, table, question, settings, None if copy else key_added)
+    with taking_notes():
+        question = _question(table, along, shape, joint=joint)
+        return run_test(adata, table, question, settings, None if copy else key_added)
 
 
 def _question(adata: AnnData, along: str | tuple[str, str], shape: str, *, joint: bool) -> Question:

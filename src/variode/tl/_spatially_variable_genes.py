@@ -3,20 +3,23 @@
 from collections.abc import Sequence
 from numbers import Integral
 
-import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from variode._adjust import check_correction
 from variode._analysis.variable_genes import find_variable_genes
 from variode._design.plan import check_size
+from variode._docs import with_shared_parameters
 from variode._input.request import Request, read_inputs
 from variode._input.table import Data, open_table
+from variode._notes import taking_notes
 from variode._parallel import Workers
-from variode._results.store import check_writable, write_mask, write_result
-from variode._results.variable_genes import KIND, tidy, with_flags
+from variode._report.summary import announce
+from variode._results.store import check_writable
+from variode._results.variable_genes import KIND, tidy, with_flags, write_variable_genes
 
 
+@with_shared_parameters
 def spatially_variable_genes(
     adata: Data,
     *,
@@ -45,12 +48,8 @@ def spatially_variable_genes(
 
     Parameters
     ----------
-    adata
-        An AnnData, or a SpatialData with `table_key`.
     covariates
         Obs columns and obsm tables, such as domains or cell-type proportions. Only variation beyond them counts.
-    within
-        Obs columns; the test is repeated inside each combination of their labels, such as each cell type.
     proportions
         For spots that mix cells: the `obsm` table of each cell type's share or abundance. The test is then of a pattern
         in each type's own rate; see :doc:`/mixed-spots`.
@@ -65,30 +64,11 @@ def spatially_variable_genes(
     values
         An obsm table or obs columns of signed numbers, such as pathway scores, to test in place of the counts. They are
         no genes, so nothing is written to `var` or `varm`.
-    layer
-        The layer with the counts; `X` by default. Log-normalised counts give the same answer.
     library_size
         The obs column of depth, or of any other exposure. By default, each cell's total over all genes; where varying
         genes would shift the others, it follows the genes that do not vary instead.
-    background
-        Whether to subtract each segment's unspecific counts, as GeoMx needs, or the obs column with its mean count of a
-        negative probe. By default this is done where negative probes or the weakest genes show such a background.
-    spatial_key
-        The obsm key of the coordinates, in two or three columns and any unit.
-    table_key
-        The table of a SpatialData.
-    mask_obs, mask_var
-        The cells and the genes to use, as a boolean array or the name of a boolean column.
-    corr_method
-        The correction behind `pval_adj`.
-    key_added
-        Where to store the result.
     copy
         Return the table of :func:`variode.get.spatially_variable_genes_df` and write nothing.
-    n_jobs
-        Number of threads; by default every core. Results do not depend on it.
-    show_progress_bar
-        Whether long work shows a progress bar.
 
     Returns
     -------
@@ -117,30 +97,13 @@ def spatially_variable_genes(
         check_writable(table, key_added)
         if key_added in table.var.columns and not pd.api.types.is_bool_dtype(table.var[key_added].dtype):
             raise ValueError(f"var[{key_added!r}] holds something other than flags. Choose another key_added=.")
-    request = Request(
-        within=within,
-        proportions=proportions,
-        covariates=covariates,
-        library_key=library_key,
-        replicate_key=replicate_key,
-        values=values,
-        layer=layer,
-        library_size=library_size,
-        background=background,
-        spatial_key=spatial_key,
-        mask_obs=mask_obs,
-        mask_var=mask_var,
-    )
-    study = request.read_study(table)
-    check_size(1, study, table.n_vars)
-    inputs = read_inputs(adata, table, request, Workers(n_jobs, show_progress_bar), study=study)
-    result = with_flags(find_variable_genes(inputs, corr_method), alpha, n_top_genes)
-    if copy:
-        return tidy(result)
-    write_result(table, key_added, result, kind=KIND, gene_index=inputs.expression.gene_index)
-    write_mask(table, key_added, mask_obs)
-    if result.of_genes:
-        flags = np.zeros(table.n_vars, dtype=bool)
-        flags[inputs.expression.gene_index] = result.columns["variable"].any(axis=1)
-        table.var[key_added] = flags
-    return None
+    request = Request.from_params(locals())
+    with taking_notes():
+        study = request.read_study(table)
+        check_size(1, study, table.n_vars)
+        inputs = read_inputs(adata, table, request, Workers(n_jobs, show_progress_bar), study=study)
+        result = with_flags(find_variable_genes(inputs, corr_method), alpha, n_top_genes)
+        if not copy:
+            write_variable_genes(table, key_added, result, inputs.expression.gene_index, mask_obs)
+        announce(KIND, result.params, result)
+        return tidy(result) if copy else None

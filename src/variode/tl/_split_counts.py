@@ -8,13 +8,19 @@ from anndata import AnnData
 from numpy.typing import ArrayLike, NDArray
 
 from variode._analysis.count_splitting import split_matrix
+from variode._docs import with_shared_parameters
 from variode._input.columns.labels import read_labels
 from variode._input.recognition.totals import layer_total_key
 from variode._input.table import Data, as_numbers, in_memory, open_table
+from variode._notes import call_record, taking_notes
 from variode._parallel import Workers
-from variode._results.store import check_writable
+from variode._report.summary import announce
+from variode._results.store import Changes, check_writable, commit, header
+
+_KIND = "split_counts"
 
 
+@with_shared_parameters
 def split_counts(
     adata: Data,
     groupby: str | None = None,
@@ -38,8 +44,6 @@ def split_counts(
 
     Parameters
     ----------
-    adata
-        An AnnData, or a SpatialData with `table_key`.
     groupby
         An obs column of preliminary clusters or annotations, within which overdispersion is estimated. Without it,
         real differences between cells count as overdispersion, which costs power.
@@ -48,22 +52,12 @@ def split_counts(
     overdispersion
         1/θ, so that a count's variance is μ + `overdispersion` μ²: one number, or one per gene. 0 is binomial
         thinning. By default it is estimated for each gene.
-    layer
-        The layer with the counts; `X` by default. Log-normalised counts are recovered.
     library_size
         The obs column of exposures with which overdispersion is estimated; by default, each cell's total.
-    table_key
-        The table of a SpatialData.
     layers_added
         Names of the training and the test layer.
-    rng
-        A seed or a generator.
     copy
         Return the parts as two new AnnData objects, each with its own `total_counts`, and write nothing.
-    n_jobs
-        Number of threads; by default every core.
-    show_progress_bar
-        Whether long work shows a progress bar.
 
     Returns
     -------
@@ -76,7 +70,7 @@ def split_counts(
     `var["split_overdispersion"]`
         The overdispersion used.
     `uns["split_counts"]`
-        `layers`, `source` and `fraction`.
+        `layers`, `source`, `fraction` and the record of the call.
 
     Examples
     --------
@@ -97,25 +91,31 @@ def split_counts(
         groups = read_labels(table, groupby, argument="groupby").codes + 1  # unlabelled cells are one more group
     if not copy:
         _check_layers(table, layers_added, layer)
-    parts, totals, used = split_matrix(
-        table,
-        groups,
-        known,
-        fraction=fraction,
-        layer=layer,
-        library_size=library_size,
-        rng=np.random.default_rng(rng),
-        workers=workers,
-    )
-    if copy:
+    with taking_notes():
+        parts, totals, used = split_matrix(
+            table,
+            groups,
+            known,
+            fraction=fraction,
+            layer=layer,
+            library_size=library_size,
+            rng=np.random.default_rng(rng),
+            workers=workers,
+        )
+        params = {"layers": list(layers_added), "source": layer, "fraction": float(fraction)}
+        if not copy:
+            changes: Changes = {
+                "layers": dict(zip(layers_added, parts, strict=True)),
+                "var": {"split_overdispersion": used},
+            }
+            changes["obs"] = dict(zip(map(layer_total_key, layers_added), totals, strict=True))
+            entry = params | header(_KIND, 0, params | {"is_estimated": known is None}) | call_record()
+            commit(table, {"uns": {_KIND: entry}} | changes)
+        announce(_KIND, params, {})
+        if not copy:
+            return None
         train, test = (_standalone(table, *pair, used) for pair in zip(parts, totals, strict=True))
         return train, test
-    for name, part, total in zip(layers_added, parts, totals, strict=True):
-        table.layers[name] = part
-        table.obs[layer_total_key(name)] = total
-    table.var["split_overdispersion"] = used
-    table.uns["split_counts"] = {"layers": list(layers_added), "source": layer, "fraction": float(fraction)}
-    return None
 
 
 def _known_overdispersion(overdispersion: float | ArrayLike | None, n_genes: int) -> NDArray[np.float64] | None:

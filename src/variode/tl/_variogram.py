@@ -8,14 +8,18 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from variode._analysis.variogram import measure_variogram
+from variode._docs import with_shared_parameters
 from variode._input.request import Request
 from variode._input.table import Data, open_table
+from variode._notes import taking_notes
 from variode._parallel import Workers
+from variode._report.summary import announce
 from variode._results.result import portable_frame
 from variode._results.store import check_writable, write_tables
 from variode._wording import check_choice
 
 
+@with_shared_parameters
 def variogram(
     adata: Data,
     genes: str | Sequence[str] | None = None,
@@ -39,12 +43,10 @@ def variogram(
     """Compute genes' empirical semivariograms and fit each `covariance` to them, to help choose one.
 
     A curve that leaves the origin at a slope calls for `"exponential"`; one that starts flat, for `"matern32"` or
-    `"gaussian"`. All other parameters are those of :func:`variode.tl.spatial_de`.
+    `"gaussian"`.
 
     Parameters
     ----------
-    adata
-        An AnnData, or a SpatialData with `table_key`.
     genes
         By default, the 6 with the most spatial structure among the 60 with the most counts.
     groupby
@@ -63,25 +65,19 @@ def variogram(
     With `copy=True`, the curves. Otherwise `None`, having written `uns[key_added]`; read it with
     :func:`variode.get.variogram_df`.
     """
-    request = Request(
-        method=method,
-        library_key=library_key,
-        layer=layer,
-        library_size=library_size,
-        background=background,
-        spatial_key=spatial_key,
-        mask_obs=mask_obs,
-    )
+    request = Request.from_params(locals())
     workers, table = Workers(n_jobs, show_progress_bar), open_table(adata, table_key)
     check_choice("method", method, ("rate", "lmm"))
     if not isinstance(n_bins, int | np.integer) or not 4 <= n_bins <= 200:
         raise ValueError(f"n_bins must be an integer from 4 to 200; got {n_bins!r}.")
     if not copy:
         check_writable(table, key_added)
-    tables = measure_variogram(
-        adata, table, request, workers, genes=genes, groupby=groupby, n_bins=n_bins, rng=np.random.default_rng(rng)
-    )
-    if copy:
-        return portable_frame(tables["curves"])
-    write_tables(table, key_added, "variogram", tables, request.params() | {"groupby": groupby})
-    return None
+    with taking_notes():
+        tables = measure_variogram(
+            adata, table, request, workers, genes=genes, groupby=groupby, n_bins=n_bins, rng=np.random.default_rng(rng)
+        )
+        params = request.params() | {"groupby": groupby}
+        if not copy:
+            write_tables(table, key_added, "variogram", tables, params)
+        announce("variogram", params, tables)
+        return portable_frame(tables["curves"]) if copy else None

@@ -8,11 +8,14 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from variode._analysis.count_models import CountSettings, run_count_models
+from variode._docs import with_shared_parameters
 from variode._input.request import Request
 from variode._input.table import Data, open_table
+from variode._notes import taking_notes
 from variode._parallel import Workers
 
 
+@with_shared_parameters
 def zero_inflation_test(
     adata: Data,
     groupby: str | None = None,
@@ -43,8 +46,6 @@ def zero_inflation_test(
 
     Parameters
     ----------
-    adata
-        An :class:`~anndata.AnnData` of counts, or a SpatialData with `table_key`.
     groupby
         Column of `obs` with clusters or domains. The analysis is repeated inside each, beside all labelled cells.
     covariates
@@ -62,28 +63,16 @@ def zero_inflation_test(
         Seed or generator for the shuffled baseline.
     library_key
         Column of `obs` with sections. Each has its own rate and its own coordinates.
-    layer
-        The layer that holds the counts; `X` by default. Log-normalised counts are accepted if they can be recovered.
     library_size
         Column of `obs` with each cell's depth; by default the cell's total count.
     spatial_key
         Key of `obsm` with the coordinates. With `None`, or if there is no ``obsm["spatial"]``, the columns of the
         spatial test are NaN.
-    table_key
-        The table to use, if `adata` is a SpatialData.
-    mask_obs, mask_var
-        The cells and the genes to use: a boolean array, or the name of such a column.
     corr_method
         Correction over the fitted genes, for each test and group: `"bonferroni"` as in the paper,
         `"benjamini-hochberg"`, or a method of :func:`statsmodels.stats.multitest.multipletests`.
-    key_added
-        Where the result is stored.
     copy
         Return the table of :func:`variode.get.zero_inflation_df` and store nothing.
-    n_jobs
-        Number of threads; all cores by default. The result does not depend on it.
-    show_progress_bar
-        Whether long work shows a progress bar.
 
     Returns
     -------
@@ -126,4 +115,5 @@ def zero_inflation_test(
         rng=np.random.default_rng(rng),
         workers=Workers(n_jobs, show_progress_bar),
     )
-    return run_count_models(adata, open_table(adata, table_key), settings, None if copy else key_added)
+    with taking_notes():
+        return run_count_models(adata, open_table(adata, table_key), settings, None if copy else key_added)

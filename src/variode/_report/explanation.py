@@ -1,0 +1,209 @@
+"""Why one gene is, or is not, a discovery: its numbers in sentences, and what to try next."""
+
+import numpy as np
+import pandas as pd
+
+from variode._kinds import Kind
+from variode._normal import two_sided
+from variode._power import margin_of_error
+from variode._report.phrases import comparison_name, counted, fold
+from variode._results.verdicts import ALPHA, Verdict, effect_column
+from variode._status import Status
+
+_DRIFT = (
+    "Most genes drift smoothly across a tissue, so any two parts of it differ a little. This gene drifts enough to "
+    "give such a difference by chance, so this tissue alone cannot tie it to what you compared.",
+    "look at the gene's map with vd.pl.explain. Tissue from several individuals, with replicate_key=, can show "
+    "whether the difference recurs.",
+)
+_MORE_DATA = "more tissue or more replicates would narrow the estimate."
+#: For each verdict, its reason and what to try next.
+_REASONS: dict[str, tuple[str, str]] = {
+    Verdict.SUGGESTIVE: (
+        "Alone it would be significant, but among so many tests such p-values also arise by chance.",
+        "treat it as a candidate, to be confirmed in other tissue.",
+    ),
+    Verdict.RAISED_BY_DRIFT: _DRIFT,
+    Verdict.LOWERED_BY_DRIFT: _DRIFT,
+    Verdict.DIFFERS_BY_DRIFT: _DRIFT,
+    Verdict.NOT_REPLICATED: (
+        "The cells of one replicate are not independent evidence. Beside the variation between replicates, the "
+        "difference is too small to conclude that others would show it.",
+        "vd.get.section_effects_df has each replicate's value, and vd.get.power_df says how many a study would need.",
+    ),
+    Verdict.CIRCULAR: (
+        "Clustering separates cells by the very genes that are then tested, even if those are noise. The other genes "
+        "do not confirm this difference. A real cluster that only this gene sets apart would look the same.",
+        "if the labels were not made from these counts, pass clustered=False. Otherwise confirm the cluster with "
+        "vd.tl.split_counts, or in other tissue.",
+    ),
+    Verdict.OTHER_TYPES: (
+        "Another cell type in the same spots changes in this gene, and errors in the proportions pass on enough of "
+        "that change to account for most of this one.",
+        "read the gene's rows for the other cell types.",
+    ),
+    Verdict.NO_SIGN: ("Chance alone often gives as much.", ""),
+    Verdict.UNCERTAIN: ("That does not show that there is no change: even a fourfold one might be missed.", _MORE_DATA),
+    Status.FEW_COUNTS: (
+        "With so few counts it could hardly be significant, so it is left out of the correction for multiple testing.",
+        "pool sections, compare larger groups, or test a score of related genes with values=.",
+    ),
+    Status.SPILLOVER: (
+        "Segmentation gives each cell some transcripts of its neighbours, so this change may not be the cells' own. "
+        "It is therefore not counted as a discovery.",
+        "check the gene in cells that lie far from the type that expresses it. cell_type_key=False turns this off.",
+    ),
+    Status.NO_COUNTS: ("It has no counts in the cells that were compared.", ""),
+    Status.NO_VARIATION: ("Its values, or the predictor's, do not vary in the cells that were compared.", ""),
+    Status.FEW_CELLS: ("One side of the comparison has too few cells.", "merge small groups or strata."),
+    Status.FEW_REPLICATES: ("Too few replicates have counts of it in both sides' cells, or have such cells.", ""),
+    Status.COLLINEAR: ("A covariate already determines what was compared.", "leave that covariate out of the call."),
+    Status.FAILED: ("The model could not be fitted to its values.", "check them for extreme numbers."),
+    Status.NOT_EXPRESSED: ("The spots show too little of it in this cell type to measure a change.", ""),
+    Status.ALIKE_TYPES: (
+        "This type's proportions follow those of others, so their counts cannot be told apart.",
+        "add up the proportions of types that go together.",
+    ),
+    Status.BACKGROUND: (
+        "Its counts do not rise above those that any probe collects, so they say little about expression.",
+        "background=False tests the counts as they are.",
+    ),
+}
+
+
+def explain_row(row: pd.Series, gene_rows: pd.DataFrame, sections: pd.DataFrame | None) -> str:
+    """Explain one row of the table, given all rows of its gene and, if there are any, its effects per section."""
+    verdict, effect = row["verdict"], effect_column(row.index)
+    reason, advice = _REASONS.get(verdict if row["status"] == Status.OK else row["status"], ("", ""))
+    is_discovery = row["pval_adj"] < ALPHA
+    lines = [f"{row['gene']}, {comparison_name(row.to_dict())}: {verdict}."]
+    if np.isfinite(row["pval"]):
+        lines.append(" ".join(filter(None, [_size(row, effect), _detection(row), _agreement(row, effect, sections)])))
+        lines.append(" ".join([*_evidence(row), reason or _meaning(row)]))
+        if not is_discovery and row["status"] == Status.OK:
+            lines.append(_detectable(row, effect))
+            if (rival := _rival(row, gene_rows)) is not None:
+                lines.append(
+                    f"It stands out more in {rival['group']} ({fold(rival['log2fc'])} above its own rest), which is "
+                    "part of the rest here."
+                )
+                advice = "choose what to compare with, by reference=, or compare all pairs, by pairwise=True."
+    else:
+        lines.append(f"It was not tested. {reason}".strip())
+    return "\n".join(filter(None, [*lines, advice and f"Next: {advice}"]))
+
+
+def _size(row: pd.Series, effect: str | None) -> str:
+    if effect is None:
+        if "strongest" in row:
+            return f"The comparison with the smallest p-value is {row['strongest']}."
+        peak = f", and peaks near {row['peak']:.3g}" if row["pval_adj"] < ALPHA and np.isfinite(row["peak"]) else ""
+        unit = "" if "mean_expression" not in row else " in log2"
+        return f"Its fitted curve spans {row['amplitude']:.2g}{unit}{peak}."
+    scale = _scale(row)
+    value, margin = row[effect] * scale, float(margin_of_error(row[f"{effect}_se"], row["dof"])) * scale
+    numbers = f"{effect} {value:.2g}, 95% interval {value - margin:.2g} to {value + margin:.2g}"
+    if row["test"] == Kind.CONTRAST or (row["test"] == Kind.TREND and "along_low" not in row):
+        return f"The estimate is {numbers}."
+    amount = f"{_amount(value, effect)} {'higher' if value > 0 else 'lower'}"
+    if row["test"] == Kind.TREND:
+        sides = f"where {row['group']} is {row['along_high']:.3g} than where it is {row['along_low']:.3g}"
+        sides += ", the ends of its usual range"
+    else:
+        sides = f"in {row['group']} than in {'the rest' if row['test'] == Kind.REST else row['reference']}"
+    if "condition" in row:
+        subject = "ratio" if effect == "log2fc" else "difference"
+        conditions = f"in {row['condition']} than in {row['reference_condition']}"
+        return f"Its {subject} between the two sides is {amount} {conditions} ({numbers})."
+    return f"By the estimate it is {amount} {sides} ({numbers})."
+
+
+def _detection(row: pd.Series) -> str:
+    if "type_share" in row:
+        return f"This cell type accounts for about {np.clip(row['type_share'], 0, 1):.0%} of the gene's counts."
+    if row["test"] not in (Kind.REST, Kind.PAIR) or "condition" in row or np.isnan(row.get("pct_group", np.nan)):
+        return ""
+    group, reference = (f"{100 * row[side]:.{3 if row[side] == 1 else 2}g}%" for side in ("pct_group", "pct_reference"))
+    return f"It is detected in {group} of the group's cells or spots, against {reference}."
+
+
+def _agreement(row: pd.Series, effect: str | None, sections: pd.DataFrame | None) -> str:
+    if sections is None or effect not in sections or "condition" in row:
+        return ""
+    effects = sections[effect].dropna() * _scale(row)
+    if len(effects) < 2:
+        return ""
+    n_agreeing = (np.sign(effects) == np.sign(row[effect])).sum()
+    return (
+        f"The direction is the same in {n_agreeing} of {counted(len(effects), 'section')}, whose own {effect} runs "
+        f"from {effects.min():.2g} to {effects.max():.2g}."
+    )
+
+
+def _evidence(row: pd.Series) -> list[str]:
+    across = (
+        f"Across {row['n_replicates']} replicates" if row["n_replicates"] else "With spatial correlation allowed for"
+    )
+    adjusted = f" ({_p(row['pval_adj'], 'adjusted p')})" if np.isfinite(row["pval_adj"]) else ""
+    sentences = [f"{across}, {_p(row['pval'])}{adjusted}."]
+    if np.isfinite(nonspatial := row.get("z_nonspatial", row.get("score_nonspatial", np.nan))):
+        sentences.append(
+            f"Taking every cell as independent, as Wilcoxon's test does, would give {_p(two_sided(nonspatial))}."
+        )
+    if np.isfinite(row.get("z_uncorrected", np.nan)):
+        sentences.append(
+            f"The gene was tested on clusters found again without it, which keep {np.clip(row['recovery'], 0, 1):.0%} "
+            f"of the contrast between yours. Your own would give {_p(two_sided(row['z_uncorrected']))}."
+        )
+    if row.get("spillover", 0) > 0.1 or row["status"] == Status.SPILLOVER:
+        sentences.append(f"Neighbouring cells' transcripts can explain {row['spillover']:.0%} of the effect.")
+    return sentences
+
+
+def _meaning(row: pd.Series) -> str:
+    if not row["pval_adj"] < ALPHA:
+        return ""
+    if row["n_replicates"]:
+        return "The effect is large beside the variation between replicates, so it should hold for others like them."
+    return "That is more than the gene's own drift across the tissue explains. It need not hold for other individuals."
+
+
+def _detectable(row: pd.Series, effect: str | None) -> str:
+    if effect is None or row["verdict"] == Verdict.CIRCULAR or not np.isfinite(row[f"detectable_{effect}"]):
+        return ""
+    size = row[f"detectable_{effect}"] * _scale(row)
+    is_slope = row["test"] == Kind.CONTRAST or (row["test"] == Kind.TREND and "along_low" not in row)
+    amount = f"{size:.2g} in {effect}" if is_slope else _amount(size, effect)
+    is_step = row["test"] in (Kind.REST, Kind.PAIR) and np.isfinite(row.get(f"border_{effect}", np.nan))
+    change, seen = "A change", ""
+    if is_step:
+        step = row[f"border_{effect}"]
+        change = "A step"
+        seen = (
+            f"Between neighbours on the two sides it is {_amount(step, effect)} {'higher' if step > 0 else 'lower'}. "
+        )
+    return f"{seen}{change} would have to be {amount} to reach p < 0.001 four times in five."
+
+
+def _rival(row: pd.Series, gene_rows: pd.DataFrame) -> pd.Series | None:
+    """Return the row of another group, in the same stratum, in which a gene that is not lowered stands out more."""
+    if row["test"] != Kind.REST or "log2fc" not in row or "condition" in row:
+        return None
+    strata = list(gene_rows.columns.intersection(["within", "cell_type"]))
+    others = gene_rows[(gene_rows[strata] == row[strata]).all(axis=1) & (gene_rows["group"] != row["group"])]
+    is_raised = (others["pval"] < ALPHA) | (others.get("pval_nonspatial", others["pval"]) < ALPHA)
+    rivals = others[is_raised & (others["log2fc"] > row["log2fc"]) & (row["log2fc"] > 0)]
+    return rivals.iloc[int(rivals["log2fc"].argmax())] if len(rivals) else None
+
+
+def _scale(row: pd.Series) -> float:
+    return float(row["along_high"] - row["along_low"]) if "along_low" in row else 1.0
+
+
+def _amount(value: float, effect: str) -> str:
+    return fold(value) if effect == "log2fc" else f"{abs(value):.2g}"
+
+
+def _p(value: object, name: str = "p") -> str:
+    number = float(np.asarray(value))
+    return f"{name} < 1e-300" if number < 1e-300 else f"{name} = {number:.2g}"

@@ -1,0 +1,100 @@
+"""What each row of a spatial test says in plain words, and how large a change it could have shown.
+
+These columns follow from the stored ones. They are made when a table is read, so earlier formats have them too.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from enum import StrEnum
+
+import numpy as np
+
+from variode._arrays import Floats, ratio
+from variode._kinds import Kind
+from variode._normal import two_sided
+from variode._power import LEVEL, detectable_effect
+from variode._results.result import Result
+from variode._status import Status
+
+ALPHA = 0.05  # for a discovery's adjusted p-value, and for any other p-value that is called small
+LARGE_LOG2FC = 2.0  # a test that would miss a fourfold change says nothing about the absence of one
+_MOSTLY = 0.5  # the share of a change that is due to other cell types
+
+
+class Verdict(StrEnum):
+    """The values of the `verdict` column. A gene that is no candidate for another reason has its status there."""
+
+    RAISED = "significantly raised"
+    LOWERED = "significantly lowered"
+    DIFFERS = "significant"
+    SUGGESTIVE = "suggestive, not significant"
+    RAISED_BY_DRIFT = "higher, but within its drift"
+    LOWERED_BY_DRIFT = "lower, but within its drift"
+    DIFFERS_BY_DRIFT = "differs, but within its drift"
+    NOT_REPLICATED = "not shown across replicates"
+    CIRCULAR = "may only reflect the clustering"
+    OTHER_TYPES = "explained by other cell types"
+    NO_SIGN = "no sign of a difference"
+    UNCERTAIN = "too uncertain to tell"
+    FEW_COUNTS = "too few counts to tell"
+
+
+def effect_column(columns: Iterable[object]) -> str | None:
+    """Name the column of the effect, unless the test has none with a sign."""
+    return next((name for name in ("log2fc", "difference") if name in list(columns)), None)
+
+
+def with_verdicts(result: Result) -> Result:
+    """Add `verdict` and, where the test has an effect, the detectable one and a trend's change over its range."""
+    columns = dict(result.columns)
+    if effect := effect_column(columns):
+        columns[f"detectable_{effect}"] = detectable(result, effect)
+        if "along_low" in result.runs:
+            columns[f"{effect}_over_range"] = columns[effect] * effect_scale(result)
+    result = replace(result, columns=columns)
+    categories = {"verdict": (*map(str, Verdict), *result.categories["status"])}
+    return replace(result, columns=columns | {"verdict": _verdicts(result)}, categories=result.categories | categories)
+
+
+def detectable(result: Result, effect: str) -> Floats:
+    """Return the sharp change that each gene would need to reach p < 0.001 four times in five."""
+    columns = result.columns
+    border_error = columns.get(f"border_{effect}_se", np.nan)  # the test rests on the border, where it has one
+    needed = detectable_effect(np.where(np.isnan(border_error), columns[f"{effect}_se"], border_error), columns["dof"])
+    # Clusters are tested on labels that keep only this share of the contrast.
+    return ratio(needed, columns["recovery"].clip(0, 1), np.nan) if "recovery" in columns else needed
+
+
+def effect_scale(result: Result) -> Floats:
+    """Return what turns each run's effect into a whole change: 1, or a trend's usual range. NaN if that is unknown."""
+    runs = result.runs
+    if "along_low" in runs:
+        return (runs["along_high"] - runs["along_low"]).to_numpy(dtype=np.float64)
+    # A formula's contrast may be a slope in any unit.
+    return np.full(len(runs), 1.0 if result.params["test"] in (Kind.REST, Kind.PAIR) else np.nan)
+
+
+def _verdicts(result: Result) -> Floats:
+    """Return codes: the position in `Verdict` of the first rule that holds, or that of the status after them."""
+    columns, missing = result.columns, np.full_like(result.columns["pval"], np.nan)
+    z, effect = columns.get("z", missing), columns.get(effect_column(columns) or "", missing)
+    is_discovery = columns["pval_adj"] < ALPHA
+    cells_differ = two_sided(columns.get("z_nonspatial", columns.get("score_nonspatial", missing))) < ALPHA
+    rules = {
+        Verdict.RAISED: is_discovery & (z > 0),
+        Verdict.LOWERED: is_discovery & (z < 0),
+        Verdict.DIFFERS: is_discovery,
+        Verdict.CIRCULAR: (two_sided(columns.get("z_uncorrected", missing)) < LEVEL) & (columns["pval"] >= LEVEL),
+        Verdict.SUGGESTIVE: columns["pval"] < ALPHA,
+        Verdict.OTHER_TYPES: columns.get("leak", missing) >= _MOSTLY,
+        Verdict.NOT_REPLICATED: cells_differ & (result.runs["n_replicates"].to_numpy() > 0),
+        Verdict.RAISED_BY_DRIFT: cells_differ & (effect > 0),
+        Verdict.LOWERED_BY_DRIFT: cells_differ & (effect < 0),
+        Verdict.DIFFERS_BY_DRIFT: cells_differ,
+        Verdict.UNCERTAIN: columns.get("detectable_log2fc", missing) * effect_scale(result) > LARGE_LOG2FC,
+    }
+    code = {verdict: number for number, verdict in enumerate(Verdict)}
+    tested = np.select(list(rules.values()), [code[verdict] for verdict in rules], code[Verdict.NO_SIGN])
+    is_rare = result.has_status(Status.FEW_COUNTS) | result.has_status(Status.NO_COUNTS)
+    untested = np.where(is_rare, code[Verdict.FEW_COUNTS], len(Verdict) + columns["status"])
+    return np.where(result.has_status(Status.OK), tested, untested)
