@@ -230,3 +230,97 @@ def test_an_interaction_agrees_with_pydeseq2_on_summed_counts():
     found = run(adata, contrast=contrast)
     np.testing.assert_allclose(found["log2fc"], peer.results_df["log2FoldChange"], atol=0.15)
     assert np.corrcoef(found["z"], peer.results_df["stat"])[0, 1] > 0.97
+
+
+def effect_of(adata, groupby, design, **options):
+    return run(adata, groupby, design, **options)["log2fc"].to_numpy()
+
+
+@pytest.fixture
+def lines():
+    """Sixteen mice. The drug doubles every gene in line 1 and quadruples it in line 2."""
+    samples = crossed(4, line=[1, 2], treatment=["vehicle", "drug"]).astype({"line": "category"})
+    effects = np.log(2) * samples["line"].astype(int) * (samples["treatment"] == "drug")
+    return simulate(samples.assign(age=np.random.default_rng(0).uniform(40, 80, 16)), 3, effects.to_numpy()[:, None])
+
+
+@pytest.mark.parametrize("name", ["mouse.line", "X.1", "line..new.", ".line"])
+def test_column_names_as_r_writes_them(lines, name):
+    expected = effect_of(lines, "treatment", "~ line * treatment + np.log(age)")
+    lines.obs = lines.obs.rename(columns={"line": name, "age": "age.years", "treatment": "orig.ident"})
+    for term in (name, f"`{name}`", f"C({name})"):
+        found = effect_of(lines, "orig.ident", f"~ {term} * orig.ident + np.log(age.years)")
+        np.testing.assert_allclose(found, expected)
+
+
+@pytest.mark.parametrize("term", ["line", "C(line, contr.treatment(base='__a'))"])
+def test_levels_that_begin_with_underscores(lines, term):
+    expected = effect_of(lines, "treatment", "~ line * treatment")
+    lines.obs["line"] = lines.obs["line"].cat.rename_categories(["__a", "__b"])
+    lines.obs["treatment"] = lines.obs["treatment"].cat.rename_categories(["vehicle", "__drug"])
+    for contrast in (None, "treatment[T.__drug]", ["treatment", "__drug", "vehicle"]):
+        np.testing.assert_allclose(effect_of(lines, "treatment", f"~ {term} * treatment", contrast=contrast), expected)
+
+
+@pytest.mark.parametrize("names", [[1, 2], ["1", "2"], [1.0, 2.0]])
+def test_the_formula_chooses_the_reference_among_numbered_levels(lines, names):
+    at = {n: {"treatment": ("drug", "vehicle"), "line": n} for n in (1, 2)}
+    expected = {n: effect_of(lines, "treatment", "~ line * treatment", contrast=at[n]) for n in (1, 2)}
+    lines.obs["line"] = lines.obs["line"].cat.rename_categories(names)
+    references = {
+        "C(line, contr.treatment(base=2))": 2,
+        "C(line, contr.treatment(base='2'))": 2,
+        "C(line, levels=[2, 1])": 2,
+        "C(line, contr.SAS)": 2,
+        "I(line == 2)": 1,
+        "I(line != 2)": 2,
+    }
+    for term, reference in references.items():
+        found = effect_of(lines, "treatment", f"~ {term} * treatment")
+        np.testing.assert_allclose(found, expected[reference], err_msg=term)
+
+
+@pytest.mark.parametrize(("term", "message"), [("I(line == 3)", "same for all"), ("C(line, levels=[1])", "categories")])
+def test_a_mistyped_level_is_refused(lines, term, message):
+    with pytest.raises(ValueError, match=message):
+        run(lines, design=f"~ {term} + treatment")
+
+
+@pytest.mark.parametrize(("coding", "base"), [("contr.treatment(base='b')", "b"), ("contr.SAS", "c")])
+@pytest.mark.parametrize("levels", ["bc", "abc"])
+def test_a_base_stated_for_the_tested_column_is_its_reference(coding, base, levels):
+    table = run(simulate(crossed(arm=list(levels)), 2), "arm", f"~ C(arm, {coding})")
+    assert set(table["reference"]) == {base}
+    assert set(table["group"]) == set(levels) - {base}
+
+
+def test_weights_from_pydeseq2_with_a_boolean_column(lines):
+    from formulaic_contrasts import FormulaicContrasts
+
+    lines.obs["flag"] = lines.obs["line"] == 2
+    cond = FormulaicContrasts(lines.obs, "~ flag * treatment").cond
+    weights = cond(flag=True, treatment="drug") - cond(flag=True, treatment="vehicle")
+    found, expected = (
+        effect_of(lines, "treatment", "~ flag * treatment", contrast=contrast)
+        for contrast in (weights, {"treatment": ("drug", "vehicle"), "flag": True})
+    )
+    np.testing.assert_allclose(found, expected)
+
+
+@pytest.mark.parametrize("term", ["age", "np.log(age)", "bs(age, df=3)", "center(age)"])
+def test_a_number_that_interacts_is_held_at_its_mean(lines, term, caplog):
+    design, mean = f"~ treatment * {term}", lines.obs["age"].mean()
+    with caplog.at_level("INFO", "variode"):
+        found = effect_of(lines, "treatment", design)
+    assert f"at the mean, {mean:.4g}, of obs['age']" in caplog.text
+    at_mean = {"treatment": ("drug", "vehicle"), "age": mean}
+    np.testing.assert_allclose(found, effect_of(lines, "treatment", design, contrast=at_mean))
+
+
+def test_a_slope_is_taken_at_the_mean_age_but_at_a_dose_of_zero(lines):
+    lines.obs["dose"] = 2.0 * (lines.obs["treatment"] == "drug")
+    plain = effect_of(lines, "treatment", "~ treatment * age")
+    np.testing.assert_allclose(effect_of(lines, "dose", "~ dose * age"), plain / 2)
+    np.testing.assert_allclose(
+        effect_of(lines, "line", "~ line * dose"), effect_of(lines, "line", "~ line * treatment")
+    )

@@ -14,7 +14,14 @@ from variode._design.conditions import compare_settings
 from variode._design.contrasts import LinearHypothesis
 from variode._design.question import Comparison, Question
 from variode._design.samples import Cells
-from variode._input.columns.contrasts import AskedContrast, Contrast, of_coefficients, of_groups, read_contrasts
+from variode._input.columns.contrasts import (
+    AskedContrast,
+    Contrast,
+    of_coefficients,
+    of_groups,
+    of_slope,
+    read_contrasts,
+)
 from variode._input.columns.formula import DesignMatrix, Variables, build_matrix, read_variables
 from variode._input.columns.labels import Labels, label_name, read_labels
 from variode._input.question import MAX_GROUPS, MAX_PAIRS, Columns, Groups, Trend, read_groups
@@ -149,17 +156,16 @@ class FormulaContrasts(Question):
         are_labels = design.levels(self.key) is not None
         if self.groups is not None and are_labels and not (self.tests_all_terms and has_intercept):
             return of_groups(self.groups, design)
-        if not self.tests_all_terms:
-            others = {
-                column for name in design.table.columns if name != self.key for column in design.columns_with(name)
-            }
-            columns = [column for column in columns if column not in others] or columns
-            if len(columns) > 1:
-                raise ValueError(
-                    f"design= gives {self.key!r} {len(columns)} coefficients, so it has no one slope. Test them all "
-                    f"with joint=True, or two of its values with contrast=[{self.key!r}, tested, reference]."
-                )
-        return of_coefficients(columns, design)
+        if self.tests_all_terms:
+            return of_coefficients(columns, design)
+        others = {column for name in design.table.columns if name != self.key for column in design.columns_with(name)}
+        columns = [column for column in columns if column not in others] or columns
+        if len(columns) > 1:
+            raise ValueError(
+                f"design= gives {self.key!r} {len(columns)} coefficients, so it has no one slope. Test them all "
+                f"with joint=True, or two of its values with contrast=[{self.key!r}, tested, reference]."
+            )
+        return of_coefficients(columns, design) if others >= set(columns) else of_slope(columns[0], self.key, design)
 
     def _compare(self, cells: Cells, rows: Indices, weights: Floats, labels: dict[str, str] | None) -> Comparison:
         design = self._design

@@ -48,7 +48,8 @@ class Groups:
         asked = [group for group, reference in self.pairs if reference == REST and group in present]
         if len(present) != 2 or not asked:
             return self
-        return Groups(self.key, self.labels, [(max(asked), (sum(present) - max(asked),))])
+        group = max(asked, key=present.index)
+        return Groups(self.key, self.labels, [(group, (sum(present) - group,))])
 
 
 @dataclass(frozen=True)

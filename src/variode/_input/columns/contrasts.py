@@ -1,6 +1,7 @@
 """The ways to name a contrast of a formula, each turned into weights on the design matrix's columns."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import product
 from math import prod
 from typing import NamedTuple
@@ -47,12 +48,24 @@ def of_coefficients(columns: Sequence[int], design: DesignMatrix) -> list[Contra
     return [Contrast(names[column], "", (np.arange(len(names)) == column) * 1.0) for column in columns]
 
 
+def of_slope(column: int, name: str, design: DesignMatrix) -> list[Contrast]:
+    """Test the one coefficient of the obs column `name`, with the columns that it interacts with at their reference."""
+    extremes = design.table[name].iloc[[design.matrix[:, column].argmin(), design.matrix[:, column].argmax()]]
+    low, high = design.rows_at([{name: value} for value in extremes])
+    if high[column] == low[column]:
+        return of_coefficients([column], design)
+    return [Contrast(design.spec.column_names[column], "", (high - low) / (high - low)[column])]
+
+
 def of_groups(groups: Groups, design: DesignMatrix) -> list[Contrast]:
-    """Set each group against the mean of its reference's levels."""
+    """Set each group against the mean of its reference's levels, by default a base that the formula states."""
     levels = design.levels(groups.key) or ()
     codes = [groups.labels.code(level, argument="groupby") for level in levels]
     rows = dict(zip(codes, design.rows_at([{groups.key: level} for level in levels]), strict=True))
     contrasts = []
+    if design.states_base(groups.key) and all(reference == REST for _, reference in groups.pairs):
+        with_base = [(group, (codes[0],)) for group, _ in groups.pairs if group != codes[0]]
+        groups = replace(groups, pairs=with_base or groups.pairs)
     groups = groups.name_the_rest(codes)
     for group, reference in groups.pairs:
         others = [code for code in codes if code != group and (reference == REST or code in reference)]
@@ -122,6 +135,8 @@ def _of_weights(asked: AskedContrast, design: DesignMatrix) -> list[Contrast]:
     if isinstance(asked, pd.Series):  # as `cond` of PyDESeq2 and pertpy returns it
         asked = asked.to_frame().T
     if isinstance(asked, pd.DataFrame) and asked.columns.inferred_type == "string":
+        # Those give a boolean column's coefficient the bare name of the column.
+        asked = asked.rename(columns={name.replace("[T.True]", ""): name for name in names})
         if not set(asked.columns) <= set(names):
             raise ValueError(problem)
         asked = asked.reindex(columns=names, fill_value=0)
