@@ -16,6 +16,7 @@ type Each = Callable[[Callable[[Any], Any], Iterable[Any]], list[Any]]
 
 # Share of a column's variance that earlier columns must leave unexplained; above the rounding of float32 proportions.
 _INDEPENDENT = 1e-9
+_MOST_COUNTED = 2**22  # larger keys are sorted, since an array with a place for each would be too long
 
 
 def summing(groups: Indices, n_groups: int | np.integer[Any], weights: Floats | None = None) -> sp.csr_array:
@@ -54,6 +55,14 @@ def renumber(keys: NDArray[np.integer[Any]]) -> tuple[Indices, Indices]:
     """Return the distinct keys in order and each key's position among them, without sorting: keys must be small."""
     present = np.bincount(keys) > 0
     return np.flatnonzero(present), (present.cumsum() - 1)[keys]
+
+
+def combinations(first: Indices, *others: Indices) -> Indices:
+    """Return codes for the combinations of codes that occur."""
+    for codes in others:
+        joint = first * (codes.max() + 1) + codes
+        first = renumber(joint)[1] if joint.max() < _MOST_COUNTED else np.unique(joint, return_inverse=True)[1]
+    return first
 
 
 def split(codes: Indices) -> list[Indices]:

@@ -78,7 +78,7 @@ def check_answers(adata):
     kinds, weights = np.arange(len(COUNTS)) % 3 - 1, np.arange(2.0 * COUNTS.shape[1]).reshape(2, -1)
     found = expression.matrix.row_sums(weights, kinds)
     np.testing.assert_array_equal(found, (COUNTS * weights[kinds]).sum(axis=1) * (kinds >= 0))
-    (found,) = expression.matrix.group_sums(np.flatnonzero(MASK), [kinds], np.full(len(kinds), 0.5))
+    found = expression.group_sums(kinds, scale=np.full(len(kinds), 0.5))
     np.testing.assert_array_equal(found, [tested[kinds == kind].sum(axis=0) / 2 for kind in (0, 1)])
     sums, fits = sums_of(expression), expression.map_genes(transpose, panel=8, description="Fitting")
     np.testing.assert_allclose(sums["weighted"], tested.T @ WEIGHTS, rtol=1e-12)

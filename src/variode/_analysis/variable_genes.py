@@ -138,14 +138,11 @@ def _scan(inputs: Inputs, tile: Indices, strata: list[tuple[list[Sample], Indice
 
 
 def _stream(expression: Expression, samples: list[CountResiduals]) -> list[Residuals]:
-    """Return the residuals of every gene of the matrix, from one pass for the totals and one for the rest."""
+    """Return the residuals of every gene of the matrix, from its totals and one more pass."""
     matrix, sample = expression.matrix, np.full(expression.n_cells, -1)
     for number, own in enumerate(samples):
         sample[own.rows] = number
-    if len(samples) == 1 and np.array_equal(sample == 0, expression.used):
-        totals = expression.gene_totals[None]
-    else:
-        (totals,) = matrix.group_sums(np.arange(len(expression.var_names)), [sample], np.ones(len(sample)))
+    totals = expression.group_sums(sample, np.arange(len(expression.var_names)))
     fits = [own.of_zeros(total[None]) for own, total in zip(samples, totals, strict=True)]
     found, stream = [fit[2] for fit in fits], Stream(samples, [fit[:2] for fit in fits])
     for _, columns, parts in matrix.scan(stream, "Testing genes"):

@@ -5,7 +5,7 @@ explicit zeros, with float64 data and int32 indices in writable contiguous array
 `obs` in its range, used or not. Slices of genes count along `Expression.gene_index`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,12 +14,12 @@ import scipy.sparse as sp
 from anndata import AnnData
 from numpy.typing import ArrayLike, NDArray
 
-from variode._arrays import runs, spans
+from variode._arrays import Floats, Indices, runs, spans
 from variode._input.columns.labels import Labels
 from variode._input.counts.background import Background, read_background
 from variode._input.counts.depth import ROW_SUMS, default_depth, fixed_depth, given_depth, signal_depth
 from variode._input.counts.scans import CountMatrix
-from variode._input.counts.survey import survey_matrix
+from variode._input.counts.survey import Survey, survey_matrix
 from variode._input.counts.values import are_logged, check_gene_names, not_counts_error, stored_values
 from variode._input.recognition.recovery import recover_counts
 from variode._input.table import read_mask
@@ -29,8 +29,6 @@ from variode._matrix.jobs import LARGE_BLOCK, GeneFit, GeneResults, Reduction, S
 from variode._notes import note
 from variode._parallel import Workers
 from variode._trees import map_arrays
-
-_MOST_SECTION_SUMS = 2**23  # sections times genes, 64 MB; beyond it, consecutive sections are surveyed together
 
 
 @dataclass(frozen=True)
@@ -57,6 +55,8 @@ class Expression:
         The genes of `var` from which `steady_depth` may be made; none if `depth` must be used as it is.
     background
         The unspecific counts that `matrix` evens out, if any.
+    survey
+        The sums from the pass that checked the matrix.
     """
 
     gene_index: NDArray[np.intp]
@@ -70,6 +70,7 @@ class Expression:
     var_names: pd.Index
     matrix: CountMatrix
     background: Background | None = None
+    survey: Survey | None = None
     section_totals: NDArray[np.float64] | None = None
 
     @property
@@ -80,6 +81,15 @@ class Expression:
     @property
     def genes(self) -> pd.Index:
         return self.var_names[self.gene_index]
+
+    def group_sums(self, groups: Indices, genes: Indices | None = None, scale: Floats | None = None) -> Floats:
+        """Sum the counts, times each cell's `scale`, as (groups, genes); cells of group -1 are left out.
+
+        `genes` are positions in `var`, by default those of the genes to test.
+        """
+        genes, scale = self.gene_index if genes is None else genes, np.ones(self.n_cells) if scale is None else scale
+        surveyed = None if self.survey is None else self.survey.group_sums(genes, groups, scale)
+        return self.matrix.group_sums(genes, groups, scale) if surveyed is None else surveyed
 
     def reduce(
         self,
@@ -151,6 +161,7 @@ def read_expression(
     need_counts: bool,
     workers: Workers,
     sections: Labels | None = None,
+    labels: Sequence[Indices] = (),
     known_depth: NDArray[np.float64] | None = None,
     background: bool | str | None = False,
 ) -> Expression:
@@ -159,6 +170,7 @@ def read_expression(
     Normalised counts are recovered, at the cost of two more passes. Other fractions are an error if `need_counts`; if
     not, logarithms pass as they are, and expected counts as counts. Genes that one of the `sections` did not measure
     stay out of the default depth. A `known_depth`, as stored with a result, replaces both that and `library_size`.
+    Sums over the combinations of `labels` are made in the same pass, which spares `Expression.group_sums` another.
     """
     values = stored_values(adata, layer)
     check_gene_names(adata)
@@ -169,10 +181,9 @@ def read_expression(
         depth = given_depth(adata, library_size, wanted)
     counted = wanted if depth is None else wanted & (depth.values > 0)
     section = np.where(counted, 0 if sections is None else sections.codes, -1)
-    section //= 1 + section.max() * adata.n_vars // _MOST_SECTION_SUMS
 
     matrix = CountMatrix(open_matrix(values, workers))
-    survey, recovery = survey_matrix(matrix, section), None
+    survey, recovery = survey_matrix(matrix, section, labels), None
     if survey.has_negative or not survey.is_finite:
         raise not_counts_error(adata, layer, survey, need_counts=need_counts)
     is_logged: bool | None = False
@@ -180,14 +191,14 @@ def read_expression(
         if recovery := recover_counts(adata, layer, matrix.stored):
             note("The matrix is normalised, so the counts were recovered from it. To use stored counts, pass layer=.")
             matrix = CountMatrix(matrix.stored, recovery.unlog)
-            survey = survey_matrix(matrix, section)
+            survey = survey_matrix(matrix, section, labels)
         elif need_counts or (is_logged := are_logged(adata, layer, matrix.stored)) is None:
             raise not_counts_error(adata, layer, survey, need_counts=need_counts)
 
     unspecific = None if is_logged else read_background(adata, background, matrix, survey, section >= 0)
     if unspecific is not None:
         matrix = CountMatrix(matrix.stored, unspecific)
-        survey = survey_matrix(matrix, section)
+        survey = survey_matrix(matrix, section, labels)
         depth = depth or signal_depth(adata, matrix, survey)
     elif depth is None and not is_logged:
         depth = default_depth(adata, layer, matrix, survey, recovery.depth if recovery else None)
@@ -209,6 +220,7 @@ def read_expression(
         var_names=adata.var_names,
         matrix=matrix,
         background=unspecific,
+        survey=survey,
         section_totals=survey.by_section,
     )
 

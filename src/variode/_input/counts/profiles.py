@@ -11,7 +11,7 @@ from variode._arrays import Floats, Indices, ratio
 from variode._input.counts.expression import Expression
 from variode._jit import kernel
 
-_FEWEST_COUNTS = 10  # below this a gene's dispersion is one cell's luck
+_FEWEST_COUNTS = 10  # below this a gene's dispersion rests on one cell
 
 
 def telling_genes(expression: Expression, rows: Indices, order: Indices, most: int) -> Indices:
@@ -33,11 +33,9 @@ def telling_genes(expression: Expression, rows: Indices, order: Indices, most: i
 
 def read_roots(expression: Expression, rows: Indices, genes: Indices) -> NDArray[np.float32]:
     """Return the square roots of the counts of `genes` in the ascending `rows`, as a dense array."""
-    roots = np.zeros((len(rows), len(genes)), dtype=np.float32)
-    visit = partial(_dense_roots, rows, expression.matrix.slots(genes), len(genes))
-    for cells, _, part in expression.matrix.scan(visit, "Reading profiles"):
-        roots[slice(*rows.searchsorted([cells.start, cells.stop]))] += part
-    return roots
+    position = np.full(expression.n_cells, -1)
+    position[rows] = np.arange(len(rows))
+    return np.sqrt(expression.group_sums(position, genes), dtype=np.float32)
 
 
 def project_roots(expression: Expression, genes: Indices, loadings: Floats) -> NDArray[np.float32]:
@@ -54,20 +52,6 @@ def _moments(weights: Floats, counts: sp.csr_array, cells: slice, columns: slice
     sums = np.zeros((counts.shape[1], 2))
     _add_moments(counts.data, counts.indices, counts.indptr, weights[cells].copy(), sums)
     return sums.T
-
-
-def _dense_roots(
-    rows: Indices,
-    slots: NDArray[np.uint32],
-    n_genes: int,
-    counts: sp.csr_array,
-    cells: slice,
-    columns: slice,
-) -> NDArray[np.float32]:
-    local = rows[slice(*rows.searchsorted([cells.start, cells.stop]))] - cells.start
-    dense = np.zeros((len(local), n_genes + 1), dtype=np.float32)
-    _place(counts.data, counts.indices, counts.indptr, local, slots[columns].copy(), dense)
-    return np.sqrt(dense[:, :-1])
 
 
 def _projected(
@@ -92,21 +76,6 @@ def _add_moments(
 
 
 @kernel
-def _place(
-    data: NDArray[Any],
-    indices: NDArray[Any],
-    indptr: NDArray[Any],
-    rows: Indices,
-    slots: NDArray[np.uint32],
-    dense: NDArray[np.float32],
-) -> None:
-    for i in range(len(rows)):
-        own = dense[i]
-        for k in range(np.uint64(indptr[rows[i]]), np.uint64(indptr[rows[i] + 1])):
-            own[slots[np.uint32(indices[k])]] = data[k]
-
-
-@kernel
 def _add_loadings(
     data: NDArray[Any],
     indices: NDArray[Any],
@@ -118,11 +87,11 @@ def _add_loadings(
     """Add root counts times their loadings, and in the last column the counts."""
     n_genes, width = loadings.shape
     for row in range(len(sums)):
-        own = sums[row]
+        row_sums = sums[row]
         for k in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
             slot = slots[np.uint32(indices[k])]
             if slot < n_genes:
                 root, weights = np.sqrt(np.float64(data[k])), loadings[slot]
                 for column in range(width):
-                    own[column] += root * weights[column]
-                own[width] += data[k]
+                    row_sums[column] += root * weights[column]
+                row_sums[width] += data[k]

@@ -1,6 +1,6 @@
 """The matrix as counts, and its weighted sums by cell or by group of cells, each in one pass."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -40,13 +40,12 @@ class CountMatrix:
         """Return each cell's counts in the marked genes."""
         return self.row_sums(genes[None].astype(np.float64))
 
-    def group_sums(self, genes: Indices, groupings: Sequence[Indices], scale: Floats) -> list[Floats]:
-        """Sum the counts of `genes`, times each cell's `scale`, as (groups, genes) for each grouping; -1 is none."""
-        totals = [np.zeros((groups.max() + 1, len(genes))) for groups in groupings]
-        visit = partial(_group_sums, self.slots(genes), len(genes), groupings, scale)
-        for _, _, parts in self.scan(visit, "Comparing compositions"):
-            for total, (present, sums) in zip(totals, parts, strict=True):
-                total[present] += sums
+    def group_sums(self, genes: Indices, groups: Indices, scale: Floats) -> Floats:
+        """Sum the counts of `genes`, times each cell's `scale`, as (groups, genes); cells of group -1 are left out."""
+        totals = np.zeros((groups.max() + 1, len(genes)))
+        visit = partial(_group_sums, self.slots(genes), len(genes), groups, scale)
+        for _, _, (present, sums) in self.scan(visit, "Summing counts"):
+            totals[present] += sums
         return totals
 
     def slots(self, genes: Indices) -> NDArray[np.uint32]:
@@ -69,22 +68,19 @@ def _row_sums(weights: Floats, kinds: Indices, counts: sp.csr_array, cells: slic
 def _group_sums(
     slots: NDArray[np.uint32],
     n_genes: int,
-    groupings: Sequence[Indices],
+    groups: Indices,
     scale: Floats,
     counts: sp.csr_array,
     cells: slice,
     columns: slice,
-) -> list[tuple[Indices, Floats]]:
-    parts = []
-    for groups in groupings:
-        rows = np.flatnonzero(groups[cells] >= 0)
-        present, local = renumber(groups[cells][rows])
-        sums = np.zeros((len(present), n_genes + 1))
-        _add_groups(
-            counts.data, counts.indices, counts.indptr, slots[columns].copy(), rows, local, scale[cells][rows], sums
-        )
-        parts.append((present, sums[:, :-1]))
-    return parts
+) -> tuple[Indices, Floats]:
+    rows = np.flatnonzero(groups[cells] >= 0)
+    present, local = renumber(groups[cells][rows])
+    sums = np.zeros((len(present), n_genes + 1))
+    _add_groups(
+        counts.data, counts.indices, counts.indptr, slots[columns].copy(), rows, local, scale[cells][rows], sums
+    )
+    return present, sums[:, :-1]
 
 
 @kernel(fastmath={"reassoc"})

@@ -6,7 +6,7 @@ It is a weighted sum for each cell rather than a factor for each label, which wo
 import numpy as np
 from numpy.typing import NDArray
 
-from variode._arrays import Floats, Indices, ratio, renumber, split
+from variode._arrays import Floats, Indices, combinations, ratio, renumber, split
 from variode._input.counts.composition import balance
 from variode._input.counts.expression import Expression
 from variode._input.study import Study
@@ -26,17 +26,17 @@ def steady_depth(expression: Expression, labels: Indices, study: Study, used: ND
     """
     rows = np.flatnonzero(used)
     total = expression.depth[rows]
-    block = _combinations(np.zeros_like(rows), *(by.codes[rows] for by in (study.strata, study.conditions) if by))
-    group = _combinations(block, labels[rows])
+    block = combinations(np.zeros_like(rows), *(by.codes[rows] for by in (study.strata, study.conditions) if by))
+    group = combinations(block, labels[rows])
     if group.max() == block.max():
         return expression.depth
     # Labels are compared inside samples, unless they are a property of samples.
-    sample = _combinations(block, study.samples.codes[rows])
-    part = _combinations(group, sample)
+    sample = combinations(block, study.samples.codes[rows])
+    part = combinations(group, sample)
     if between_samples := part.max() == sample.max():
         sample = block
     scale = (
-        _levelling(_combinations(group, study.replicates.codes[rows]), total) if between_samples else np.ones(len(rows))
+        _levelling(combinations(group, study.replicates.codes[rows]), total) if between_samples else np.ones(len(rows))
     )
 
     def per_cell[T: np.generic](values: NDArray[T], fill: int) -> NDArray[T]:
@@ -46,7 +46,7 @@ def steady_depth(expression: Expression, labels: Indices, study: Study, used: ND
 
     groupings = [group] if sample.max() == block.max() else [group, sample]
     genes = _best_counted(expression, _MOST_SUMS // sum(int(codes.max()) + 1 for codes in groupings))
-    sums = expression.matrix.group_sums(genes, [per_cell(codes, -1) for codes in groupings], per_cell(scale, 0))
+    sums = [expression.group_sums(per_cell(codes, -1), genes, per_cell(scale, 1)) for codes in groupings]
     weights, need = np.zeros((block.max() + 1, len(expression.var_names))), np.zeros(block.max() + 1)
     for number, cells in enumerate(split(block)):
         (groups, in_group), (samples, in_sample) = renumber(group[cells]), renumber(sample[cells])
@@ -76,14 +76,6 @@ def quantile_bins(values: Floats, used: NDArray[np.bool_]) -> Indices:
     """Cut a predictor at the used cells' quantiles; a value that many share, such as 0, gets a bin to itself."""
     cuts = np.quantile(values[used], np.arange(1, _TREND_BINS) / _TREND_BINS)
     return np.searchsorted(cuts, values, side="left") + np.searchsorted(cuts, values, side="right")
-
-
-def _combinations(first: Indices, *others: Indices) -> Indices:
-    """Return codes for the combinations that occur."""
-    for codes in others:
-        joint = first * (codes.max() + 1) + codes
-        first = renumber(joint)[1] if joint.max() < _MOST_SUMS else np.unique(joint, return_inverse=True)[1]
-    return first
 
 
 def _levelling(replicate: Indices, total: Floats) -> Floats:
