@@ -11,7 +11,7 @@ from variode._arrays import Floats, Indices, ratio, split
 from variode._spatial.sample import Sample
 from variode._spatial.variable.extent import Extent
 from variode._spatial.variable.modes import N_KERNELS, Modes, cut_tiles
-from variode._spatial.variable.residuals import CountResiduals, Residuals, ValueResiduals
+from variode._spatial.variable.residuals import POWERS, CountResiduals, Residuals, ValueResiduals
 from variode._spatial.variable.score import in_most, pvalues, score_cumulants
 from variode._trees import stack
 
@@ -56,7 +56,10 @@ class SampleScan:
         # A sample weighs by its cells, or its counts if those are fewer, so that stray counts cannot drown the others.
         size = np.minimum(residuals.total if self.is_counts else np.inf, self.n_cells)
         unit = np.sqrt(ratio(size, cumulants[1]))
-        weight = share * self.n_cells
+        # Two neighbouring cells with the only counts would otherwise lead the ranking. A share is discounted by the
+        # chance that, of three draws from the squared residuals, the last repeats a cell.
+        repeats = ratio(residuals.powers[POWERS.index(4)], residuals.squares.sum(axis=0) ** 2)
+        weight = share * (1 - np.minimum(repeats, 1)) ** 2 * self.n_cells
         cumulants *= np.stack([unit, unit**2, unit**3, unit**4])
         return cumulants, np.stack([residuals.total, weight, weight * log_range])
 
