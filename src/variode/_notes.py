@@ -27,11 +27,15 @@ def note(sentence: str) -> None:
 
 @contextmanager
 def taking_notes() -> Iterator[list[str]]:
-    """Collect the notes of one call."""
+    """Collect the notes of one call. An error shows them, since a guess may have led to it."""
     notes: list[str] = []
     token = _current.set(notes)
     try:
         yield notes
+    except ValueError as error:
+        for sentence in notes:
+            error.add_note(sentence)
+        raise
     finally:
         _current.reset(token)
 

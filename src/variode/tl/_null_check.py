@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from variode._analysis.null_check import measure_null
 from variode._analysis.spatial_test import Settings
 from variode._docs import with_shared_parameters
+from variode._input.recognition.study import with_sections
 from variode._input.request import Request
 from variode._input.table import Data, open_table
 from variode._notes import taking_notes
@@ -69,13 +70,14 @@ def null_check(
     True
     """
     request = Request.from_params(locals())
-    settings = Settings(request=request, workers=Workers(n_jobs, show_progress_bar), covariance=covariance)
     table = open_table(adata, table_key)
     if not isinstance(n_draws, int | np.integer) or n_draws < 1:
         raise ValueError(f"n_draws must be a positive integer; got {n_draws!r}.")
     if not copy:
         check_writable(table, key_added)
     with taking_notes():
+        request = with_sections(adata, table, request)
+        settings = Settings(request=request, workers=Workers(n_jobs, show_progress_bar), covariance=covariance)
         tables = measure_null(adata, table, settings, n_draws, np.random.default_rng(rng))
         params = request.params() | settings.params() | {"n_draws": n_draws}
         if not copy:

@@ -10,6 +10,7 @@ from variode._adjust import check_correction
 from variode._analysis.variable_genes import find_variable_genes
 from variode._design.plan import check_size
 from variode._docs import with_shared_parameters
+from variode._input.recognition.study import with_sections
 from variode._input.request import Request, read_inputs
 from variode._input.table import Data, open_table
 from variode._notes import taking_notes
@@ -99,6 +100,7 @@ def spatially_variable_genes(
             raise ValueError(f"var[{key_added!r}] holds something other than flags. Choose another key_added=.")
     request = Request.from_params(locals())
     with taking_notes():
+        request = with_sections(adata, table, request)
         study = request.read_study(table)
         check_size(1, study, table.n_vars)
         inputs = read_inputs(adata, table, request, Workers(n_jobs, show_progress_bar), study=study)

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from variode._analysis.variogram import measure_variogram
 from variode._docs import with_shared_parameters
+from variode._input.recognition.study import with_sections
 from variode._input.request import Request
 from variode._input.table import Data, open_table
 from variode._notes import taking_notes
@@ -73,6 +74,7 @@ def variogram(
     if not copy:
         check_writable(table, key_added)
     with taking_notes():
+        request = with_sections(adata, table, request)
         tables = measure_variogram(
             adata, table, request, workers, genes=genes, groupby=groupby, n_bins=n_bins, rng=np.random.default_rng(rng)
         )

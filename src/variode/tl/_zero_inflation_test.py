@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from variode._analysis.count_models import CountSettings, run_count_models
 from variode._docs import with_shared_parameters
+from variode._input.recognition.study import with_sections
 from variode._input.request import Request
 from variode._input.table import Data, open_table
 from variode._notes import taking_notes
@@ -101,19 +102,22 @@ def zero_inflation_test(
         library_key=library_key,
         layer=layer,
         library_size=library_size,
+        spatial_key=spatial_key or "spatial",
         mask_obs=mask_obs,
         mask_var=mask_var,
     )
-    settings = CountSettings(
-        request=request,
-        groupby=groupby,
-        spatial_key=spatial_key,
-        offset=offset,
-        null=null,
-        corr_method=corr_method,
-        shuffled_baseline=shuffled_baseline,
-        rng=np.random.default_rng(rng),
-        workers=Workers(n_jobs, show_progress_bar),
-    )
+    table = open_table(adata, table_key)
     with taking_notes():
-        return run_count_models(adata, open_table(adata, table_key), settings, None if copy else key_added)
+        request = request if spatial_key is None else with_sections(adata, table, request)
+        settings = CountSettings(
+            request=request,
+            groupby=groupby,
+            spatial_key=spatial_key,
+            offset=offset,
+            null=null,
+            corr_method=corr_method,
+            shuffled_baseline=shuffled_baseline,
+            rng=np.random.default_rng(rng),
+            workers=Workers(n_jobs, show_progress_bar),
+        )
+        return run_count_models(adata, table, settings, None if copy else key_added)
