@@ -1,5 +1,6 @@
 """The AnnData behind a call, its annotation columns and masks."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -51,8 +52,8 @@ def var_column(adata: AnnData, key: str, *, argument: str) -> pd.Series:
 
 def column_names(adata: AnnData) -> list[str]:
     """Return the names by which one column of obs can be read."""
-    columns = pd.Index(adata.obs.columns).drop_duplicates(keep=False)
-    return [key for key in columns if isinstance(key, str)]
+    uses = Counter(list(adata.obs.columns))
+    return [key for key, n_uses in uses.items() if n_uses == 1 and isinstance(key, str)]
 
 
 def layer_names(adata: AnnData) -> list[str]:
@@ -103,7 +104,7 @@ def _column(adata: AnnData, axis: str, key: str, argument: str) -> pd.Series:
     is_plain = isinstance(frame, pd.DataFrame) and frame.columns.is_unique  # it needs no copy, which is slow
     selected: pd.DataFrame = frame if is_plain else in_memory(frame[[key]])
     if not is_plain and selected.shape[1] > 1:
-        raise ValueError(f"{argument}={key!r} names {selected.shape[1]} columns of {axis}. Rename or drop the others.")
+        raise ValueError(f"{argument}={key!r} names {selected.shape[1]} columns of {axis}. Rename the others.")
     return selected[key]
 
 

@@ -67,10 +67,12 @@ def screen_columns(adata: AnnData, rows: NDArray[np.intp]) -> Iterator[tuple[str
 
     Codes count from 0 in order of appearance. This is how a search of many long columns stays quick.
     """
-    screened = in_memory(adata.obs.iloc[rows])
+    obs = adata.obs
+    if not isinstance(obs, pd.DataFrame):
+        obs, rows = in_memory(obs.iloc[rows]), np.arange(len(rows))
     for name in column_names(adata):
         try:
-            codes = pd.factorize(screened[name].array)[0]
+            codes = pd.factorize(obs[name].array[rows])[0]
         except TypeError:  # lists and other unhashable values are no labels
             continue
         if 0 < codes.max() < len(rows) / 2:
