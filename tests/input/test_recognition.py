@@ -133,3 +133,52 @@ def test_a_stratum_whose_predictor_is_constant_has_no_variation(adata):
     adata.obs["along"] = adata.obsm["spatial"][:, 0] * (adata.obs["domain"] != "D1")
     table = vd.tl.spatial_trend(adata, "along", within="domain", copy=True)
     assert set(table.query("within == 'D1'")["status"]) == {"no variation"}
+
+
+@pytest.mark.parametrize("level", [0, 2.5])
+@pytest.mark.parametrize(
+    ("groupby", "options"),
+    [("domain", {}), ("domain", {"replicate_key": "patient"}), ("condition", {"replicate_key": "patient"})],
+    ids=["sections", "replicates", "conditions"],
+)
+def test_a_score_that_is_constant_in_a_stratum_has_no_variation(groupby, options, level):
+    adata = vd.datasets.study(100, 5, n_patients=2)
+    adata.obs["half"] = np.where(np.arange(400) % 2, "flat", "varied")
+    adata.obs["score"] = np.where(adata.obs["half"] == "flat", level, np.random.default_rng(0).normal(size=400))
+    table = run(adata, groupby, values="score", within="half", library_key="sample", **options)
+    assert table.groupby("within", observed=True)["status"].agg(set).to_dict() == {
+        "flat": {"no variation"},
+        "varied": {"ok"},
+    }
+
+
+@pytest.mark.parametrize("options", [{}, {"design": "~ condition"}, {"library_size": "total_counts"}], ids=str)
+def test_a_gene_that_one_conditions_panel_lacks_is_not_tested(options):
+    adata = vd.datasets.study(100, 60)
+    gene, is_case = adata.var_names[adata.X.sum(axis=0).argmax()], adata.obs["condition"] == "disease"
+    adata = ad.concat([adata[is_case], adata[~is_case, adata.var_names != gene]], join="outer")
+    table = run(adata, "condition", replicate_key="patient", **options).set_index("gene")
+    assert table.index[table["status"] == "not measured on one side"].tolist() == [gene]
+    assert table.loc[gene, ["pval", "log2fc"]].isna().all()
+    alone = run(adata, "condition", replicate_key="patient", mask_var=adata.var_names == gene, **options)
+    assert alone["pval"].notna().all()
+
+
+def test_a_gene_that_is_switched_off_in_a_whole_transcriptome_is_tested():
+    rng, patient = np.random.default_rng(0), np.arange(120) // 20
+    counts = rng.poisson(np.geomspace(5, 0.01, 300), (120, 300))
+    counts[patient < 3, 0] = 0
+    adata = ad.AnnData(counts, obs=pd.DataFrame({"patient": patient, "male": patient >= 3}).rename(index=str))
+    assert run(adata, "male").set_index("gene").loc["0", "pval_adj"] < 0.05
+
+
+def test_an_error_comes_with_the_guesses_that_led_to_it():
+    with pytest.raises(ValueError, match=r"(?s)Too few replicates.*taken from obs\['sample'\]"):
+        run(vd.datasets.study(50, 10, n_patients=1), "sample")
+
+
+@pytest.mark.parametrize("tool", [vd.tl.spatially_variable_genes, vd.tl.null_check])
+def test_other_tools_find_the_sections_too(tool):
+    adata = vd.datasets.study(100, 10, n_patients=1)
+    tool(adata, key_added="result")
+    assert adata.uns["result"]["params"]["library_key"] == "sample"

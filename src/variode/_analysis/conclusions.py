@@ -13,6 +13,7 @@ from variode._arrays import Floats, Indices
 from variode._design.question import Answer, Comparison, CurveAt
 from variode._input.study import Study
 from variode._normal import two_sided
+from variode._notes import note
 from variode._results.result import Result, build_result
 from variode._spatial.combine.unit_regression import Layout
 from variode._spatial.sample import Family
@@ -27,11 +28,13 @@ _NEXT_COLUMNS = ("z", "score", "pval", "pval_adj", "pval_nonspatial", "pct_group
 _LEAST_SURPRISE = 29.0
 
 
-def build_tests(genes: pd.Index, answer: Answer, params: dict[str, Any]) -> Result:
-    """Return the result, whose columns are those that the scores have."""
+def build_tests(genes: pd.Index, answer: Answer, params: dict[str, Any], is_off_panel: NDArray[np.bool_]) -> Result:
+    """Return the result, whose columns are those that the scores have. Some samples' panels lack the marked genes."""
     scores = _side_by_side(answer.scores)
     when_empty = Status.BACKGROUND if params.get("background_source") else answer.when_empty
-    status = _statuses(answer.comparisons, scores, when_empty)
+    status = _statuses(answer.comparisons, scores, when_empty, of_genes=params["values"] is None)
+    if is_off_panel.any():
+        _mark_unmeasured(status, is_off_panel, scores)
     effects = {
         column: values
         for name, estimate in scores.estimates.items()
@@ -110,8 +113,9 @@ def _side_by_side[T](scores: list[T | None]) -> T:
     )
 
 
-def _statuses(comparisons: list[Comparison], scores: Scores, when_empty: Status) -> Indices:
-    no_score = [(Status.FEW_REPLICATES if each.plan else Status.NO_VARIATION).code for each in comparisons]
+def _statuses(comparisons: list[Comparison], scores: Scores, when_empty: Status, *, of_genes: bool) -> Indices:
+    # A gene may have counts in too few replicates, but a score has a value in each.
+    no_score = [(Status.FEW_REPLICATES if each.plan and of_genes else Status.NO_VARIATION).code for each in comparisons]
     status = np.where(np.isfinite(scores.z), Status.OK.code, no_score)
     for estimate in list(scores.estimates.values())[:1]:
         status[np.isfinite(scores.z) & ~np.isfinite(estimate.value)] = Status.FAILED.code
@@ -123,6 +127,17 @@ def _statuses(comparisons: list[Comparison], scores: Scores, when_empty: Status)
     if n_failed := (status == Status.FAILED.code).any(axis=1).sum():
         warnings.warn(f"The fit failed for {n_failed} genes; see the column 'status'.", stacklevel=5)
     return status
+
+
+def _mark_unmeasured(status: Indices, is_off_panel: NDArray[np.bool_], scores: Scores) -> None:
+    """Leave untested, in place, the genes that are off the panel and have no count on one side."""
+    is_absent = np.minimum(scores.summaries["pct_group"], scores.summaries["pct_reference"]) == 0
+    if (is_unmeasured := is_off_panel[:, None] & is_absent & (status == Status.OK.code)).any():
+        status[is_unmeasured] = Status.NOT_MEASURED.code
+        note(
+            f"{is_unmeasured.any(axis=1).sum():,} genes have no count at all in one condition, as if its panel lacked "
+            "them, and are not tested. If they were measured, test them by themselves with mask_var=."
+        )
 
 
 def has_few_counts(comparisons: list[Comparison], total: Floats) -> NDArray[np.bool_]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from numpy.typing import NDArray
 
 from variode._adjust import check_correction
 from variode._analysis.clusters import Fits, correct_for_clustering
@@ -19,6 +20,7 @@ from variode._design.question import Answer, Comparison, Question
 from variode._design.samples import Cells
 from variode._input.recognition.cell_types import CellTypeKey, check_cell_types, choose_cell_types
 from variode._input.recognition.clusterings import settle_clustered
+from variode._input.recognition.features import genes_off_panel
 from variode._input.recognition.study import with_replicates, with_sections
 from variode._input.request import Inputs, Request, read_inputs
 from variode._input.table import Data
@@ -98,7 +100,8 @@ def run_test(
     answer = question.conclude(Answer(comparisons, scores, is_log_rate=getattr(model, "is_log_rate", False), fits=fits))
 
     params = {"test": question.kind.value} | question.params | inputs.params() | settings.params() | clustering
-    tests = build_tests(inputs.expression.genes, answer, params | {"cell_type_key": types.key if types else None})
+    params["cell_type_key"] = types.key if types else None
+    tests = build_tests(inputs.expression.genes, answer, params, _off_panel(question, inputs))
     if key is not None:
         companions = _build_companions(question, answer, fits, inputs, model)
         genes, depth = inputs.expression.gene_index, np.where(inputs.used, inputs.depth, 0)
@@ -126,6 +129,15 @@ def _choose_model(question: Question, inputs: Inputs, settings: Settings) -> tup
     from variode._analysis.mixtures import within_types
 
     return within_types(question, inputs, inputs.proportions, CORRELATIONS[settings.covariance])
+
+
+def _off_panel(question: Question, inputs: Inputs) -> NDArray[np.bool_]:
+    """Mark the tested genes that some of the compared samples did not measure, unless only those were asked for."""
+    totals, genes = inputs.expression.section_totals, inputs.expression.gene_index
+    if totals is None or question.needs_coordinates:
+        return np.zeros(len(genes), dtype=bool)
+    is_off_panel = genes_off_panel(totals)[genes]
+    return is_off_panel & ~is_off_panel.all()
 
 
 def _check_limits(question: Question, inputs: Inputs) -> None:

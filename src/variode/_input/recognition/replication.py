@@ -101,7 +101,13 @@ def individuals_of_sections(
         keys, reason = _resembling(others, factors, setting, pairs), "since its sections resemble each other"
     individual = _combined(np.zeros_like(firsts), *((columns | factors)[name] for name in keys))
     if not keys or individual.max() + 1 == len(firsts):
-        note("Each section counts as one replicate. If several come from one individual, pass replicate_key=.")
+        if keys[:-1]:
+            note(
+                f"Sections that share a value of obs[{keys[-1]!r}] do not resemble each other, so they count as "
+                f"different individuals. If they are the same, pass replicate_key={keys[-1]!r}."
+            )
+        elif not keys:
+            note("Each section counts as one replicate. If several come from one individual, pass replicate_key=.")
         return []
     if obs_column(adata, keys[-1], argument="obs").iloc[firsts].isna().any():
         raise ValueError(
