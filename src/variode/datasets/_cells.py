@@ -1,4 +1,4 @@
-"""Where the simulated cells lie, and what they are."""
+"""Positions and annotations of the simulated cells."""
 
 import numpy as np
 import pandas as pd
@@ -39,19 +39,19 @@ def _hexagonal_grid(n: int) -> NDArray[np.float64]:
 
 
 def _domains(positions: NDArray[np.float64], settings: TissueSettings, rng: np.random.Generator) -> NDArray[np.intp]:
-    """Cut a gently warped plane into parts of equal size: parallel layers, or patches by repeated halving."""
+    """Split the cells into domains of equal size by repeated halving, along parallel or crossing curved lines."""
     waves = np.sin(positions @ rng.normal(0, 6, (2, 6)) + rng.uniform(0, 2 * np.pi, 6))
     warped = positions + waves @ rng.normal(0, 0.025, (6, 2))
     domain = np.empty(len(positions), dtype=np.intp)
     parts = [(np.arange(len(positions)), 0, settings.n_domains, rng.uniform(0, np.pi))]
     while parts:
-        cells, first, count, angle = parts.pop()
-        if count == 1:
-            domain[cells] = first
+        cells, first_domain, n_domains, angle = parts.pop()
+        if n_domains == 1:
+            domain[cells] = first_domain
             continue
         cells = cells[np.argsort(warped[cells] @ [np.cos(angle), np.sin(angle)])]
-        half = count // 2
-        cut = len(cells) * half // count
+        half = n_domains // 2
+        cut = len(cells) * half // n_domains
         angle += rng.normal(np.pi / 2, 0.3) if settings.domain_shape == "patches" else 0
-        parts += [(cells[:cut], first, half, angle), (cells[cut:], first + half, count - half, angle)]
+        parts += [(cells[:cut], first_domain, half, angle), (cells[cut:], first_domain + half, n_domains - half, angle)]
     return domain

@@ -9,7 +9,7 @@ from variode.datasets._settings import Seed
 
 
 def gene_sets(adata: AnnData, *, n_random: int = 20, size: int = 20, rng: Seed = 0) -> dict[str, list[str]]:
-    """Return gene sets for simulated data: one for each true programme, and random ones that mean nothing.
+    """Return gene sets for simulated data: one for each true programme, and random ones.
 
     Parameters
     ----------
@@ -39,10 +39,10 @@ def gene_sets(adata: AnnData, *, n_random: int = 20, size: int = 20, rng: Seed =
         programmes |= {"condition up": var["condition_log2fc"] > 0, "condition down": var["condition_log2fc"] < 0}
     generator = np.random.default_rng(rng)
 
-    def some(genes: list[str], count: int) -> list[str]:
+    def sample(genes: list[str], count: int) -> list[str]:
         return [str(gene) for gene in generator.permutation(genes)[: max(count, 0)]]
 
-    bystanders = var.index[var["role"] == "none"].tolist()
+    null_genes = var.index[var["role"] == "none"].tolist()
     members = {name: var.index[mask].tolist() for name, mask in programmes.items() if mask.any()}
-    sets = {name: sorted(genes + some(bystanders, size - len(genes))) for name, genes in members.items()}
-    return sets | {f"random {i + 1}": sorted(some(var.index.tolist(), size)) for i in range(n_random)}
+    sets = {name: sorted(genes + sample(null_genes, size - len(genes))) for name, genes in members.items()}
+    return sets | {f"random {i + 1}": sorted(sample(var.index.tolist(), size)) for i in range(n_random)}

@@ -1,12 +1,12 @@
-"""The truth about each simulated gene."""
+"""The true parameters of each simulated gene."""
 
 import numpy as np
 import pandas as pd
 
 from variode.datasets._settings import TissueSettings
 
-_RATE_SD = 0.9  # spread of log expression between genes
-_N_RANGES = 8  # genes share a few ranges, and so a few spectra
+_RATE_SD = 0.9  # standard deviation of log expression between genes
+_N_RANGES = 8  # number of distinct ranges; the spectrum of each is computed once
 
 
 def draw_genes(settings: TissueSettings, rng: np.random.Generator, **more_roles: int) -> pd.DataFrame:
@@ -25,20 +25,20 @@ def draw_genes(settings: TissueSettings, rng: np.random.Generator, **more_roles:
     sizes["none"] = n - sum(sizes.values())
     role = np.repeat(list(sizes), list(sizes.values()))
 
-    def dealt(name: str, labels: list[str]) -> "pd.Categorical[str]":
-        turn = np.cumsum(role == name) - 1
-        return pd.Categorical.from_codes(np.where(role == name, turn % len(labels), -1), pd.Index(labels))
+    def assign_in_turn(name: str, labels: list[str]) -> "pd.Categorical[str]":
+        rank = np.cumsum(role == name) - 1
+        return pd.Categorical.from_codes(np.where(role == name, rank % len(labels), -1), pd.Index(labels))
 
-    level = rng.lognormal(0, _RATE_SD, n)
+    expression = rng.lognormal(0, _RATE_SD, n)
     shortest, longest = np.broadcast_to(settings.field_range, 2)
     var = pd.DataFrame(
         {
             "role": pd.Categorical(role),
-            "rate": level / level.mean() * settings.mean_count / settings.mean_depth,
+            "rate": expression / expression.mean() * settings.mean_count / settings.mean_depth,
             "overdispersion": float(settings.overdispersion),
             "field_strength": float(settings.field_strength),
             "field_range": rng.choice(np.geomspace(shortest, longest, _N_RANGES), n) * settings.width,
-            "marker_of": dealt("marker", settings.domains),
+            "marker_of": assign_in_turn("marker", settings.domains),
             "log2fc": np.where(role == "marker", settings.log2fc, 0.0),
             "trend_log2fc": np.where(role == "trend", -2 * settings.log2fc, 0.0),
             "dropout": np.where(role == "dropout", settings.dropout, 0.0),
@@ -46,6 +46,6 @@ def draw_genes(settings: TissueSettings, rng: np.random.Generator, **more_roles:
         index=[f"gene{i + 1:0{len(str(n))}}" for i in range(n)],
     )
     if settings.n_cell_types:
-        var["cell_type_marker_of"] = dealt("cell_type", settings.cell_types)
+        var["cell_type_marker_of"] = assign_in_turn("cell_type", settings.cell_types)
         var["niche_log2fc"] = np.where(role == "niche", settings.log2fc, 0.0)
     return var

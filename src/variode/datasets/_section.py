@@ -16,8 +16,8 @@ from variode.datasets._cells import draw_cells
 from variode.datasets._settings import TissueSettings
 
 _VALUES_PER_TASK = 2**20
-_MOST_PIXELS = 256
-_OWN_TYPE, _OTHER_TYPE = 4.0, 0.05  # a cell-type marker's expression, relative to its base rate
+_MAX_RASTER_SIDE = 256
+_IN_MARKED_TYPE, _IN_OTHER_TYPES = 4.0, 0.05  # a cell-type marker's expression, relative to its base rate
 _N_NEIGHBOURS = 6
 
 type Floats = NDArray[np.float32]
@@ -32,7 +32,7 @@ def draw_section(
     is_marker = var["marker_of"].cat.codes.to_numpy()[:, None] == np.arange(settings.n_domains)
     rates = (var[["rate"]].to_numpy() * 2 ** (is_marker * var[["log2fc"]].to_numpy() + shift)).astype(np.float32)
     depth, distance = (obs[key].to_numpy(np.float32) for key in ("total_counts", "distance"))
-    trend, dropout, reach = (var[key].to_numpy() for key in ("trend_log2fc", "dropout", "field_range"))
+    trend, dropout, ranges = (var[key].to_numpy() for key in ("trend_log2fc", "dropout", "field_range"))
     fields = _field_sampler(positions)
     type_effect = _type_effects(settings, obs, var, positions) if settings.n_cell_types else None
 
@@ -40,16 +40,16 @@ def draw_section(
         genes, rng = task
         mean = rates[genes].take(domain, axis=1) * depth
         if strength := settings.field_strength:
-            mean *= fields(reach[genes] / settings.width, strength, rng)
+            mean *= fields(ranges[genes] / settings.width, strength, rng)
         if trend[genes].any():
             mean *= np.exp2(trend[genes, None] * (distance - 0.5))
         if type_effect is not None:
             mean *= type_effect(genes)
         if dropout[genes].any():
             mean *= rng.random(mean.shape, np.float32) >= dropout[genes, None]
-        if spread := settings.overdispersion:
-            mean *= rng.standard_gamma(1 / spread, mean.shape, np.float32) * spread
-        return _compressed(rng.poisson(mean))
+        if overdispersion := settings.overdispersion:
+            mean *= rng.standard_gamma(1 / overdispersion, mean.shape, np.float32) * overdispersion
+        return _to_csr(rng.poisson(mean))
 
     panels = spans(settings.n_genes, _VALUES_PER_TASK // settings.n_cells)
     tasks = zip(panels, rng.spawn(len(panels)), strict=True)
@@ -61,7 +61,7 @@ def draw_section(
     return adata
 
 
-def _compressed(counts: NDArray[np.int64]) -> sp.csr_matrix:
+def _to_csr(counts: NDArray[np.int64]) -> sp.csr_matrix:
     """Convert to CSR several times faster than scipy's route through coordinates."""
     stored = np.flatnonzero(counts != 0)
     indptr = np.searchsorted(stored, np.arange(len(counts) + 1) * counts.shape[1])
@@ -75,19 +75,19 @@ def _field_sampler(
 
     Fields are drawn on a raster, by filtering white noise on a torus twice as wide as the section.
     """
-    side = min(fft.next_fast_len(int(1.25 * np.sqrt(len(positions))), real=True), _MOST_PIXELS)
+    side = min(fft.next_fast_len(int(1.25 * np.sqrt(len(positions))), real=True), _MAX_RASTER_SIDE)
     pixel = np.minimum(positions * side, side - 1).astype(np.intp) @ [side, 1]
     lag = fft.fftfreq(2 * side, 0.5)
 
     @cache
-    def amplitude(reach: float) -> Floats:
-        spectrum = fft.rfft2(np.exp(-np.hypot(lag, lag[:, None]) / reach)).real
+    def amplitude(field_range: float) -> Floats:
+        spectrum = fft.rfft2(np.exp(-np.hypot(lag, lag[:, None]) / field_range)).real
         return np.asarray(np.sqrt(np.maximum(spectrum, 0)), dtype=np.float32)
 
-    def sample(reaches: NDArray[np.float64], strength: float, rng: np.random.Generator) -> Floats:
-        noise = fft.rfft2(rng.standard_normal((len(reaches), 2 * side, 2 * side), np.float32))
-        field = fft.irfft2(noise * np.stack([amplitude(reach) for reach in reaches]))[:, :side, :side]
-        factors: Floats = np.exp(strength * field - strength**2 / 2).reshape(len(reaches), -1).take(pixel, axis=1)
+    def sample(ranges: NDArray[np.float64], strength: float, rng: np.random.Generator) -> Floats:
+        noise = fft.rfft2(rng.standard_normal((len(ranges), 2 * side, 2 * side), np.float32))
+        field = fft.irfft2(noise * np.stack([amplitude(value) for value in ranges]))[:, :side, :side]
+        factors: Floats = np.exp(strength * field - strength**2 / 2).reshape(len(ranges), -1).take(pixel, axis=1)
         return factors
 
     return sample
@@ -96,12 +96,13 @@ def _field_sampler(
 def _type_effects(
     settings: TissueSettings, obs: pd.DataFrame, var: pd.DataFrame, positions: NDArray[np.float64]
 ) -> Callable[[slice], Floats]:
-    """Return the factors, genes by cells, from each cell's type and niche and from what leaks in from neighbours."""
+    """Return the factors, genes by cells, of each cell's type and niche, mixed with those of its neighbours."""
     from scipy.spatial import KDTree
 
     types = obs["cell_type"].cat.codes.to_numpy()
-    marks = var["cell_type_marker_of"].cat.codes.to_numpy()[:, None]
-    profile = np.where(marks < 0, 1, np.where(marks == np.arange(settings.n_cell_types), _OWN_TYPE, _OTHER_TYPE))
+    marked_type = var["cell_type_marker_of"].cat.codes.to_numpy()[:, None]
+    is_marker = marked_type == np.arange(settings.n_cell_types)
+    profile = np.where(marked_type < 0, 1, np.where(is_marker, _IN_MARKED_TYPE, _IN_OTHER_TYPES))
     # Cells of the second type inside the first domain are one more state, in which the niche genes rise.
     profile = np.column_stack([profile, profile[:, 1 % settings.n_cell_types] * 2 ** var["niche_log2fc"].to_numpy()])
     in_niche = (types == 1) & (obs["domain"].cat.codes.to_numpy() == 0)

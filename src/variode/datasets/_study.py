@@ -32,7 +32,7 @@ def study(
 ) -> ad.AnnData:
     """Simulate sections from several patients and conditions, all in one coordinate frame.
 
-    Every section has its own domains and fields. The three standard deviations are on the log2 scale and are typical
+    Every section has different domains and fields. The three standard deviations are on the log2 scale and are typical
     values: as in real studies, some genes vary between patients more than others.
 
     Parameters
@@ -88,11 +88,11 @@ def study(
         return variability * generator.normal(0, sd, (n_genes, n_columns))
 
     n_people = n_patients if paired else n_patients * len(conditions)
-    people = [variation(patient_sd) + variation(domain_effect_sd, settings.n_domains) for _ in range(n_people)]
+    baselines = [variation(patient_sd) + variation(domain_effect_sd, settings.n_domains) for _ in range(n_people)]
     sections, labels = [], []
     for arm, patient, _ in np.ndindex(len(conditions), n_patients, n_sections):
         person = (arm * n_patients + patient) % n_people
-        shift = people[person] + variation(section_sd) + effect * (arm == len(conditions) - 1)
+        shift = baselines[person] + variation(section_sd) + effect * (arm == len(conditions) - 1)
         sections.append(draw_section(settings, var, generator, shift))
         labels.append({"sample": f"S{len(sections)}", "patient": f"P{person + 1}", "condition": conditions[arm]})
     adata = ad.concat(sections, index_unique="-")

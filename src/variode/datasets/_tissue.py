@@ -34,7 +34,7 @@ def tissue(
 ) -> AnnData:
     """Simulate a section with domains, spatially correlated expression and known markers.
 
-    A count is negative binomial, with mean depth × the gene's rate × its effects × its own log-normal spatial field.
+    A count is negative binomial, with mean depth × the gene's rate × its effects × a log-normal spatial field.
     The genes are a sample from a larger transcriptome, so `total_counts` exceeds the row sums, and one gene's effect
     never shifts another's counts per depth.
 
@@ -61,7 +61,7 @@ def tissue(
     field_range
         Range of the fields' exponential covariance as a share of the section's width, or its lowest and highest value.
     n_markers
-        Genes raised in one domain, dealt to the domains in turn. By default, an eighth of the genes.
+        Genes raised in one domain, assigned to the domains in turn. By default, an eighth of the genes.
     log2fc
         Log2 fold change of markers and niche genes. Trend genes fall by twice this from `distance` 0 to 1.
     n_trend_genes
