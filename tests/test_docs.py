@@ -4,8 +4,10 @@ CONTRIBUTING.md describes the convention. The gallery's `{code-cell}` blocks are
 """
 
 import ast
+import io
 import re
 import textwrap
+from contextlib import redirect_stderr, redirect_stdout
 from decimal import Decimal
 from pathlib import Path, PurePosixPath
 
@@ -14,6 +16,8 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+import variode as vd
+from variode import _jit, _parallel
 from variode.datasets import _download, _real
 
 ROOT = Path(__file__).parents[1]
@@ -25,6 +29,7 @@ BLOCK = re.compile(
     re.MULTILINE | re.DOTALL,
 )
 NUMBER = re.compile(r"(?<![\w.])(-?\d+\.\d+(?:e[-+]\d+)?|-?\d+e[-+]\d+)")
+VERSION = re.compile(r"\d+\.\d+\.\d+\w*")
 DISPLAY = ("display.width", 120, "display.max_columns", 20)
 
 
@@ -42,8 +47,8 @@ def run_block(code, namespace, filename, first_line):
 
 
 def same_output(shown, real):
-    """Compare texts but for their spacing. Decimals may differ by 0.1% or in their last digit, as between machines."""
-    shown, real = NUMBER.split(shown), NUMBER.split(real)
+    """Compare texts but for spacing and versions. Decimals may differ by 0.1% or in their last digit."""
+    shown, real = (NUMBER.split(VERSION.sub("version", text)) for text in (shown, real))
     if [part.split() for part in shown[::2]] != [part.split() for part in real[::2]]:
         return False
     pairs = zip(map(Decimal, shown[1::2]), map(Decimal, real[1::2]), strict=True)
@@ -59,16 +64,16 @@ def save_picture(figure, path):
     reduced.save(path, optimize=True)
 
 
-def run_page(path, outputs, capsys):
+def run_page(path, outputs):
     """Run a page's blocks in order. `outputs` says whether to "check", "ignore" or "refresh" what the page shows."""
     text, namespace, real_outputs = path.read_text("utf-8"), {"__name__": "__main__"}, []
     for block in BLOCK.finditer(text):
         line = text.count("\n", 0, block.start("code")) + 1
         advice = f"{path.name}, line {line}: run `pytest tests/test_docs.py --outputs=refresh`, and read the page again"
         plt.close("all")
-        capsys.readouterr()
-        run_block(textwrap.dedent(block["code"]), namespace, str(path), line)
-        printed = "".join(f"{row.rstrip()}\n" for row in capsys.readouterr().out.strip("\n").splitlines())
+        with redirect_stdout(io.StringIO()) as screen, redirect_stderr(screen):
+            run_block(textwrap.dedent(block["code"]), namespace, str(path), line)
+        printed = "".join(f"{row.rstrip()}\n" for row in screen.getvalue().strip("\n").splitlines())
         if block["output"] is not None:
             assert printed, f"{path.name}, line {line}: the block shows an output but prints nothing"
             real_outputs.append((block.span("output"), textwrap.indent(printed, block["indent"])))
@@ -98,6 +103,10 @@ def reader(tmp_path, monkeypatch, public_data):
 
     monkeypatch.setenv("VARIODE_DATA", str(public_data))
     monkeypatch.setattr(_real, "fetch", fetch)
+    monkeypatch.setattr(vd.settings, "verbose", True)
+    # These two messages depend on the machine.
+    monkeypatch.setattr(_jit._CompilingNotice, "is_given", True)
+    monkeypatch.setattr(_parallel, "_SECONDS_BEFORE_PROGRESS", float("inf"))
     monkeypatch.chdir(tmp_path)
     with pd.option_context(*DISPLAY), plt.rc_context():
         yield
@@ -106,8 +115,8 @@ def reader(tmp_path, monkeypatch, public_data):
 
 @pytest.mark.filterwarnings("ignore:FigureCanvasAgg is non-interactive")
 @pytest.mark.parametrize("path", [path for path in PAGES if BLOCK.search(path.read_text("utf-8"))], ids=page_name)
-def test_the_page_runs_and_shows_real_output(path, request, capsys):
-    run_page(path, request.config.getoption("outputs"), capsys)
+def test_the_page_runs_and_shows_real_output(path, request):
+    run_page(path, request.config.getoption("outputs"))
 
 
 def test_no_python_block_is_missed():
@@ -123,17 +132,29 @@ def test_commands_name_scripts_that_exist():
         assert [script for script in scripts if not (ROOT / script).exists()] == [], path.name
 
 
-def test_a_false_output_fails_until_it_is_refreshed(tmp_path, capsys):
+def test_a_false_output_fails_until_it_is_refreshed(tmp_path):
     page = tmp_path / "page.md"
     first = "```python\nimport matplotlib.pyplot as plt\nn = 2\n```\n\nText.\n\n```text\nno output\n```\n\n"
     second = '```python\nplt.plot([n])\nprint("n:")\nn + 1\n```\n\n```text\n{}```\n\n![A dot](_static/output/dot.png)\n'
     page.write_text(first + second.format("n:\n4\n"))
     with pytest.raises(pytest.fail.Exception, match="line 13"):
-        run_page(page, "check", capsys)
-    run_page(page, "refresh", capsys)
+        run_page(page, "check")
+    run_page(page, "refresh")
     assert page.read_text() == first + second.format("n:\n3\n")
     assert (tmp_path / "_static" / "output" / "dot.png").exists()
-    run_page(page, "check", capsys)
+    run_page(page, "check")
+
+
+def test_a_calls_summary_is_part_of_the_output(tmp_path):
+    page = tmp_path / "page.md"
+    code = 'import variode as vd\nadata = vd.datasets.tissue(300, 20)\nvd.tl.spatial_de(adata, "domain")\n'
+    page.write_text(f"```python\n{code}```\n\n```text\n```\n")
+    run_page(page, "refresh")
+    assert "D1" in page.read_text("utf-8")
+
+
+def test_versions_may_differ():
+    assert same_output("with NumPy 2.1.0, 1.5", "with NumPy 2.10.3, 1.5")
 
 
 @pytest.mark.parametrize(
