@@ -82,7 +82,7 @@ def test_the_call_shows_the_summary_that_is_stored(tissue, capsys, monkeypatch, 
     summary = vd.get.summary(ad.read_h5ad(tmp_path / "saved.h5ad"))
     assert (shown.out, shown.err) == ("", f"{summary}\n")
     assert repr(summary) == summary
-    assert "7 cells have no label" in summary
+    assert "- 7 cells" in summary
     found = vd.get.spatial_de_df(adata, "D1", pval_cutoff=0.05)
     (line,) = [line for line in summary.splitlines() if line.startswith("  D1")]
     assert line.split()[-3:-1] == [str((found["z"] > 0).sum()), str((found["z"] < 0).sum())]
@@ -120,11 +120,11 @@ def test_verdicts_follow_the_numbers(tissue):
     table = vd.get.spatial_de_df(tissue)
     drifting = table[table["verdict"].str.endswith("within its drift")]
     assert len(drifting) > 10
-    assert ((drifting["pval"] >= 0.05) & (drifting["pval_nonspatial"] < 0.05)).all()
+    assert ((drifting["pval"] >= 0.05) & (drifting["pval_nonspatial"] < 0.01)).all()
     assert (drifting["verdict"].str.startswith("higher") == (drifting["log2fc"] > 0)).all()
     flat = table[table["verdict"] == Verdict.NO_SIGN]
-    assert flat[["pval", "pval_nonspatial"]].min(axis=None) >= 0.05
-    assert flat["detectable_log2fc"].max() <= 2
+    assert ((flat["pval"] >= 0.05) & (flat["pval_nonspatial"] >= 0.01)).all()
+    assert (flat["log2fc"].abs() + 1.96 * flat["log2fc_se"]).max() <= 1
     lowered = vd.get.spatial_de_df(tissue, direction="down").merge(table, on=["gene", "group"])
     assert (lowered["verdict_x"] == lowered["verdict_y"]).all()
 

@@ -6,16 +6,17 @@ import pandas as pd
 from variode._kinds import Kind
 from variode._normal import two_sided
 from variode._power import margin_of_error
-from variode._report.phrases import comparison_name, counted, fold
+from variode._report.phrases import comparison_name, counted, fold, joined
 from variode._results.verdicts import ALPHA, Verdict, effect_column
 from variode._status import Status
 
 _DRIFT = (
-    "Most genes drift smoothly across a tissue, so any two parts of it differ a little. This gene drifts enough to "
-    "give such a difference by chance, so this tissue alone cannot tie it to what you compared.",
+    "Most genes drift smoothly across a tissue, so any two parts of it differ a little. This gene varies enough from "
+    "place to place to give such a difference by chance, so this tissue alone cannot tie it to what you compared.",
     "look at the gene's map with vd.pl.explain. Tissue from several individuals, with replicate_key=, can show "
     "whether the difference recurs.",
 )
+_NOTABLE_SPILLOVER = 0.1
 _MORE_DATA = "more tissue or more replicates would narrow the estimate."
 #: For each verdict, its reason and what to try next.
 _REASONS: dict[str, tuple[str, str]] = {
@@ -43,7 +44,7 @@ _REASONS: dict[str, tuple[str, str]] = {
         "read the gene's rows for the other cell types.",
     ),
     Verdict.NO_SIGN: ("Chance alone often gives as much.", ""),
-    Verdict.UNCERTAIN: ("That does not show that there is no change: even a fourfold one might be missed.", _MORE_DATA),
+    Verdict.UNCERTAIN: ("That does not show that there is no change: the interval includes a twofold one.", _MORE_DATA),
     Status.FEW_COUNTS: (
         "With so few counts it could hardly be significant, so it is left out of the correction for multiple testing.",
         "pool sections, compare larger groups, or test a score of related genes with values=.",
@@ -56,7 +57,7 @@ _REASONS: dict[str, tuple[str, str]] = {
     Status.NO_COUNTS: ("It has no counts in the cells that were compared.", ""),
     Status.NO_VARIATION: ("Its values, or the predictor's, do not vary in the cells that were compared.", ""),
     Status.FEW_CELLS: ("One side of the comparison has too few cells.", "merge small groups or strata."),
-    Status.FEW_REPLICATES: ("Too few replicates have counts of it in both sides' cells, or have such cells.", ""),
+    Status.FEW_REPLICATES: ("Too few replicates have both the cells for this comparison and counts of the gene.", ""),
     Status.COLLINEAR: ("A covariate already determines what was compared.", "leave that covariate out of the call."),
     Status.FAILED: ("The model could not be fitted to its values.", "check them for extreme numbers."),
     Status.NOT_EXPRESSED: ("The spots show too little of it in this cell type to measure a change.", ""),
@@ -64,6 +65,7 @@ _REASONS: dict[str, tuple[str, str]] = {
         "This type's proportions follow those of others, so their counts cannot be told apart.",
         "add up the proportions of types that go together.",
     ),
+    Status.NOT_MEASURED: ("The panel of one side's sections lacks it, so its zeros there are no measurement.", ""),
     Status.BACKGROUND: (
         "Its counts do not rise above those that any probe collects, so they say little about expression.",
         "background=False tests the counts as they are.",
@@ -97,15 +99,13 @@ def _size(row: pd.Series, effect: str | None) -> str:
     if effect is None:
         if "strongest" in row:
             return f"The comparison with the smallest p-value is {row['strongest']}."
-        peak = f", and peaks near {row['peak']:.3g}" if row["pval_adj"] < ALPHA and np.isfinite(row["peak"]) else ""
-        unit = "" if "mean_expression" not in row else " in log2"
-        return f"Its fitted curve spans {row['amplitude']:.2g}{unit}{peak}."
+        return _curve(row)
     scale = _scale(row)
     value, margin = row[effect] * scale, float(margin_of_error(row[f"{effect}_se"], row["dof"])) * scale
     numbers = f"{effect} {value:.2g}, 95% interval {value - margin:.2g} to {value + margin:.2g}"
     if row["test"] == Kind.CONTRAST or (row["test"] == Kind.TREND and "along_low" not in row):
         return f"The estimate is {numbers}."
-    amount = f"{_amount(value, effect)} {'higher' if value > 0 else 'lower'}"
+    amount = _change(value, effect)
     if row["test"] == Kind.TREND:
         sides = f"where {row['group']} is {row['along_high']:.3g} than where it is {row['along_low']:.3g}"
         sides += ", the ends of its usual range"
@@ -116,6 +116,16 @@ def _size(row: pd.Series, effect: str | None) -> str:
         conditions = f"in {row['condition']} than in {row['reference_condition']}"
         return f"Its {subject} between the two sides is {amount} {conditions} ({numbers})."
     return f"By the estimate it is {amount} {sides} ({numbers})."
+
+
+def _curve(row: pd.Series) -> str:
+    effect = "log2fc" if "mean_expression" in row else "difference"
+    features = [f"varies by {_amount(row['amplitude'], effect)}"]
+    if "net_change" in row:  # before this column, `peak` and `trough` were given for every curve
+        features.append(f"ends {_change(row['net_change'], effect)} than it starts")
+        turns = [name for name in ("peak", "trough") if np.isfinite(row[name]) and row["pval_adj"] < ALPHA]
+        features += [f"has a {name} near {row[name]:.3g}" for name in turns]
+    return f"Its fitted curve {joined(features)}."
 
 
 def _detection(row: pd.Series) -> str:
@@ -148,14 +158,14 @@ def _evidence(row: pd.Series) -> list[str]:
     sentences = [f"{across}, {_p(row['pval'])}{adjusted}."]
     if np.isfinite(nonspatial := row.get("z_nonspatial", row.get("score_nonspatial", np.nan))):
         sentences.append(
-            f"Taking every cell as independent, as Wilcoxon's test does, would give {_p(two_sided(nonspatial))}."
+            f"A test that takes every cell as independent, as Wilcoxon's does, gives {_p(two_sided(nonspatial))}."
         )
     if np.isfinite(row.get("z_uncorrected", np.nan)):
         sentences.append(
             f"The gene was tested on clusters found again without it, which keep {np.clip(row['recovery'], 0, 1):.0%} "
             f"of the contrast between yours. Your own would give {_p(two_sided(row['z_uncorrected']))}."
         )
-    if row.get("spillover", 0) > 0.1 or row["status"] == Status.SPILLOVER:
+    if row.get("spillover", 0) > _NOTABLE_SPILLOVER and row["verdict"] not in (Verdict.NO_SIGN, Verdict.UNCERTAIN):
         sentences.append(f"Neighbouring cells' transcripts can explain {row['spillover']:.0%} of the effect.")
     return sentences
 
@@ -164,7 +174,7 @@ def _meaning(row: pd.Series) -> str:
     if not row["pval_adj"] < ALPHA:
         return ""
     if row["n_replicates"]:
-        return "The effect is large beside the variation between replicates, so it should hold for others like them."
+        return "The effect is large beside the variation between replicates, so it is a claim about their population."
     return "That is more than the gene's own drift across the tissue explains. It need not hold for other individuals."
 
 
@@ -174,15 +184,10 @@ def _detectable(row: pd.Series, effect: str | None) -> str:
     size = row[f"detectable_{effect}"] * _scale(row)
     is_slope = row["test"] == Kind.CONTRAST or (row["test"] == Kind.TREND and "along_low" not in row)
     amount = f"{size:.2g} in {effect}" if is_slope else _amount(size, effect)
-    is_step = row["test"] in (Kind.REST, Kind.PAIR) and np.isfinite(row.get(f"border_{effect}", np.nan))
-    change, seen = "A change", ""
-    if is_step:
-        step = row[f"border_{effect}"]
-        change = "A step"
-        seen = (
-            f"Between neighbours on the two sides it is {_amount(step, effect)} {'higher' if step > 0 else 'lower'}. "
-        )
-    return f"{seen}{change} would have to be {amount} to reach p < 0.001 four times in five."
+    needed = f"would have to be {amount} to reach p < 0.001 four times in five."
+    if row["test"] in (Kind.REST, Kind.PAIR) and np.isfinite(step := row.get(f"border_{effect}", np.nan)):
+        return f"Right across the border it is {_change(step, effect)}. Such a step {needed}"
+    return f"A change {needed}"
 
 
 def _rival(row: pd.Series, gene_rows: pd.DataFrame) -> pd.Series | None:
@@ -202,6 +207,10 @@ def _scale(row: pd.Series) -> float:
 
 def _amount(value: float, effect: str) -> str:
     return fold(value) if effect == "log2fc" else f"{abs(value):.2g}"
+
+
+def _change(value: float, effect: str) -> str:
+    return f"{_amount(value, effect)} {'higher' if value > 0 else 'lower'}"
 
 
 def _p(value: object, name: str = "p") -> str:

@@ -90,7 +90,10 @@ def _reading(params: Params) -> Iterator[str]:
     if params.get("mask_obs"):
         yield f"Only the cells marked in {params['mask_obs']!r} were used."
     if params.get("background_source"):
-        yield f"Each observation's background was estimated from {params['background_source']} and subtracted."
+        yield (
+            f"Each segment's background was estimated from {params['background_source']}, and replaced by one in the "
+            "study's usual proportion to the signal. Genes that did not rise above it were not tested."
+        )
     if params.get("values") is None and params.get("offset", True):
         depth = f"the column {params['library_size']!r}" if params.get("library_size") else "the total count"
         steady = ", rescaled to follow the genes that did not change" * bool(params.get("steady_depth"))

@@ -1,6 +1,7 @@
 """A few lines on a result: the question, the observations, the choices that were made, and what was found."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,13 +21,14 @@ from variode._report.phrases import (
     replicate_columns,
     span,
 )
-from variode._results.result import Result
+from variode._results.result import Result, as_records
 from variode._results.verdicts import ALPHA, detectable, effect_column, effect_scale
 from variode._status import Status
 
 type Tables = Mapping[str, pd.DataFrame]
 
 _ROWS_AFTER_CALL = 12
+_GENES_FOR_MEDIAN = 2000
 
 
 class Summary(NamedTuple):
@@ -51,7 +53,7 @@ def summarise(kind: str, params: Params, content: Result | Tables, notes: list[s
 
 
 def _spatial_test(params: Params, result: Result) -> Summary:
-    runs, columns = result.runs.to_dict("records"), result.columns
+    runs, columns = as_records(result.runs), result.columns
     is_discovery, is_candidate = columns["pval_adj"] < ALPHA, result.has_status(Status.OK)
     noun, n_tested = "gene" if result.of_genes else "score", is_candidate.sum(axis=0)
     table: dict[str, list[Any]] = {"": [comparison_name(run, brief=True) for run in runs]}
@@ -70,11 +72,12 @@ def _spatial_test(params: Params, result: Result) -> Summary:
 
     remarks = _left_out(result, noun, table[""])
     if effect_column(columns) == "log2fc" and np.isfinite(scale := effect_scale(result)).all():
-        typical = _medians(np.where(is_candidate, detectable(result, "log2fc"), np.nan)) * scale
+        typical = _median_detectable(result) * scale
         table["detectable"] = [fold(size) if np.isfinite(size) else "" for size in typical]
         over = " over the predictor's usual range" * (params["test"] == Kind.TREND)
         remarks.append(
-            f"Detectable: the change{over} that a typical gene needs to be found. Smaller ones are often missed."
+            f"Detectable: the change{over} that the median tested gene needs to be found. "
+            "Smaller ones are often missed."
         )
     elif not is_discovery.any():
         remarks.append("No discovery does not show that there is no change.")
@@ -92,7 +95,7 @@ def _observations(params: Params, runs: list[dict[Any, Any]]) -> str:
         pairing = ", paired" * all(run["design"] == "paired" for run in runs if run["n_replicates"])
         return (
             f"The observations are the {span(sizes)} replicates ({replicate_columns(params)}{pairing}), so "
-            "discoveries should hold for others like them."
+            "discoveries are claims about the population that they come from."
         )
     has_several = any(run["design"] == "sections" for run in runs)
     place = f"the sections of obs[{params['library_key']!r}]" if has_several else "one section"
@@ -117,17 +120,20 @@ def _left_out(result: Result, noun: str, names: list[str]) -> list[str]:
         for status, numbers in zip(statuses, counts[is_tested].T, strict=True)
         if status != Status.OK and numbers.any()
     ]
-    each = " of each row" * (len(names) > 1)
+    each = ", per row" * (len(names) > 1)
     return lines + [f"{noun.capitalize()}s left out{each}: {', '.join(reasons)}."] * bool(reasons)
 
 
-def _medians(values: Floats) -> Floats:
-    """Return each column's middle number, ignoring NaN, which sorts last. It is far quicker than `np.nanmedian`."""
-    return np.asarray(np.sort(values, axis=0)[np.isfinite(values).sum(axis=0) // 2, np.arange(values.shape[1])])
+def _median_detectable(result: Result) -> Floats:
+    """Return each run's median `detectable_log2fc` among its candidates, from evenly spaced genes if they are many."""
+    step = max(1, result.has_status(Status.OK).sum(axis=0).max() // _GENES_FOR_MEDIAN)
+    some = replace(result, columns={name: values[::step] for name, values in result.columns.items()})
+    sizes = np.sort(np.where(some.has_status(Status.OK), detectable(some, "log2fc"), np.nan), axis=0)  # NaN sorts last
+    return np.asarray(sizes[np.isfinite(sizes).sum(axis=0) // 2, np.arange(sizes.shape[1])])
 
 
 def _variable_genes(params: Params, result: Result) -> Summary:
-    runs, noun = result.runs.to_dict("records"), "gene" if result.of_genes else "score"
+    runs, noun = as_records(result.runs), "gene" if result.of_genes else "score"
     names = [", ".join(run[name] for name in ("within", "cell_type") if name in run) or "all cells" for run in runs]
     is_discovery = result.columns.get("pval_adj_all", result.columns["pval_adj"]) < params["alpha"]
     table = {
@@ -171,8 +177,7 @@ def _count_models(params: Params, result: Result) -> Summary:
 def _enrichment(params: Params, tables: Tables) -> Summary:
     sets = tables["sets"]
     rankings = [
-        comparison_name(row, brief=True) + " (non-spatial)" * (row["ranking"] != "spatial")
-        for row in sets.to_dict("records")
+        comparison_name(row, brief=True) + " (non-spatial)" * (row["ranking"] != "spatial") for row in as_records(sets)
     ]
     is_found = sets["pval_adj"] < ALPHA
     marks = {

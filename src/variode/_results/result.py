@@ -79,7 +79,7 @@ def build_result(
     *,
     columns: Mapping[str, NDArray[Any]],
     categories: Mapping[str, Sequence[str]],
-    runs: pd.DataFrame,
+    runs: pd.DataFrame | Sequence[Mapping[str, Any]],
     params: Mapping[str, Any],
     extra: Mapping[str, Any],
     of_genes: bool = True,
@@ -96,16 +96,35 @@ def build_result(
     )
 
 
-def portable_frame(frame: pd.DataFrame) -> pd.DataFrame:
-    """Make text columns categorical, the one form in which missing labels can be saved."""
-    columns: dict[Any, Any] = {}
-    for name, column in frame.items():
-        if column.dtype.kind == "O":
-            codes, labels = pd.factorize(column.to_numpy(dtype=object))
+def portable_frame(table: pd.DataFrame | Sequence[Mapping[str, Any]]) -> pd.DataFrame:
+    """Return a table, or its rows, with categorical text columns: the one form in which missing labels can be saved."""
+    if isinstance(table, pd.DataFrame):
+        columns: dict[Any, Any] = {name: column.to_numpy() for name, column in table.items()}
+    else:
+        names = dict.fromkeys(name for row in table for name in row)
+        columns = {name: np.array([row.get(name, np.nan) for row in table], dtype=object) for name in names}
+        columns |= {
+            name: np.array(values.tolist())
+            for name, values in columns.items()
+            if not any(isinstance(value, str) for value in values)
+        }
+    for name, values in columns.items():
+        if values.dtype.kind == "O":
+            codes, labels = pd.factorize(values)
             columns[name] = pd.Categorical.from_codes(codes, pd.Index(labels, dtype=str), validate=False)
+    return pd.DataFrame(columns, index=pd.RangeIndex(len(table)))
+
+
+def as_records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """Return the rows as ``to_dict("records")`` does, in a third of its time for small tables of categories."""
+    columns = {}
+    for name, column in table.items():
+        if isinstance(values := column.array, pd.Categorical):
+            labels = [*values.categories.tolist(), np.nan]
+            columns[str(name)] = [labels[code] for code in values.codes]
         else:
-            columns[name] = column.array
-    return pd.DataFrame(columns, index=pd.RangeIndex(len(frame)))
+            columns[str(name)] = column.tolist()
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 def plain(value: Any, *, keep_arrays: bool) -> Any:

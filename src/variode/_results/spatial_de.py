@@ -23,7 +23,7 @@ LABELS = ("group", "reference", "within", "cell_type", "condition", "reference_c
 _FIRST_COLUMNS = (
     "verdict",
     *(effect + suffix for effect in ("log2fc", "difference") for suffix in ("", "_se", "_over_range")),
-    *("strongest", "strongest_log2fc", "strongest_difference", "amplitude", "peak", "trough"),
+    *("strongest", "strongest_log2fc", "strongest_difference", "amplitude", "net_change", "peak", "trough"),
     *("pval", "pval_adj", "pval_adj_all", "detectable_log2fc", "detectable_difference"),
     *("pct_group", "pct_reference", "rate_group", "rate_reference", "mean_expression"),
 )
@@ -133,7 +133,10 @@ def _scanpy_layout(result: Result, var_names: pd.Index) -> dict[str, Any]:
 
     def records(by_run: Iterable[NDArray[Any]], dtype: type) -> NDArray[Any]:
         ordered = [values.take(order) for values, order in zip(by_run, orders, strict=True)]
-        return np.rec.fromarrays(ordered, dtype=[(group, dtype) for group in groups])
+        fields = [(group, dtype) for group in groups]
+        if dtype is object:  # numpy cannot view these as records
+            return np.rec.fromarrays(ordered, dtype=fields)
+        return np.array(ordered, dtype=dtype).T.copy().view(fields)[:, 0].view(np.recarray)
 
     layout = {"names": records([names.to_numpy(dtype=object)] * len(groups), object)}
     for field, (column, dtype) in _SCANPY_FIELDS.items():

@@ -15,7 +15,7 @@ from variode._input.table import in_memory, read_mask
 from variode._notes import call_record
 from variode._results.cells import Renaming, cell_keys, find_renaming, remember_cells, stale, stored_depth
 from variode._results.migrate import upgrade_entry, upgrade_values
-from variode._results.result import Result, build_result, plain, portable_frame
+from variode._results.result import Result, as_records, build_result, plain, portable_frame
 from variode._results.stamp import is_stamped, make_stamp
 from variode._wording import listing
 
@@ -215,8 +215,7 @@ def _pack(
 ) -> tuple[dict[str, Any], Floats | None]:
     """Return a result's entry of `uns` and, if it is of genes, its array for `varm`."""
     values = np.vstack([np.zeros((1, len(result.genes))), *(column.T for column in result.columns.values())]).T
-    labels = [column.tolist() for _, column in result.runs.items()]
-    values[:, 0] = stamp = make_stamp((labels, result.params, list(result.columns)), values)
+    values[:, 0] = stamp = make_stamp((as_records(result.runs), result.params, list(result.columns)), values)
     entry = result.extra | header(kind, stamp, result.params)
     entry["columns"], entry["runs"] = list(result.columns), _storable(result.runs)
     entry["categories"] = plain(result.categories, keep_arrays=False)

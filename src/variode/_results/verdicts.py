@@ -9,15 +9,16 @@ from enum import StrEnum
 
 import numpy as np
 
-from variode._arrays import Floats, ratio
+from variode._arrays import Floats
 from variode._kinds import Kind
 from variode._normal import two_sided
-from variode._power import LEVEL, detectable_effect
+from variode._power import LEVEL, detectable_effect, margin_of_error
 from variode._results.result import Result
 from variode._status import Status
 
 ALPHA = 0.05  # for a discovery's adjusted p-value, and for any other p-value that is called small
-LARGE_LOG2FC = 2.0  # a test that would miss a fourfold change says nothing about the absence of one
+_CELLS_ALPHA = 0.01  # a non-spatial p-value that stands clearly apart from a spatial one above ALPHA
+_TWOFOLD = 1.0  # in log2; an interval that holds such a change cannot vouch for the absence of one
 _MOSTLY = 0.5  # the share of a change that is due to other cell types
 
 
@@ -51,7 +52,6 @@ def with_verdicts(result: Result) -> Result:
         columns[f"detectable_{effect}"] = detectable(result, effect)
         if "along_low" in result.runs:
             columns[f"{effect}_over_range"] = columns[effect] * effect_scale(result)
-    result = replace(result, columns=columns)
     categories = {"verdict": (*map(str, Verdict), *result.categories["status"])}
     return replace(result, columns=columns | {"verdict": _verdicts(result)}, categories=result.categories | categories)
 
@@ -60,9 +60,7 @@ def detectable(result: Result, effect: str) -> Floats:
     """Return the sharp change that each gene would need to reach p < 0.001 four times in five."""
     columns = result.columns
     border_error = columns.get(f"border_{effect}_se", np.nan)  # the test rests on the border, where it has one
-    needed = detectable_effect(np.where(np.isnan(border_error), columns[f"{effect}_se"], border_error), columns["dof"])
-    # Clusters are tested on labels that keep only this share of the contrast.
-    return ratio(needed, columns["recovery"].clip(0, 1), np.nan) if "recovery" in columns else needed
+    return detectable_effect(np.where(np.isnan(border_error), columns[f"{effect}_se"], border_error), columns["dof"])
 
 
 def effect_scale(result: Result) -> Floats:
@@ -79,7 +77,8 @@ def _verdicts(result: Result) -> Floats:
     columns, missing = result.columns, np.full_like(result.columns["pval"], np.nan)
     z, effect = columns.get("z", missing), columns.get(effect_column(columns) or "", missing)
     is_discovery = columns["pval_adj"] < ALPHA
-    cells_differ = two_sided(columns.get("z_nonspatial", columns.get("score_nonspatial", missing))) < ALPHA
+    cells_differ = two_sided(columns.get("z_nonspatial", columns.get("score_nonspatial", missing))) < _CELLS_ALPHA
+    largest_log2fc = np.abs(effect) + margin_of_error(columns.get("log2fc_se", missing), columns["dof"])
     rules = {
         Verdict.RAISED: is_discovery & (z > 0),
         Verdict.LOWERED: is_discovery & (z < 0),
@@ -91,7 +90,7 @@ def _verdicts(result: Result) -> Floats:
         Verdict.RAISED_BY_DRIFT: cells_differ & (effect > 0),
         Verdict.LOWERED_BY_DRIFT: cells_differ & (effect < 0),
         Verdict.DIFFERS_BY_DRIFT: cells_differ,
-        Verdict.UNCERTAIN: columns.get("detectable_log2fc", missing) * effect_scale(result) > LARGE_LOG2FC,
+        Verdict.UNCERTAIN: largest_log2fc * effect_scale(result) > _TWOFOLD,
     }
     code = {verdict: number for number, verdict in enumerate(Verdict)}
     tested = np.select(list(rules.values()), [code[verdict] for verdict in rules], code[Verdict.NO_SIGN])

@@ -59,9 +59,17 @@ def spatial_de_df(
     A table with those of these columns that the test has.
 
     `gene`, `group`, `reference`
-        What was compared; also `within`, `condition` and `reference_condition` if they were used.
+        What was compared; also `within`, `condition` and `reference_condition` if they were used. `reference` is blank
+        for trends, joint tests and contrasts.
+    `verdict`
+        What the row says, in a few words; see :doc:`/verdicts`. :func:`explain` gives the reasons for one gene.
     `log2fc`, `log2fc_se`
         Log2 ratio of counts per depth, and its standard error with the spatial correlation allowed for.
+    `log2fc_over_range`, `along_low`, `along_high`
+        A linear trend's change over the usual range of its predictor, and the ends of that range: the 5th and 95th
+        percentiles. `log2fc` is per unit.
+    `detectable_log2fc`
+        The sharp change, in the unit of `log2fc`, that this gene would need to reach p < 0.001 four times in five.
     `border_log2fc`, `border_log2fc_se`
         The step between neighbouring cells of the two sides. NaN with replicates; `method="lmm"` has none.
     `z`, `pval`, `pval_adj`
@@ -81,14 +89,15 @@ def spatial_de_df(
         `"ok"`, or why the gene is no candidate. With `"too few counts"` it keeps its `pval`.
     `coef`, `coef_se`
         With `method="lmm"`, the difference in mean log-normalised expression.
-    `difference`, `difference_se`
+    `difference`, `difference_se`, `difference_over_range`, `detectable_difference`
         With `values`, the effect in their own unit, in place of `log2fc`.
     `score`, `score_nonspatial`
         In place of `z` and `z_nonspatial` for joint tests and smooth trends, which have no sign and no `log2fc`.
     `strongest`, `strongest_log2fc`
         With `joint=True`, the comparison with the smallest p-value, and its effect.
-    `amplitude`, `peak`, `trough`
-        With `shape="smooth"`, the curve's range in log2, and where it is highest and lowest.
+    `amplitude`, `net_change`, `peak`, `trough`
+        With `shape="smooth"`, the curve's range and its last point less its first, in log2, and where it is highest
+        and lowest. Those two are NaN unless the curve clearly turns there.
     `clustered`, `recovery`, `z_uncorrected`
         Whether the test allows for labels that were made from these counts. If so, how well the comparison's labels are
         found again without the gene, from 0 to 1, and the `z` of the labels as given. See :doc:`/clusters`.
@@ -97,6 +106,9 @@ def spatial_de_df(
         counts, and the share of the change that was put down to other types; see :doc:`/mixed-spots`.
     `spillover`
         With `cell_type_key`, the share of the effect that neighbours' transcripts explain.
+    `test`
+        The kind of test: `"group vs rest"`, `"group vs reference"`, `"contrast"`, `"linear trend"`, `"smooth trend"`
+        or `"joint"`.
     `dof`, `design`, `n_replicates`, `n_group`, `n_reference`
         Degrees of freedom, what the observations were, and how many replicates and cells took part.
 

@@ -72,10 +72,12 @@ def spatial_trend(
     Returns
     -------
     What :func:`variode.tl.spatial_de` returns or writes, without scanpy's layout; read it with
-    ``vd.get.spatial_de_df(adata, key="spatial_trend")``. `log2fc` is per unit of `along`, `group` is its name, and
-    `pct_group` and `pct_reference` describe the cells above and below its mean.
+    ``vd.get.spatial_de_df(adata, key="spatial_trend")``. `log2fc` is per unit of `along`, and `log2fc_over_range` is
+    the change from its 5th to its 95th percentile. `group` is its name, and `pct_group` and `pct_reference` describe
+    the cells above and below its mean.
 
-    A smooth trend has no sign. Its table has the curve's `amplitude` in log2, and where its `peak` and `trough` lie;
+    A smooth trend has no sign. Its table has the curve's `amplitude` and `net_change` in log2, and where its
+    `peak` and `trough` lie, if it clearly turns there;
     :func:`variode.get.trend_curves_df` returns the curves, which are stored under `key_added + "_curves"`.
 
     Examples
