@@ -44,11 +44,13 @@ def test_log_distance_depends_on_neither_the_unit_nor_the_order(cells):
     assert "border_distance" not in cells.obs
 
 
-def test_a_lone_drawn_region_and_a_wide_gap(cells):
+def test_a_lone_drawn_region_and_a_wide_gap(cells, capsys, monkeypatch):
     cells = cells[:200].copy()
     cells.obs["drawn"] = np.where(cells.obsm["spatial"][:, 0] < 40, "tumour", None)
     cells.obsm["spatial"][cells.obs["drawn"].isna(), 0] += 1000
+    monkeypatch.setattr(vd.settings, "verbose", True)
     vd.pp.distance_to_border(cells, "drawn", "tumour")
+    assert "without a label count as outside" in capsys.readouterr().err
     assert cells.obs["border_distance"].abs().min(skipna=False) > 1000
 
 

@@ -14,10 +14,12 @@ _BLOCK = 2_000_000  # pairs of cells held at once
 
 def signed_distance(xy: Floats, inside: NDArray[np.bool_], n_threads: int) -> Floats:
     """Return each cell's distance to the nearest cell on the other side, negative `inside`. Both sides need cells."""
-    distance = np.empty(len(xy))
-    for side, sign in ((inside, -1), (~inside, 1)):
-        distance[side] = sign * KDTree(xy[~side], balanced_tree=False).query(xy[side], workers=n_threads)[0]
-    return distance
+    distance, sides = np.empty(len(xy)), (np.flatnonzero(inside), np.flatnonzero(~inside))
+    trees = [KDTree(xy[rows], balanced_tree=False) for rows in sides]
+    for rows, tree, other_tree in zip(sides, trees, trees[::-1], strict=True):
+        ordered = rows[tree.indices]  # successive queries then visit the same part of memory
+        distance[ordered] = other_tree.query(xy[ordered], workers=n_threads)[0]
+    return np.where(inside, -distance, distance)
 
 
 def neighbour_gaps(xy: Floats) -> Floats:

@@ -1,6 +1,7 @@
 """The distance to a region's border, and the composition of each cell's neighbourhood."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
@@ -9,10 +10,11 @@ from anndata.utils import make_index_unique
 from numpy.typing import ArrayLike, NDArray
 
 from variode._arrays import Floats, Indices, split
+from variode._docs import with_shared_parameters
 from variode._input.columns.labels import read_labels
 from variode._input.space.coordinates import read_coordinates
 from variode._input.table import Data, open_table, read_mask
-from variode._notes import note
+from variode._notes import note, taking_notes, tell
 from variode._parallel import Workers
 from variode._results.store import check_writable
 from variode._surroundings import label_shares, neighbour_gaps, signed_distance
@@ -23,6 +25,17 @@ _MOST_NEIGHBOURS = 300
 _RESERVED_COLUMNS = (".", "..", "_index")  # h5ad and zarr cannot store these, or a name with a slash
 
 
+@contextmanager
+def _showing_notes() -> Iterator[None]:
+    """Show a call's notes when it ends, since no result keeps them."""
+    with taking_notes() as notes:
+        yield
+    if notes:
+        tell(lambda: "\n".join(notes))
+
+
+@with_shared_parameters
+@_showing_notes()
 def distance_to_border(
     adata: Data,
     groupby: str,
@@ -44,26 +57,12 @@ def distance_to_border(
 
     Parameters
     ----------
-    adata
-        An AnnData, or a SpatialData with `table_key`.
     groupby
         The obs column of labels. Cells without a label get no distance, unless the region is all that is labelled.
     groups
         The label of the region, or several labels that together make it up.
     library_key
         The obs column of sections. A section that lacks one side of the border gets no distances.
-    spatial_key
-        The obsm key of the coordinates.
-    table_key
-        The table of a SpatialData.
-    mask_obs
-        The cells to use, as a boolean array or the name of such an obs column. The others get NaN.
-    key_added
-        Where to store the result.
-    copy
-        Return the result as a table and write nothing.
-    n_jobs
-        Number of threads; by default every core.
 
     Returns
     -------
@@ -119,6 +118,8 @@ def distance_to_border(
     return None
 
 
+@with_shared_parameters
+@_showing_notes()
 def neighbourhood_composition(
     adata: Data,
     groupby: str,
@@ -134,14 +135,14 @@ def neighbourhood_composition(
 ) -> pd.DataFrame | None:
     """Find each label's share of the cells around each cell, in the same section. The cell itself is left out.
 
-    All other parameters are those of :func:`distance_to_border`.
-
     Parameters
     ----------
     groupby
         The obs column of labels, usually cell types. Cells without a label have neighbours, but count as nobody's.
     n_neighbors
         How many of the nearest cells to count. Cells that tie for the last places, as on a grid, share them.
+    library_key
+        The obs column of sections.
 
     Returns
     -------

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from variode._arrays import Floats, Indices
 from variode._input.space.elements import coordinate_systems, read_centroids, read_raster, resolutions
 from variode._input.table import Data, in_memory, obs_column
-from variode._notes import note
+from variode._notes import tell
 from variode._wording import listing
 
 if TYPE_CHECKING:
@@ -97,7 +97,7 @@ def _choose_image(sdata: "SpatialData", region: str, name: str | None) -> str | 
     if hires or len(names) == 1:
         return max(hires or names, key=len)
     if names:
-        note(f"Several images lie under this section. Choose one of {listing(names)} with image=.")
+        tell(lambda: f"Several images lie under this section. Choose one of {listing(names)} with image=.")
     return None
 
 
