@@ -53,6 +53,7 @@ def test_untested_genes_and_groups(adata):
     with pytest.warns(UserWarning, match="alone"):
         vd.tl.spatial_de(adata, "domain")
     assert vd.pl.markers(adata, "D1", genes="gene120", show=False)[1].get_title() == "gene120\nno counts"
+    assert vd.pl.explain(adata, "gene120", "D1", show=False)[-1].get_title() == "gene120\nno counts"
     assert not vd.pl.volcano(adata, "D1", genes="gene120", show=False).texts
     assert "alone" in [label.get_text() for label in vd.pl.dotplot(adata, show=False).get_yticklabels()]
     with pytest.raises(ValueError, match="too few cells"):

@@ -43,7 +43,7 @@ def test_one_comparison_must_be_chosen(study):
     with pytest.raises(KeyError, match="'stratum'"):
         vd.pl.volcano(study, "D1", where={"stratum": "S1"})
     ax = vd.pl.volcano(study, "D1", key="by_section", where={"within": "S2"}, show=False)
-    assert ax.get_title() == "S2: D1 vs rest"
+    assert ax.get_title() == "D1 vs rest, within S2"
 
 
 def test_markers_paint_counts_and_outline_the_domain(adata):
@@ -164,11 +164,12 @@ def test_cell_types_in_mixed_spots(adata):
     shares = np.random.default_rng(0).dirichlet([1, 1], adata.n_obs)
     adata.obsm["types"] = pd.DataFrame(shares, adata.obs_names, ["T", "B"])
     vd.tl.spatial_de(adata, "domain", groups="D1", proportions="types")
-    assert vd.pl.volcano(adata, where={"cell_type": "B"}, show=False).get_title() == "B: D1 vs rest"
+    assert vd.pl.volcano(adata, where={"cell_type": "B"}, show=False).get_title() == "D1 vs rest, within B"
     ax = vd.pl.dotplot(adata, genes="gene001", show=False)
-    assert texts(ax.get_yticklabels()) == ["T: D1", "B: D1"]
+    assert texts(ax.get_yticklabels()) == ["D1, within T", "D1, within B"]
     rows = vd.get.spatial_de_df(adata).query("gene == 'gene001'").dropna(subset="log2fc")
     assert np.ptp(ax.collections[0].get_sizes() / rows["type_share"]) < 1e-9
+    assert len(vd.pl.explain(adata, "gene001", where={"cell_type": "B"}, show=False)) == 1
     with pytest.raises(ValueError, match="whole spots"):
         vd.pl.markers(adata, where={"cell_type": "B"})
 
@@ -267,11 +268,44 @@ def test_a_joint_test_has_maps_but_no_effects(adata):
     first = vd.get.spatial_de_df(adata).at[0, "gene"]
     assert genes_of(vd.pl.markers(adata, n_genes=1, show=False)[1:]) == [first]
     assert vd.pl.heatmap(adata, n_genes=4, show=False).images[0].get_array().shape == (3, 4)
+    assert len(vd.pl.explain(adata, first, show=False)) == 2
     for plot in (vd.pl.volcano, vd.pl.dotplot, vd.pl.forest):
         with pytest.raises(ValueError, match="no effect with a sign"):
             plot(adata)
     with pytest.raises(ValueError, match="no sign"):
         vd.pl.heatmap(adata, direction="down")
+
+
+def test_explain_has_the_rates_and_the_estimates(adata):
+    row = vd.get.spatial_de_df(adata, "D1").set_index("gene").loc["gene001"]
+    tissue, rates, estimates = vd.pl.explain(adata, "gene001", "D1", show=False)
+    assert tissue.get_title() == "D1 vs rest"
+    cells = adata.obs.assign(count=adata[:, "gene001"].X.toarray()[:, 0], depth=adata.obsm["spatial_de_depth"][:, 0])
+    sums = cells.groupby("domain")[["count", "depth"]].sum()
+    expected = sums["count"] / sums["depth"] * cells["depth"].median()
+    np.testing.assert_allclose([bar.get_width() for bar in rates.patches], expected, rtol=0.02)
+    np.testing.assert_allclose(estimates.lines[1].get_xdata(), row[["log2fc", "border_log2fc"]].to_numpy(float))
+    margins = stats.t(row["dof"]).ppf(0.975) * row[["log2fc_se", "border_log2fc_se"]].to_numpy(float)
+    np.testing.assert_allclose([-bar.get_x() for bar in estimates.patches], margins, rtol=1e-3)
+    assert estimates.get_title().endswith(row["verdict"])
+
+
+def test_explain_in_other_designs(study):
+    estimates = vd.pl.explain(study, "gene01", "D1", show=False)[-1]
+    effects = vd.get.section_effects_df(study, "D1", genes="gene01")
+    np.testing.assert_allclose(estimates.lines[-1].get_xdata(), effects["log2fc"])
+    assert "between replicates" in estimates.get_legend().get_texts()[1].get_text()
+    axes = vd.pl.explain(study, "gene01", "D1", key="interaction", show=False)
+    assert [ax.get_title().split()[-1] for ax in axes[:2]] == ["(control)", "(disease)"]
+    assert len(axes[2].patches) == 4
+
+
+def test_power_draws_the_table(study):
+    options = {"n_replicates": [8, 3], "log2fc": [0.2, 0.4]}
+    (ax,), table = vd.pl.power(study, "D1", show=False, **options), vd.get.power_df(study, "D1", **options)
+    assert texts(ax.get_legend().get_texts()) == ["0.2", "0.4"]
+    for drawn, (_, rows) in zip(ax.lines, table.groupby("log2fc"), strict=False):
+        np.testing.assert_allclose(drawn.get_xydata(), rows[["n_replicates", "power"]][::-1])
 
 
 def test_null_check(adata):

@@ -169,7 +169,7 @@ def test_cells_of_one_type_are_enlarged_and_lie_over_the_outline():
 
 def test_the_heatmap_has_a_block_for_each_stratum(study):
     ax = vd.pl.heatmap(study, genes=["gene05", "gene01"], key="by_section", where={"within": ["S2", "S4"]}, show=False)
-    assert [row.get_text() for row in ax.get_yticklabels()] == ["S2: D1", "S2: D2", "S4: D1", "S4: D2"]
+    assert [row.get_text() for row in ax.get_yticklabels()] == [f"D{d}, within S{s}" for s in "24" for d in "12"]
     tests = vd.get.spatial_de_df(study, "D1", key="by_section").set_index(["within", "gene"])
     levels = ax.images[0].get_array()
     for row, section in ((0, "S2"), (2, "S4")):

@@ -6,12 +6,14 @@ from ._count_summaries import count_models as count_models
 from ._diagnostics import null_check as null_check
 from ._diagnostics import variogram as variogram
 from ._dotplot import dotplot as dotplot
+from ._explain import explain as explain
 from ._forest import forest as forest
 from ._gsea import gsea as gsea
 from ._heatmap import heatmap as heatmap
 from ._markers import markers as markers
 from ._model_comparison import model_preference as model_preference
 from ._model_comparison import pvalue_comparison as pvalue_comparison
+from ._power import power as power
 from ._trend import trend as trend
 from ._variable_genes import spatially_variable_genes as spatially_variable_genes
 from ._volcano import volcano as volcano

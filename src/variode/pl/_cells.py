@@ -73,6 +73,16 @@ class ShownCells:
             ]
             self.used &= np.isin(strata.codes, codes)
 
+    @property
+    def relative_depth(self) -> Floats:
+        """Each cell's depth over the median depth."""
+        return np.asarray(self.depth / np.median(self.depth[self.used]))
+
+    @property
+    def unit(self) -> str:
+        """The name of the values over :attr:`relative_depth`."""
+        return "counts at median depth" if self.inputs.expression.is_counts else "value"
+
     def values(self) -> Floats:
         """Return every cell's values, as (genes, cells)."""
         return dense_values(self.inputs)[self._order]

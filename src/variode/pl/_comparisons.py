@@ -1,5 +1,6 @@
 """Picks comparisons from the tables of `vd.get`, and names them."""
 
+from textwrap import fill
 from typing import Any
 
 import numpy as np
@@ -7,12 +8,15 @@ import pandas as pd
 from scipy.special import log_ndtr, stdtrit
 
 from variode._kinds import Kind
+from variode._report.phrases import comparison_name
 from variode._results.selection import label_columns
 from variode._status import Status
 from variode._wording import listing
 from variode.pl._style import plain
 
 _SMALLEST_P = 1e-300  # near the end of floating point
+_TITLE_WIDTH = 34  # letters that fit over a map
+_OPENINGS: dict[str, str] = {Kind.TREND: "trend along ", Kind.CURVE: "curve along ", Kind.JOINT: "any difference by "}
 
 
 def comparisons(table: pd.DataFrame) -> list[pd.DataFrame]:
@@ -30,39 +34,23 @@ def one_comparison(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def title(rows: pd.DataFrame) -> str:
-    """Name the comparison of these rows, as in "B cells: tumour vs rest", on several lines if it is long."""
-    phrases = [plain(phrase) for phrase in _phrases(rows.iloc[0], brief=False)]
-    return (" " if sum(map(len, phrases)) < 40 else "\n").join(phrases)
+    """Name the comparison of these rows, as in "tumour vs rest, within B cells", on several lines if it is long."""
+    labels = {name: plain(rows[name].iloc[0]) for name in label_columns(rows)}
+    name = _OPENINGS.get(labels["test"], "") + comparison_name(labels)
+    return fill(name, _TITLE_WIDTH, break_long_words=False)
 
 
 def short_names(table: pd.DataFrame) -> list[str]:
-    """Name each comparison of a table in one line, in their order, without "vs rest" or "trend along"."""
-    runs = table[label_columns(table)].drop_duplicates()
-    return [" ".join(_phrases(labels, brief=True)) for _, labels in runs.iterrows()]
+    """Name each comparison of a table in one line, in their order."""
+    return [
+        comparison_name(run, brief=True) for run in table[label_columns(table)].drop_duplicates().to_dict("records")
+    ]
 
 
 def in_stratum(quantity: str, rows: pd.DataFrame) -> str:
     """Label an axis with its `quantity`, and with the stratum and cell type of these rows if they have any."""
-    stratum = _stratum(rows.iloc[0])
-    return f"{quantity}\nin {plain(stratum)}" if stratum else quantity
-
-
-def _stratum(labels: pd.Series) -> str:
-    return ", ".join(labels[name] for name in ("within", "cell_type") if name in labels)
-
-
-def _phrases(labels: pd.Series, *, brief: bool) -> list[str]:
-    kind, phrases = labels["test"], [f"{stratum}:"] if (stratum := _stratum(labels)) else []
-    if kind == Kind.JOINT:
-        phrases.append("any difference by")
-    elif kind in (Kind.TREND, Kind.CURVE) and not brief:
-        phrases.append("trend along")
-    phrases.append(labels["group"])
-    if kind == Kind.PAIR or (kind == Kind.REST and not brief):
-        phrases.append(f"vs {labels['reference']}")
-    if "condition" in labels:
-        phrases.append(f"({labels['condition']} − {labels['reference_condition']})")
-    return phrases
+    strata = [f"within {plain(rows[name].iloc[0])}" for name in ("within", "cell_type") if name in rows]
+    return "\n".join([quantity, *strata])
 
 
 def candidates(rows: pd.DataFrame, what: str = "gene") -> pd.DataFrame:
@@ -86,6 +74,5 @@ def gene_title(row: Any) -> str:
     """Name a gene, with its adjusted p-value or the reason why it has none."""
     if row.status != Status.OK:
         return f"{plain(row.name)}\n{row.status}"
-    return f"{plain(row.name)}\nadjusted p " + (
-        f"= {row.pval_adj:.2g}" if row.pval_adj > _SMALLEST_P else f"< {_SMALLEST_P}"
-    )
+    relation = f"= {row.pval_adj:.2g}" if row.pval_adj > _SMALLEST_P else f"< {_SMALLEST_P}"
+    return f"{plain(row.name)}\nadjusted p {relation}"

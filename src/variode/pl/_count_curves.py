@@ -1,6 +1,8 @@
 """Zero share and variance against the mean."""
 
 import numpy as np
+import pandas as pd
+from anndata import AnnData
 from matplotlib.axes import Axes
 
 from variode import get
@@ -9,7 +11,6 @@ from variode._input.table import Data, open_table
 from variode._results.selection import Label
 from variode.pl import _style as style
 from variode.pl._comparisons import candidates
-from variode.pl._count_groups import group_fits
 
 
 def count_curves(
@@ -56,3 +57,16 @@ def count_curves(
     axes[0].set(ylabel="share of zeros", ylim=(-0.03, 1.03))
     axes[1].set(ylabel="variance", yscale="log")
     return style.finish(axes, show)
+
+
+def group_fits(
+    adata: AnnData, key: str, group: Label | None, *, baseline: bool = False
+) -> tuple[pd.DataFrame, str | None]:
+    """Return the rows of `group` and its stored name; without a group, the whole tissue's rows and `None`."""
+    fits = get.zero_inflation_df(adata, group, key=key, baseline=baseline)
+    if fits.empty:
+        raise ValueError("None of the fitted genes is left in this object. Plot before dropping them.")
+    if "group" not in fits:
+        return fits, None
+    name = fits["group"].iloc[0]
+    return fits[fits["group"] == name], None if group is None else name

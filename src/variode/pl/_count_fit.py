@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
+from scipy.special import betainc, pdtr
 
 from variode._arrays import Floats, ratio
 from variode._input.columns.covariates import read_covariates
@@ -17,11 +18,11 @@ from variode._results.zero_inflation import KIND
 from variode.pl import _style as style
 from variode.pl._cells import cells_labelled, dense_values, read_genes
 from variode.pl._comparisons import candidates
-from variode.pl._count_groups import group_fits
+from variode.pl._count_curves import group_fits
 from variode.pl._genes import find_genes
 
 _BARS = 24
-_EXPOSURES = 500  # stand for all the cells
+_EXPOSURES = 500  # quantiles of the depth, over which the expected counts are averaged
 # A zero-inflated fit often equals the plain one, which must still show beneath it.
 _PLAIN: dict[str, Any] = {"linewidth": 3, "alpha": 0.7}
 _INFLATED: dict[str, Any] = {"linewidth": 1.2, "linestyle": "--", "marker": "."}
@@ -106,12 +107,7 @@ def _read_cells(adata: AnnData, key: str, fit: pd.Series, group: str | None) -> 
 
 
 def _share_at_most(tops: Floats, exposure: Floats, fit: pd.Series, model: str) -> Floats:
-    from scipy.special import betainc, pdtr
-
-    mean, theta, pi = (
-        fit[f"rate_{model}"] * exposure[:, None],
-        fit.get(f"theta_{model}", np.inf),
-        fit.get(f"pi_{model}", 0),
-    )
+    mean = fit[f"rate_{model}"] * exposure[:, None]
+    theta, pi = fit.get(f"theta_{model}", np.inf), fit.get(f"pi_{model}", 0)
     shares = pdtr(tops, mean) if np.isinf(theta) else betainc(theta, tops + 1, theta / (theta + mean))
     return np.asarray(pi + (1 - pi) * shares.mean(axis=0))

@@ -7,11 +7,12 @@ from matplotlib.axes import Axes
 
 from variode._input.table import Data
 from variode._results.selection import Label, Where, label_columns
+from variode._results.verdicts import ALPHA
 from variode._status import Status
 from variode.pl import _style as style
 from variode.pl._comparisons import short_names
 from variode.pl._genes import Genes
-from variode.pl._tests import ALPHA, Direction, Tests
+from variode.pl._tests import Direction, Tests
 
 _FULL_DOT = 110  # in square points
 _SHARES = {"pct_group": "cells with a count", "type_share": "type's share of the gene"}

@@ -7,7 +7,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scipy.special import ndtri
 
-from variode import get
 from variode._input.table import Data
 from variode._results.selection import Label, Where
 from variode._status import Status
@@ -55,12 +54,9 @@ def forest(
     """
     tests = Tests(adata, group, where=where, gene_symbols=gene_symbols, key=key, table_key=table_key)
     effect, shown = tests.need_effect("vd.pl.heatmap"), tests.pick(genes, n_genes, direction)
-    labels = shown.iloc[0]
-    effects = get.section_effects_df(tests.adata, labels["group"], genes=shown["gene"].tolist(), key=key)
-    for name in effects.columns.intersection(["reference", "within", "cell_type"]):
-        effects = effects[effects[name] == labels[name]]
+    labels, effects = shown.iloc[0], tests.section_effects(shown)
     if effects.empty:
-        raise ValueError("No section holds both sides of this comparison, so none has an effect of its own.")
+        raise ValueError("No section holds both sides of this comparison, so there is no effect per section.")
     if tests.between_samples:
         return style.finish(draw_replicates(tests, shown, effects, ax, figsize), show)
     conditions = [labels[name] for name in ("reference_condition", "condition") if name in labels]

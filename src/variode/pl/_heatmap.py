@@ -12,10 +12,11 @@ from variode._diagnostics.profiles import profile
 from variode._input.columns.labels import Labels
 from variode._input.table import Data
 from variode._results.selection import Label, Where
+from variode._results.verdicts import ALPHA
 from variode.pl import _style as style
 from variode.pl._cells import ShownCells
 from variode.pl._genes import Genes
-from variode.pl._tests import ALPHA, Direction, Tests
+from variode.pl._tests import Direction, Tests
 
 _TREND_BINS = 12
 _FEWEST_CELLS = 5
@@ -54,14 +55,13 @@ def heatmap(
     if shown.empty:
         return style.finish(style.nothing_found(ax, figsize, alpha), show)
     cells = ShownCells(tests, shown["gene"])
-    rows, row_of = _rows(tests, cells)
-    style.rows_height(len(rows), cure := "Choose fewer strata with where=.")
-    levels = _levels(cells, rows, row_of, by_sample=not tests.between_samples)
+    rows, levels = labelled_levels(cells)
+    levels -= pd.DataFrame(levels).groupby(rows["block"]).transform("mean").to_numpy()
     if genes is None and (tests.effect is None or tests.is_trend):
         order = np.argsort(levels.argmax(axis=0), kind="stable")  # by the row in which they peak
         shown, levels = shown.iloc[order].reset_index(drop=True), levels[:, order]
 
-    size = style.genes_size(shown, len(rows), cure)
+    size = style.genes_size(shown, len(rows), "Choose fewer strata with where=.")
     (ax,) = style.panels(ax, 1, size, figsize, margin=style.text_width(rows["text"]) + 2.4)
     style.label_rows(ax, rows["text"])
     quantity = "value less its average" if cells.is_signed else "log₂ expression over its average"
@@ -70,6 +70,15 @@ def heatmap(
     style.label_genes(ax, shown)
     ax.set_ylabel(style.plain(tests.predictor))
     return style.finish(ax, show)
+
+
+def labelled_levels(cells: ShownCells) -> tuple[pd.DataFrame, Floats]:
+    """Return the rows of labels, bins or replicates, and their levels about the mean, (rows, genes)."""
+    rows, row_of = _rows(cells.tests, cells)
+    totals, depth, (sample, row) = cells.totals(cells.study.samples.codes, row_of)
+    # Where samples are what is compared, their differences must stay in.
+    baseline = rows["block"].to_numpy()[row] * (sample.max() + 1) + sample * (not cells.tests.between_samples)
+    return rows, profile(totals, depth, baseline, row, is_signed=cells.is_signed).T
 
 
 def _rows(tests: Tests, cells: ShownCells) -> tuple[pd.DataFrame, Indices]:
@@ -92,7 +101,7 @@ def _rows(tests: Tests, cells: ShownCells) -> tuple[pd.DataFrame, Indices]:
     bands = keys.columns.drop("replicate" if "replicate" in keys else "group")
     rows["band"] = keys.groupby(list(bands)).ngroup() if len(bands) else 0
     rows["text"] = rows["group"]
-    for name, text in {"replicate": "{0}: {1}", "within": "{1}: {0}", "condition": "{0} ({1})"}.items():
+    for name, text in {"replicate": "{0}: {1}", "within": "{0}, within {1}", "condition": "{0} ({1})"}.items():
         if name in rows:
             rows["text"] = list(map(text.format, rows["text"], rows[name]))
     return rows, row_of
@@ -101,14 +110,6 @@ def _rows(tests: Tests, cells: ShownCells) -> tuple[pd.DataFrame, Indices]:
 def _bins(cells: ShownCells) -> Labels:
     bins, centres = cells.bins(_TREND_BINS)
     return Labels(bins, tuple(f"{centre:,.0f}" if abs(centre) >= 100 else f"{centre:.3g}" for centre in centres))
-
-
-def _levels(cells: ShownCells, rows: pd.DataFrame, row_of: Indices, *, by_sample: bool) -> Floats:
-    """Return the colours' values, (rows, genes)."""
-    totals, depth, (sample, row) = cells.totals(cells.study.samples.codes, row_of)
-    baseline = rows["block"].to_numpy()[row] * (sample.max() + 1) + sample * by_sample
-    levels = pd.DataFrame(profile(totals, depth, baseline, row, is_signed=cells.is_signed).T)
-    return (levels - levels.groupby(rows["block"]).transform("mean")).to_numpy()
 
 
 def _discoveries(tests: Tests, rows: pd.DataFrame, shown: pd.DataFrame, alpha: float) -> NDArray[np.bool_]:

@@ -105,8 +105,7 @@ class Maps:
         cells = self.cells
         # Yellow and red would be lost on a pink stain.
         cmap = cmap or ("viridis" if cells.is_signed or any(slide.tissue.image for slide in self.slides) else "YlOrRd")
-        name = "counts at median depth" if cells.inputs.expression.is_counts else "value"
-        self.paint(panels, values, cells.depth / np.median(cells.depth[cells.used]), cmap, name, cells.is_signed)
+        self.paint(panels, values, cells.relative_depth, cmap, cells.unit, cells.is_signed)
 
     def paint(self, panels: AxesGrid, values: Floats, depth: Floats, cmap: str, name: str, is_signed: bool) -> None:
         """Paint `values` over `depth` in each section, on one scale. Unless `is_signed`, the scale starts at 0."""

@@ -85,10 +85,8 @@ def pvalue_comparison(
     column = as_keys(read_params(table, key)["within" if by == "within" else "groupby"])
     colours = style.category_colours(table, next(iter(column), None), list(parts))
 
-    (ax,), entries = (
-        style.panels(ax, 1, (4.4, 4.2), figsize, margin=style.legend_width([f"{name} (100%)" for name in parts]) + 0.4),
-        {},
-    )
+    margin = style.legend_width([f"{name} (100%)" for name in parts]) + 0.4
+    (ax,), entries = style.panels(ax, 1, (4.4, 4.2), figsize, margin=margin), {}
     top = 1.05 * max(float(points.to_numpy().max()), 1)
     # Points that would fall on one pixel are drawn once.
     pixels = (np.log1p(points) / np.log1p(top) * 600).astype(int) @ [601, 1]

@@ -77,7 +77,7 @@ def check_panels(n: int, cure: str) -> None:
 
 
 def finish[T: (Axes, list[Axes])](axes: T, show: bool | None) -> T | None:
-    """Show the figure, or else return the axes. Unless scanpy was imported, nobody has turned off its `autoshow`."""
+    """Show the figure, or else return the axes. If scanpy is not imported, its `autoshow` has its default, True."""
     for panel in axes if isinstance(axes, list) else [axes]:
         _space_ticks(panel)
     if show is None:
@@ -192,8 +192,9 @@ def scatter(ax: Axes, x: Any, y: Any, colour: Any, **style: Any) -> Line2D:
 
 
 def legend_below(ax: Axes, entries: Mapping[str, Any], *, ncols: int) -> None:
-    """Draw a legend under the label of the x axis."""
-    below = ax.transAxes + ScaledTranslation(0, -3.4 * mpl.rcParams["font.size"] / 72, ax.figure.dpi_scale_trans)
+    """Draw a legend under the label of the x axis, which must be set."""
+    inches = (3.4 + 1.2 * ax.get_xlabel().count("\n")) * mpl.rcParams["font.size"] / 72
+    below = ax.transAxes + ScaledTranslation(0, -inches, ax.figure.dpi_scale_trans)
     legend(ax, entries, loc="upper center", bbox_to_anchor=(0.5, 0), bbox_transform=below, ncols=ncols, columnspacing=1)
 
 
@@ -212,10 +213,8 @@ def label_genes(ax: Axes, genes: pd.DataFrame) -> None:
 
 def genes_size(genes: pd.DataFrame, n_rows: int, cure: str) -> tuple[float, float]:
     """Return the size of a panel that has genes as its columns."""
-    height = (
-        max(rows_height(n_rows, cure) - 0.8, 2.3) + text_width(genes["name"]) + text_width(genes["heading"].dropna())
-    )
-    return max(COLUMN_INCHES * len(genes), 1.5), height
+    texts = text_width(genes["name"]) + text_width(genes["heading"].dropna())
+    return max(COLUMN_INCHES * len(genes), 1.5), max(rows_height(n_rows, cure) - 0.8, 2.3) + texts
 
 
 def colour_key(ax: Axes, painted: ScalarMappable, name: str) -> None:

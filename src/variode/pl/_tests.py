@@ -9,10 +9,11 @@ import pandas as pd
 from variode import get
 from variode._input.counts.values import check_gene_names
 from variode._input.table import Data, open_table, var_column
-from variode._results.selection import Label, Where, effect_column, label_columns, rows_where
+from variode._results.selection import Label, Where, label_columns, rows_where
 from variode._results.spatial_de import KIND
 from variode._results.store import holds, read_params
 from variode._results.variable_genes import KIND as VARIABLE_GENES
+from variode._results.verdicts import ALPHA, effect_column
 from variode._status import Status
 from variode._wording import listing
 from variode.pl._comparisons import candidates, comparisons, one_comparison
@@ -21,7 +22,6 @@ from variode.pl._style import plain
 
 type Direction = Literal["up", "down", "both"] | None
 
-ALPHA = 0.05
 _GENES_IN_ALL, _MOST_GENES = 40, 200  # of a plot of many comparisons: what fits a page, and what can be read at all
 
 
@@ -133,6 +133,14 @@ class Tests:
         # A small panel may have too few genes that go the way asked for.
         first = pd.concat([self.ranked(direction).head(n_genes), candidates(rows).head(n_genes)])
         return first.drop_duplicates("gene").head(n_genes)
+
+    def section_effects(self, shown: pd.DataFrame) -> pd.DataFrame:
+        """Return the rows of :func:`variode.get.section_effects_df` for the genes `shown` of one comparison."""
+        labels = shown.iloc[0]
+        effects = get.section_effects_df(self.adata, labels["group"], genes=shown["gene"].tolist(), key=self.key)
+        for name in effects.columns.intersection(["reference", "within", "cell_type"]):
+            effects = effects[effects[name] == labels[name]]
+        return effects
 
     def pick_for_all(self, genes: Genes, n_genes: int | None, direction: Direction, alpha: float) -> pd.DataFrame:
         """Return the `gene`, `name` and `heading` of the named `genes`, or else of each comparison's discoveries."""

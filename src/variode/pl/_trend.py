@@ -9,7 +9,8 @@ from variode import get
 from variode._arrays import Floats
 from variode._diagnostics.profiles import mean_level, profile
 from variode._input.table import Data
-from variode._results.selection import Label, Where, effect_column, label_columns, rows_where
+from variode._results.selection import Label, Where, label_columns, rows_where
+from variode._results.verdicts import effect_column
 from variode.pl import _style as style
 from variode.pl._cells import ShownCells
 from variode.pl._comparisons import gene_title, in_stratum

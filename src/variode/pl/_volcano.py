@@ -8,11 +8,12 @@ from matplotlib.axes import Axes
 
 from variode._input.table import Data
 from variode._results.selection import Label, Where
+from variode._results.verdicts import ALPHA
 from variode._status import Status
 from variode.pl import _style as style
 from variode.pl._comparisons import candidates, evidence, one_comparison, title
 from variode.pl._genes import Genes
-from variode.pl._tests import ALPHA, Direction, Tests
+from variode.pl._tests import Direction, Tests
 
 
 def volcano(
