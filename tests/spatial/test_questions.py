@@ -186,6 +186,30 @@ def test_each_column_of_a_table_is_adjusted_for_the_others(are_shares):
     assert (joint["pval"][~follows] < 0.05).mean() < 0.1
 
 
+def test_each_section_has_its_own_slopes_of_a_table_of_shares():
+    adata, rng = vd.datasets.study(200, 20, n_patients=2, conditions=["a"], mean_count=5), np.random.default_rng(3)
+    first = (adata.obs["sample"] == adata.obs["sample"].iloc[0]).to_numpy()
+    adata.obsm["niche"] = pd.DataFrame(rng.dirichlet([2] * 4, adata.n_obs), adata.obs_names, list("abcd"))
+    adata = thinned(adata, np.where(first[:, None] & (np.arange(20) < 4), 2.0 ** (-4 * adata.obsm["niche"][["a"]]), 1))
+    vd.tl.spatial_trend(adata, "niche", library_key="sample")
+    effects = vd.get.section_effects_df(adata, genes=list(adata.var_names[:4]), key="spatial_trend")
+    means = effects.groupby([effects["section"] == adata.obs["sample"].iloc[0], "group"], observed=True)[
+        "log2fc"
+    ].mean()
+    np.testing.assert_allclose(means, [0, 0, 0, 0, -4, 0, 0, 0], atol=0.7)
+
+
+@pytest.mark.parametrize(("along", "shape"), [("distance", "linear"), ("distance", "smooth"), ("table", "linear")])
+def test_a_stratum_whose_predictor_is_constant_has_no_variation(along, shape):
+    adata = vd.datasets.tissue(300, 5, n_domains=2, n_markers=0)
+    adata.obs.loc[adata.obs["domain"] == "D1", "distance"] = 0.1
+    adata.obsm["table"] = np.column_stack([adata.obs["distance"], adata.obs["distance"] ** 2])
+    with pytest.warns(UserWarning, match="no variation"):
+        table = vd.tl.spatial_trend(adata, along, shape=shape, within="domain", copy=True)
+    assert set(table.query("within == 'D1'")["status"]) == {"no variation"}
+    assert table.query("within == 'D2'")["pval"].notna().all()
+
+
 def test_the_slope_of_a_column_matches_a_poisson_regression():
     adata, rng = vd.datasets.tissue(500, 4, n_markers=0, mean_count=20), np.random.default_rng(2)
     adata.obsm["table"] = table = rng.normal(size=(500, 3)) + rng.normal(size=(500, 1))
@@ -201,7 +225,7 @@ def test_the_slope_of_a_column_matches_a_poisson_regression():
         ("distance", {"shape": "wavy"}, "'linear', 'smooth'"),
         ("distance", {"joint": True}, "is one number"),
         ("spatial", {"shape": "smooth"}, "is a table"),
-        ("wide", {}, "may have 50"),
+        ("wide", {}, "may have 30"),
     ],
 )
 def test_combinations_without_a_meaning_are_refused(along, options, message):

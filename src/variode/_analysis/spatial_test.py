@@ -103,7 +103,7 @@ def run_test(
     params["cell_type_key"] = types.key if types else None
     tests = build_tests(inputs.expression.genes, answer, params, _off_panel(question, inputs))
     if key is not None:
-        companions = _build_companions(question, answer, fits, inputs, model)
+        companions = _build_companions(question, answer, {**fits, **answer.fits}, inputs, model)
         genes, depth = inputs.expression.gene_index, np.where(inputs.used, inputs.depth, 0)
         write_tests(adata, key, tests, companions, gene_index=genes, depth=depth, mask_obs=request.mask_obs)
     announce(KIND, tests.params, tests)

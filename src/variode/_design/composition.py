@@ -9,14 +9,15 @@ import numpy as np
 
 from variode._arrays import Floats, Indices, ratio, renumber, summing
 from variode._design.joint import merge
-from variode._design.question import Answer, Comparison, Question
+from variode._design.question import Answer, Comparison, Question, families_of
 from variode._design.samples import Cells
 from variode._design.trend import LinearTrend
 from variode._input.columns.covariates import Covariates
 from variode._input.columns.trend_table import TrendTable
 from variode._input.question import Trend
 from variode._kinds import Kind
-from variode._spatial.scores import Estimate, Scores
+from variode._spatial.sample import Family
+from variode._spatial.scores import Estimate, FamilyScores, SampleScores, Scores
 from variode._trees import select
 
 # Cells with alike rows share their mean, so that each gene's regression has this many rows and not one per cell.
@@ -74,12 +75,19 @@ class TableTrends(Question):
         if not self.table.are_shares:
             return answer
         moved: dict[int, Scores] = {}
+        fits = dict(answer.fits)
         for _, members, scores in merge(answer, ["group"]):
-            if scores is not None and len(members) >= _FEWEST_FOR_MEDIAN:
-                scores = _against_median(scores, np.array([self._others_share(member) for member in members]))
-                moved |= {id(member): select(scores, index) for index, member in enumerate(members)}
-        pairs = zip(answer.comparisons, answer.scores, strict=True)
-        return replace(answer, scores=[moved.get(id(each), scores) for each, scores in pairs], has_sections=not moved)
+            if scores is None or len(members) < _FEWEST_FOR_MEDIAN:
+                continue
+            shares = np.array([self._others_share(member) for member in members])[:, None]
+            found = {name: _against_median(*estimate, scores.z, shares) for name, estimate in scores.estimates.items()}
+            estimates = {name: Estimate(value, error) for name, (value, error, _) in found.items()}
+            scores = scores._replace(z=next(iter(found.values())).z, estimates=estimates)
+            moved |= {id(member): select(scores, index) for index, member in enumerate(members)}
+            if unmoved := {family: answer.fits[family] for family in families_of(members) if family in answer.fits}:
+                fits |= _samples_against_median(unmoved, shares)
+        tests = [moved.get(id(each), scores) for each, scores in zip(answer.comparisons, answer.scores, strict=True)]
+        return replace(answer, scores=tests, fits=fits, has_sections=bool(fits) or not moved)
 
     def _others(self, values: Floats, column: int) -> Floats:
         """Return the other columns, standardised; of shares, only their departure from the others' usual mix."""
@@ -95,16 +103,28 @@ class TableTrends(Question):
         return float(1 - totals[self.table.names.index(comparison.labels["group"])] / totals.sum())
 
 
-def _against_median(scores: Scores, others_share: Floats) -> Scores:
-    """Move slopes (C, G) from the mix of the other columns to the median column."""
-    estimates, z = {}, scores.z
-    for name, (value, error) in scores.estimates.items():
-        # Times the others' share, each slope is against the mix of all columns, which is common to them.
-        value, error = value * others_share[:, None], error * others_share[:, None]
-        estimates[name] = Estimate(value - np.median(np.nan_to_num(value), axis=0), error)
-    before, (after, _) = (next(iter(each.values())) for each in (scores.estimates, estimates))
-    left = ratio(after * np.sign(before.value), np.abs(before.value) * others_share[:, None]).clip(0, 1)
-    return scores._replace(z=z * left, estimates=estimates)
+def _against_median(value: Floats, error: Floats, z: Floats, others_share: Floats) -> SampleScores:
+    """Move slopes, with columns on the first axis, from the mix of the other columns to the median column."""
+    # Times the others' share, each slope is against the mix of all columns, which is common to them.
+    value, error = value * others_share, error * others_share
+    moved = value - np.median(np.nan_to_num(value), axis=0)
+    return SampleScores(moved, error, z * ratio(moved * np.sign(value), np.abs(value)).clip(0, 1))
+
+
+def _samples_against_median(fits: dict[Family, FamilyScores], others_share: Floats) -> dict[Family, FamilyScores]:
+    """Do the same in each sample. A column's family lacks the samples in which that column is constant."""
+    firsts = [[sample.cells[0] for sample in family.samples] for family in fits]
+    samples = np.unique(np.concatenate(firsts))
+    rows = [np.searchsorted(samples, cells) for cells in firsts]
+    shape = next(iter(fits.values())).scores.z.shape
+    table = np.full((len(SampleScores._fields), len(fits), len(samples), *shape), np.nan)
+    for column, fit in enumerate(fits.values()):
+        table[:, column, rows[column]] = np.nan if fit.by_sample is None else fit.by_sample
+    moved = _against_median(*table, others_share[:, :, None, None])
+    return {
+        family: fit if fit.by_sample is None else fit._replace(by_sample=select(moved, (column, rows[column])))
+        for column, (family, fit) in enumerate(fits.items())
+    }
 
 
 def _classes(values: Floats, halvings: int) -> Indices:

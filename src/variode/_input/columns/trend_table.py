@@ -11,7 +11,7 @@ from variode._input.columns.numbers import read_obsm_table
 from variode._input.columns.outliers import without_wild_values
 from variode._notes import note
 
-MAX_COLUMNS = 50  # each column is a test, adjusted for all the others
+MAX_COLUMNS = 30  # each column is a test that is adjusted for all the others, so the cost grows with their cube
 _SAME_SUM = 0.01  # shares that were saved with two or three decimals still add up to within this
 
 
