@@ -26,12 +26,12 @@ def compare_settings(
     `setting` follows `rows`. Without `labels` for the comparison, it is a joint test.
     """
     keys, unit = np.unique(cells.study.replicates.codes[rows] * len(settings) + setting, return_inverse=True)
-    own = hypothesis.at(keys % len(settings))
-    sides = np.sign(own.weights()[:, 0])
+    by_unit = hypothesis.at(keys % len(settings))
+    sides = np.sign(by_unit.weights()[:, 0])
     sizes = np.bincount(unit)
     comparison = Comparison(labels or {}, sizes=(int(sizes[sides > 0].sum()), int(sizes[sides < 0].sum())))
     try:
-        plan = plan_contrast(cells.units(rows, unit), own, is_joint=labels is None)
+        plan = plan_contrast(cells.units(rows, unit), by_unit, is_joint=labels is None)
     except UntestableError as problem:
         return replace(comparison, problem=problem)
     described = [settings[key] for key in keys % len(settings)]

@@ -50,14 +50,14 @@ class LinearHypothesis:
 
     def weights(self) -> Floats:
         """Return what the others and the baselines leave of the tested columns: the rows' weights in the test."""
-        left = beyond(centred(self.tested, self.factor), spanning(centred(self.others, self.factor), self.others))
-        return np.where(np.abs(left) > ROUNDING * np.abs(self.tested).max(axis=0), left, 0)
+        residual = beyond(centred(self.tested, self.factor), spanning(centred(self.others, self.factor), self.others))
+        return np.where(np.abs(residual) > ROUNDING * np.abs(self.tested).max(axis=0), residual, 0)
 
 
 def plan_contrast(units: Units, hypothesis: LinearHypothesis, *, is_joint: bool = False) -> Plan:
     """Plan the test of a hypothesis with a row for each unit.
 
-    What replicates show by themselves is tested within them, and the rest between them.
+    The part that can be estimated within replicates is tested there, and the rest between them.
     """
     if not hypothesis.weights().any():
         raise UntestableError(
@@ -82,12 +82,12 @@ def plan_contrast(units: Units, hypothesis: LinearHypothesis, *, is_joint: bool 
         is_paired = np.zeros(len(replicate), dtype=bool)
 
     rest = np.flatnonzero(~is_paired)
-    if len(rest) and (weights := (own := hypothesis.at(rest)).weights()).any():
+    if len(rest) and (weights := (between := hypothesis.at(rest)).weights()).any():
         if n_units[replicate[rest]].max() == 1:
-            layouts["unpaired"] = lay_out_between(units, rest, own.tested, own.others, own.factor)
+            layouts["unpaired"] = lay_out_between(units, rest, between.tested, between.others, between.factor)
         else:
-            is_single = weights.shape[1] == 1
-            layouts["unpaired"] = _summarised(units, own, rest, weights[:, 0] if is_single else np.ones(len(rest)))
+            by_unit = weights[:, 0] if weights.shape[1] == 1 else np.ones(len(rest))
+            layouts["unpaired"] = _summarised(units, between, rest, by_unit)
     too_few = (
         f"Too few replicates: {len(n_units)} leave nothing to judge the contrast by. It takes more of them than "
         "design= has coefficients. Cells do not count."
@@ -114,12 +114,13 @@ def _summarised(units: Units, hypothesis: LinearHypothesis, chosen: Indices, wei
 def _repeated(
     units: Units, hypothesis: LinearHypothesis, chosen: Indices, inside: Floats
 ) -> tuple[Layout, LinearHypothesis, bool]:
-    """Give each replicate a baseline. Also return what to test between replicates, and whether this saw everything."""
+    """Give each replicate a baseline. Also return what to test between replicates, and whether none is left."""
     scales = np.linalg.norm(hypothesis.tested, axis=0)
     _, lengths, axes = np.linalg.svd(ratio(inside, scales), full_matrices=False)
     is_seen, axes = lengths > ROUNDING, ratio(axes, scales)
-    own = hypothesis.at(chosen).with_baselines(renumber(units.replicate[chosen])[1])
-    layout = lay_out(units, picking(chosen, len(units.replicate)), own.tested @ axes[is_seen].T, own.factor, own.others)
+    within = hypothesis.at(chosen).with_baselines(renumber(units.replicate[chosen])[1])
+    mix = picking(chosen, len(units.replicate))
+    layout = lay_out(units, mix, within.tested @ axes[is_seen].T, within.factor, within.others)
     if is_seen.all():
         return layout, hypothesis, True
     others = np.column_stack([hypothesis.others, hypothesis.tested @ axes[is_seen].T])

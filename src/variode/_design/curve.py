@@ -19,7 +19,7 @@ from variode._spatial.scores import Scores
 from variode._trees import map_arrays
 
 # Cosines of the rank. Four follow a peak that covers a quarter of the cells; each more costs the others some power.
-_N_WAVES = 4
+_N_COSINES = 4
 
 
 class SmoothTrend(LinearTrend):
@@ -33,7 +33,7 @@ class SmoothTrend(LinearTrend):
     @property
     def n_comparisons(self) -> int:
         """One for each cosine."""
-        return _N_WAVES
+        return _N_COSINES
 
     @property
     def params(self) -> dict[str, Any]:
@@ -42,9 +42,9 @@ class SmoothTrend(LinearTrend):
 
     def plan(self, cells: Cells, rows: Indices) -> Iterator[Comparison]:
         """Make one family with a comparison for each cosine."""
-        waves = _waves(self.trend.values[rows], cells.depth[rows])
-        names = [{"group": self.trend.key, "reference": ""}] * waves.shape[1]
-        return within_samples(partial(self.family, cells, rows, waves, 1.0), names, cells)
+        cosines = _cosines(self.trend.values[rows], cells.depth[rows])
+        names = [{"group": self.trend.key, "reference": ""}] * cosines.shape[1]
+        return within_samples(partial(self.family, cells, rows, cosines, 1.0), names, cells)
 
     def conclude(self, answer: Answer) -> Answer:
         """Merge the cosines' tests, and fit and describe the curve."""
@@ -53,25 +53,25 @@ class SmoothTrend(LinearTrend):
         for comparison, members, scores in merge(answer):
             comparisons.append(comparison)
             if scores is not None and (family := comparison.family) is not None:
-                waves = [each.index for each in members]
-                along, grid = self._grid(family, waves)
+                cosines = [each.index for each in members]
+                along, grid = self._grid(family, cosines)
                 # A sample has no difference between conditions of its own.
                 fit = None if comparison.compares_conditions else answer.fits.get(family)
-                by_sample = None if fit is None or fit.by_sample is None else fit.by_sample.value[:, waves]
+                by_sample = None if fit is None or fit.by_sample is None else fit.by_sample.value[:, cosines]
                 curve = _fitted(grid, scores, by_sample, is_log_rate=answer.is_log_rate)
                 curves.append(CurveAt(comparison.labels, next(iter(scores.estimates)), along, curve))
                 scores = _describe(any_effect(scores)[0], along, curve)
             tests.append(scores)
         return Answer(comparisons, tests, is_signed=False, has_sections=False, curves=curves)
 
-    def _grid(self, family: Family, waves: list[int]) -> tuple[Floats, Grid]:
+    def _grid(self, family: Family, cosines: list[int]) -> tuple[Floats, Grid]:
         """Return the centre of each bin, and the grid of the bins. No replicate weighs more than the median one."""
         samples = family.samples
         values = self.trend.values[np.concatenate([sample.cells for sample in samples])]
         depth = np.concatenate([sample.depth for sample in samples])
         bins, bin_of = renumber(rank_bins(values))
         to_means = summing(bin_of, len(bins), depth / np.bincount(bin_of, depth)[bin_of])
-        columns = np.vstack([sample.columns @ sample.hypothesis.on_columns[waves].T for sample in samples])
+        columns = np.vstack([sample.columns @ sample.hypothesis.on_columns[cosines].T for sample in samples])
         sample_of = np.repeat(np.arange(len(samples)), [len(sample.cells) for sample in samples])
         shares = np.bincount(sample_of * len(bins) + bin_of, depth, len(samples) * len(bins)).reshape(-1, len(bins))
         if family.units is not None:
@@ -89,15 +89,17 @@ def _fitted(grid: Grid, scores: Scores, by_sample: Floats | None, *, is_log_rate
     return map_arrays(lambda values: values / np.log(2), fit_curve(grid, *natural, scores.total.max(axis=0)))
 
 
-def _waves(values: Floats, depth: Floats) -> Floats:
+def _cosines(values: Floats, depth: Floats) -> Floats:
     """Return uncorrelated columns with the spread of two equal groups; fewer than usual if there are few values."""
     rank, shares = mid_ranks(values) / len(values), depth / depth.sum()
-    waves = np.cos(np.pi * rank[:, None] * np.arange(1, _N_WAVES + 1))
-    waves -= shares @ waves
-    covariance = (waves.T * shares) @ waves
-    if not (kept := independent_columns(covariance)):
+    cosines = np.cos(np.pi * rank[:, None] * np.arange(1, _N_COSINES + 1))
+    cosines -= shares @ cosines
+    covariance = (cosines.T * shares) @ cosines
+    if not (independent := independent_columns(covariance)):
         return np.zeros((len(values), 1))
-    uncorrelated: Floats = waves[:, kept] @ np.linalg.inv(np.linalg.cholesky(covariance[np.ix_(kept, kept)])).T / 2
+    uncorrelated: Floats = (
+        cosines[:, independent] @ np.linalg.inv(np.linalg.cholesky(covariance[np.ix_(independent, independent)])).T / 2
+    )
     return uncorrelated
 
 

@@ -23,12 +23,12 @@ from variode._input.columns.contrasts import (
     read_contrasts,
 )
 from variode._input.columns.formula import DesignMatrix, Variables, build_matrix, read_variables
-from variode._input.columns.labels import Labels, label_name, read_labels
+from variode._input.columns.labels import Labels, as_values, label_name, read_labels
 from variode._input.question import MAX_GROUPS, MAX_PAIRS, Columns, Groups, Trend, read_groups
 from variode._input.study import Study
 from variode._kinds import Kind
 
-_FEW_SETTINGS = 24  # the depth is made steady across this many; a term for patients or an age gives each sample its own
+_FEW_SETTINGS = 24  # the depth is normalised across at most this many; an age gives each sample a setting
 
 
 @dataclass(frozen=True)
@@ -80,11 +80,11 @@ class FormulaContrasts(Question):
         known = self.variables.known
         crossed = np.zeros(known.sum(), dtype=np.intp)
         for column in self.variables.columns.values():
-            own = pd.factorize((column.codes if isinstance(column, Labels) else column)[known])[0]
-            crossed = pd.factorize(crossed * (own.max(initial=0) + 1) + own)[0]
-        codes = np.where(known, self.labels.codes, -1)
-        codes[known] = crossed if crossed.max(initial=0) < _FEW_SETTINGS else codes[known]
-        return codes
+            codes = pd.factorize(as_values(column)[known])[0]
+            crossed = pd.factorize(crossed * (codes.max(initial=0) + 1) + codes)[0]
+        settings = np.full(len(known), -1)
+        settings[known] = crossed if crossed.max(initial=0) < _FEW_SETTINGS else self.labels.codes[known]
+        return settings
 
     @property
     def predictor(self) -> Groups | Trend:

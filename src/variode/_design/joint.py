@@ -58,28 +58,29 @@ class Joint(Wrapper):
     def conclude(self, answer: Answer) -> Answer:
         """Merge the p-values, and name the comparison that has the smallest, with its effect."""
         pairs = list(zip(answer.comparisons, answer.scores, strict=True))
-        wholes = {each.labels.get("within"): (each, own) for each, own in pairs if each.plan and each.plan.is_joint}
-        parts = [(each, own) for each, own in pairs if not (each.plan and each.plan.is_joint)]
-        answer = Answer([each for each, _ in parts], [own for _, own in parts])
-        names = {name: code for code, name in enumerate(dict.fromkeys(map(self._name, answer.comparisons)))}
-        comparisons: list[Comparison] = []
-        joint: list[Scores | None] = []
+        wholes = {each.labels.get("within"): (each, scores) for each, scores in pairs if _is_joint(each)}
+        parts = [(each, scores) for each, scores in pairs if not _is_joint(each)]
+        answer = Answer([each for each, _ in parts], [scores for _, scores in parts])
+        names = list(dict.fromkeys(map(self._name, answer.comparisons)))
+        comparisons, tests = [], []
         for comparison, members, scores in merge(answer, _MERGED):
-            whole, tested = wholes.get(comparison.labels.get("within"), (comparison, None))
-            comparison = replace(whole, sizes=(max(sum(whole.sizes), *comparison.sizes), 0))
-            comparisons.append(replace(comparison, labels={"group": self.name, "reference": ""} | comparison.labels))
-            if scores is not None:
-                singles, (scores, strongest) = _known(scores), any_effect(scores)
-                if tested is not None:
-                    scores = scores._replace(z=tested.z, dof=tested.dof)
-                elif self.parts.kind == Kind.REST and all(each.plan is None for each in members):
-                    shares = np.array([each.sizes[0] / sum(each.sizes) for each in members])
-                    scores = scores._replace(z=among_groups(singles, shares))
-                lead = {f"strongest_{name}": effect.value for name, effect in list(scores.estimates.items())[:1]}
-                codes = np.array([names[self._name(member)] for member in members], dtype=np.float64)
-                scores = described(scores, {"strongest": codes[strongest]} | lead)
-            joint.append(scores)
-        return Answer(comparisons, joint, is_signed=False, has_sections=False, categories={"strongest": list(names)})
+            whole, f_test = wholes.get(comparison.labels.get("within"), (comparison, None))
+            labels = {"group": self.name, "reference": ""} | whole.labels
+            comparisons.append(replace(whole, labels=labels, sizes=(max(sum(whole.sizes), *comparison.sizes), 0)))
+            tests.append(None if scores is None else self._merged(members, scores, f_test, names))
+        return Answer(comparisons, tests, is_signed=False, has_sections=False, categories={"strongest": names})
+
+    def _merged(self, members: list[Comparison], singles: Scores, f_test: Scores | None, names: list[str]) -> Scores:
+        """Return the `f_test` if there is one, or else the merged `singles` (C, G), with the strongest of those."""
+        scores, strongest = any_effect(singles)
+        if f_test is not None:
+            scores = scores._replace(z=f_test.z, dof=f_test.dof)
+        elif self.parts.kind == Kind.REST and all(each.plan is None for each in members):
+            shares = np.array([each.sizes[0] / sum(each.sizes) for each in members])
+            scores = scores._replace(z=among_groups(_known(singles), shares))
+        effect = {f"strongest_{name}": estimate.value for name, estimate in list(scores.estimates.items())[:1]}
+        codes = np.array([names.index(self._name(member)) for member in members], dtype=np.float64)
+        return described(scores, {"strongest": codes[strongest]} | effect)
 
     def _name(self, comparison: Comparison) -> str:
         labels = comparison.labels
@@ -114,10 +115,14 @@ def any_effect(scores: Scores) -> tuple[Scores, Indices]:
 
 
 def described(scores: Scores, details: dict[str, Floats]) -> Scores:
-    """Replace what told of the strongest comparison alone. Its spillover stays, since that can overturn the test."""
+    """Drop the columns that describe only the strongest comparison. Its spillover stays, since that can overturn the test."""
     screen = {name: values for name, values in scores.details.items() if name in ("spillover", "score_nonspatial")}
     summaries = {name: values for name, values in scores.summaries.items() if name == "mean_expression"}
     return scores._replace(estimates={}, summaries=summaries, details=details | screen)
+
+
+def _is_joint(comparison: Comparison) -> bool:
+    return comparison.plan is not None and comparison.plan.is_joint
 
 
 def _known(scores: Scores) -> Floats:

@@ -35,18 +35,18 @@ def lay_out(
 ) -> Layout:
     """Lay out the test of what the `others` and the covariates leave of the columns `tested`."""
     others = tested[:, :0] if others is None else others
-    nuisance, own = spanning(centred(others, baselines), others), centred(tested, baselines)
-    rank, covariates = spanning(beyond(own, nuisance), tested).shape[1], mix @ units.covariates
+    nuisance, predictors = spanning(centred(others, baselines), others), centred(tested, baselines)
+    rank, covariates = spanning(beyond(predictors, nuisance), tested).shape[1], mix @ units.covariates
     for source in dict.fromkeys(units.sources):
         columns = covariates[:, [name == source for name in units.sources]]
         wider = np.column_stack([nuisance, spanning(beyond(centred(columns, baselines), nuisance), columns)])
-        is_spent = len(tested) <= nuisance.shape[1] + rank + len(np.unique(baselines))
-        if spanning(beyond(own, wider), tested).shape[1] == rank:
+        has_no_residuals = len(tested) <= nuisance.shape[1] + rank + len(np.unique(baselines))
+        if spanning(beyond(predictors, wider), tested).shape[1] == rank:
             nuisance = wider
-        elif not is_spent:
+        elif not has_no_residuals:
             raise collinear(source)
     if rank < tested.shape[1]:
-        tested = spanning(beyond(own, nuisance), tested)
+        tested = spanning(beyond(predictors, nuisance), tested)
     if (n_columns := nuisance.shape[1] + rank) > MAX_COLUMNS:
         raise ValueError(
             f"The comparison of replicates has {n_columns} coefficients besides those of its largest factor; the limit "
@@ -68,7 +68,7 @@ def lay_out_between(
         return lay_out(units, mix, tested, largest, np.column_stack([others, *indicators]))
 
     def adds(codes: Indices) -> bool:
-        """Whether the test survives this factor, which lay_out would otherwise blame or leave out."""
+        """Whether the test survives this factor, which `lay_out` would otherwise refuse or drop."""
         with suppress(UntestableError):
             layout = with_factors([*factors, codes])
             return layout.dof > 0 and layout.n_tested == tested.shape[1]

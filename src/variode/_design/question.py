@@ -166,17 +166,17 @@ class Wrapper(Question):
 
     @property
     def needs_coordinates(self) -> bool:
-        """As for the parts."""
+        """Delegates to the wrapped question."""
         return self.parts.needs_coordinates
 
     @property
     def codes(self) -> Indices:
-        """As for the parts."""
+        """Delegates to the wrapped question."""
         return self.parts.codes
 
     @property
     def predictor(self) -> Groups | Trend | None:
-        """As for the parts."""
+        """Delegates to the wrapped question."""
         return self.parts.predictor
 
     @property
@@ -191,7 +191,7 @@ class Wrapper(Question):
 
     @property
     def n_comparisons(self) -> int:
-        """As for the parts."""
+        """Delegates to the wrapped question."""
         return self.parts.n_comparisons
 
     def relabelled(self, codes: Indices) -> Question:

@@ -14,7 +14,7 @@ from variode._status import Status, UntestableError
 
 MAX_FITTED_SAMPLES = 1000  # a large tissue array; each holds 3 MB of factorisations, or 16 for lmm, through the pass
 FEWEST_CELLS = 2  # on each side of a comparison
-_FEWEST_DOF = 2  # below this, a sample says nothing about its own variance
+_FEWEST_DOF = 2  # fewer cannot estimate a sample's variance
 _CONSTANT = 1e-9  # variance, of a covariate that has variance 1 over all cells
 
 
@@ -39,10 +39,8 @@ class Cells:
                 f"{MAX_FITTED_SAMPLES:,}. Choose fewer with mask_obs=, and check that library_key= names sections."
             )
         for part in parts:
-            own = rows[part]
-            sample = Sample(
-                own, self.xy[own], self.depth[own], np.zeros((len(own), 0)), labels[part], columns[part], hypothesis
-            )
+            cells, none = rows[part], np.zeros((len(part), 0))
+            sample = Sample(cells, self.xy[cells], self.depth[cells], none, labels[part], columns[part], hypothesis)
             if not len(sample.tested) or sample.dof < _FEWEST_DOF:
                 continue
             try:
@@ -61,7 +59,7 @@ class Cells:
         """Return the family that sums each unit. `sides` is 1 for the group's, -1 for the reference's, or else 0."""
         matrix = self.covariates.matrix[rows]
         per_cell = matrix[:, _varying(centred(matrix, self.study.samples.codes[rows]))]
-        per_cell = per_cell[:, _kept(centred(per_cell, unit))]
+        per_cell = per_cell[:, _independent(centred(per_cell, unit))]
         hypothesis = Hypothesis.of_groups(sides[None] > 0)
         hypothesis = hypothesis if sides.all() else replace(hypothesis, on_labels=sides[None] / 2)
         sample = Sample(rows, self.xy[rows], self.depth[rows], per_cell, unit, np.zeros((len(rows), 0)), hypothesis)
@@ -88,10 +86,10 @@ class Cells:
         if not self.covariates.sources:
             return sample
         matrix, baseline = self.covariates.matrix[sample.cells], sample.hypothesis.baselines[sample.labels]
-        varying = _kept(matrix - matrix.mean(axis=0))
+        varying = _independent(matrix - matrix.mean(axis=0))
         design = centred(np.hstack([sample.columns, matrix[:, varying]]), baseline)
-        left = np.array(_kept(design), dtype=np.intp) - sample.columns.shape[1]
-        if lost := set(range(len(varying))) - set(left):
+        remaining = np.array(_independent(design), dtype=np.intp) - sample.columns.shape[1]
+        if lost := set(range(len(varying))) - set(remaining):
             raise collinear(self.covariates.sources[varying[min(lost)]])
         return replace(sample, covariates=matrix[:, varying])
 
@@ -109,5 +107,5 @@ def _varying(deviations: Floats) -> np.ndarray:
     return np.square(deviations).mean(axis=0) > _CONSTANT
 
 
-def _kept(deviations: Floats) -> list[int]:
+def _independent(deviations: Floats) -> list[int]:
     return independent_columns(deviations.T @ deviations / len(deviations))

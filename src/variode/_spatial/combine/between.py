@@ -13,7 +13,7 @@ from variode._spatial.combine.unit_regression import Layout, residual_variances
 _BEST_SHARE, _FEWEST_BEST, _MOST_BEST = 0.1, 200, 1000  # of the genes; enough for a stable median
 _MEDIAN_CHI2 = 0.455  # with one degree of freedom
 _N_ROUNDS = 3  # of reweighting
-_FEWEST_RESIDUALS = 30  # for a condition to get a variance of its own; they fix it within a factor of about 1.5
+_FEWEST_RESIDUALS = 30  # for a condition to get a separate variance; they fix it within a factor of about 1.5
 
 
 class Between(NamedTuple):
@@ -27,7 +27,7 @@ def between_replicates(layout: Layout, values: Floats, noise: Floats) -> Between
     """Estimate it from the best measured genes, given the units' `values` and their sampling variances (U, G).
 
     It is the variance at which half of those genes' squared residuals exceed the median that is expected of them.
-    Each condition has its own, so that steady controls do not vouch for variable cases.
+    Each condition gets one, since cases often vary more than controls.
     """
     precision = (1 / noise[np.unique(layout.mix.indices)]).sum(axis=0)
     precision[~np.isfinite(precision)] = 0

@@ -11,7 +11,7 @@ from variode._arrays import Floats, Indices, ratio, summing
 from variode._jit import kernel
 from variode._spatial.scores import Effects
 
-_LONGEST_STEP = 2.0  # on the log scale, where Newton's quadratic picture still holds
+_LONGEST_STEP = 2.0  # on the log scale, within which the quadratic approximation holds
 _TOLERANCE = 1e-4  # the step that passes it is still taken, and leaves about its square
 _MOST_STEPS = 50  # a gene that still moves after them is reported as failed
 
@@ -86,16 +86,17 @@ def estimate_effects(tables: Tables, pool: Pool) -> Effects:
     estimate = _first_guess(counts, exposure, scores, weights, pool)
     for _ in range(_MOST_STEPS):
         gradient, information = moments(estimate[pool.units])
-        pull = np.tanh(estimate / 2)
-        prior = (1 - pull**2) / 4
-        curvature = pool(weights * information) + prior
-        step = np.clip((pool(weights * gradient) - pull / 2) / (curvature + 1e-300), -_LONGEST_STEP, _LONGEST_STEP)
+        prior_gradient = -np.tanh(estimate / 2) / 2
+        prior_information = 1 / 4 - prior_gradient**2
+        curvature = pool(weights * information) + prior_information
+        step = ((pool(weights * gradient) + prior_gradient) / (curvature + 1e-300)).clip(-_LONGEST_STEP, _LONGEST_STEP)
         estimate += step
         if np.abs(step).max() < _TOLERANCE:
             break
     else:
         estimate[np.abs(step) >= _TOLERANCE] = np.nan  # which the status reports
-    return Effects(estimate, (sandwich(weights, information) + prior) / curvature**2, linear, null_variance)
+    variance = (sandwich(weights, information) + prior_information) / curvature**2
+    return Effects(estimate, variance, linear, null_variance)
 
 
 def _first_guess(counts: Floats, exposure: Floats, scores: Floats, weights: Floats, pool: Pool) -> Floats:
@@ -116,26 +117,24 @@ def _first_guess(counts: Floats, exposure: Floats, scores: Floats, weights: Floa
 
 @kernel
 def _moments(
-    counts: Floats, exposure: Floats, scores: Floats, tilts: Floats, gradient: Floats, information: Floats
+    counts: Floats, exposure: Floats, scores: Floats, factors: Floats, gradient: Floats, information: Floats
 ) -> None:
-    """Write each sample's derivatives (S, C, G), if the levels after the first have `tilts` times its rate."""
-    for sample, comparison in np.ndindex(counts.shape[:2]):
-        total, size = counts[sample, comparison, 0].copy(), exposure[sample, comparison, 0].copy()
-        observed, first, second = gradient[sample, comparison], np.zeros(len(size)), information[sample, comparison]
+    """Write each sample's derivatives (S, C, G), if the levels after the first have `factors` times its rate."""
+    for at in np.ndindex(counts.shape[:2]):
+        total, size = counts[at][0].copy(), exposure[at][0].copy()
+        observed, first_moment, second_moment = gradient[at], np.zeros(len(size)), information[at]
         for level in range(1, counts.shape[2]):
-            count, own = counts[sample, comparison, level], exposure[sample, comparison, level]
-            tilt, rise = (
-                tilts[sample, comparison, level - 1],
-                scores[sample, comparison, level] - scores[sample, comparison, 0],
-            )
+            count, base, factor = counts[at][level], exposure[at][level], factors[at][level - 1]
+            rise = scores[at][level] - scores[at][0]
             for gene in range(len(size)):
                 total[gene] += count[gene]
                 observed[gene] += count[gene] * rise
             for gene in range(len(size)):
-                size[gene] += own[gene] * tilt[gene]
-                first[gene] += own[gene] * tilt[gene] * rise
-                second[gene] += own[gene] * tilt[gene] * rise * rise
+                size[gene] += base[gene] * factor[gene]
+                first_moment[gene] += base[gene] * factor[gene] * rise
+                second_moment[gene] += base[gene] * factor[gene] * rise * rise
         for gene in range(len(size)):
             inverse = 1 / max(size[gene], 1e-300)
-            observed[gene] -= total[gene] * first[gene] * inverse
-            second[gene] = total[gene] * max(second[gene] * inverse - (first[gene] * inverse) ** 2, 0)
+            mean = first_moment[gene] * inverse
+            observed[gene] -= total[gene] * mean
+            second_moment[gene] = total[gene] * max(second_moment[gene] * inverse - mean**2, 0)

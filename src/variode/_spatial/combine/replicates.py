@@ -14,7 +14,7 @@ from variode._spatial.combine.unit_regression import Layout, UnitFit, regress
 from variode._spatial.scores import Effects
 
 
-class Verdict(NamedTuple):
+class Outcome(NamedTuple):
     """Per gene, and NaN where too few units have counts."""
 
     estimate: Floats
@@ -23,38 +23,38 @@ class Verdict(NamedTuple):
     dof: Floats
 
 
-def compare_units(blocks: Sequence[Effects], layouts: Sequence[Layout], *, is_skewed: bool = False) -> Verdict:
+def compare_units(blocks: Sequence[Effects], layouts: Sequence[Layout], *, is_skewed: bool = False) -> Outcome:
     """Test units' effects, which come in blocks (U, G). Several layouts estimate one effect, and are pooled.
 
     With `is_skewed`, the sampling noise is taken to be as skewed as that of Poisson counts.
     """
     fits = _fits(blocks, layouts)
     fit = fits[0] if len(fits) == 1 else _pooled(fits)
-    z = np.minimum(score_of_t(np.sqrt(fit.explained / fit.scale), fit.dof), np.sqrt(_counted(fit, is_skewed)))
+    z = np.minimum(score_of_t(np.sqrt(fit.explained / fit.scale), fit.dof), np.sqrt(_sampling_chi2(fit, is_skewed)))
     estimate = np.clip(fit.estimate, fit.lowest, fit.highest)
     error = np.sqrt(fit.variance * np.maximum(fit.scale, fit.floor))
-    return Verdict(estimate, error, np.sign(estimate) * z * (estimate * fit.estimate >= 0), fit.dof)
+    return Outcome(estimate, error, np.sign(estimate) * z * (estimate * fit.estimate >= 0), fit.dof)
 
 
-def compare_jointly(blocks: Sequence[Effects], layouts: Sequence[Layout], *, is_skewed: bool = False) -> Verdict:
+def compare_jointly(blocks: Sequence[Effects], layouts: Sequence[Layout], *, is_skewed: bool = False) -> Outcome:
     """Make the F test of each layout's hypothesis, and merge those by Simes's rule. There is no estimate."""
     fits = _fits(blocks, layouts)
     scores = [
         np.minimum(
             score_of_f(fit.explained / (fit.rank * fit.scale), fit.rank, fit.dof),
-            score_of_chi2(_counted(fit, is_skewed), fit.rank),
+            score_of_chi2(_sampling_chi2(fit, is_skewed), fit.rank),
         )
         for fit in fits
     ]
     z, strongest = simes(np.stack(scores))
     blank = np.full(len(z), np.nan)
-    return Verdict(blank, blank, z, np.choose(strongest, [fit.dof for fit in fits]))
+    return Outcome(blank, blank, z, np.choose(strongest, [fit.dof for fit in fits]))
 
 
 def _fits(blocks: Sequence[Effects], layouts: Sequence[Layout]) -> list[UnitFit]:
     arrays = zip(*((_working_values(block), block.null_variance, block.estimate) for block in blocks), strict=True)
-    values, noise, shown = (parts[0] if len(parts) == 1 else np.vstack(parts) for parts in arrays)
-    return [_moderated_fit(layout, values, noise, shown) for layout in layouts]
+    values, noise, bounding = (parts[0] if len(parts) == 1 else np.vstack(parts) for parts in arrays)
+    return [_moderated_fit(layout, values, noise, bounding) for layout in layouts]
 
 
 def _working_values(effects: Effects) -> Floats:
@@ -64,8 +64,6 @@ def _working_values(effects: Effects) -> Floats:
     bias is the same at any depth, to second order, and deep units stay on the log scale.
     """
     estimate, variance, linear, null_variance = effects
-    if linear is estimate:
-        return estimate
     precision = 1 / null_variance
     total = precision.sum(axis=0)
     squares = (precision * np.square(estimate - ratio((precision * linear).sum(axis=0), total))).sum(axis=0)
@@ -75,9 +73,9 @@ def _working_values(effects: Effects) -> Floats:
     return values
 
 
-def _moderated_fit(layout: Layout, values: Floats, noise: Floats, shown: Floats) -> UnitFit:
+def _moderated_fit(layout: Layout, values: Floats, noise: Floats, bounding: Floats) -> UnitFit:
     between = between_replicates(layout, values, noise)
-    fit = regress(layout, values, noise, shown, between.variance)
+    fit = regress(layout, values, noise, bounding, between.variance)
     if (tested := np.isfinite(fit.scale)).any():
         moderated = moderate(fit.scale[tested], fit.dof[tested], fit.expected[tested], between.share)
         fit.scale[tested], fit.dof[tested] = moderated
@@ -112,10 +110,10 @@ def _pooled(fits: Sequence[UnitFit]) -> UnitFit:
     )
 
 
-def _counted(fit: UnitFit, is_skewed: bool) -> Floats:
-    """Return the chi-squared statistic if sampling noise were all, which caps the score.
+def _sampling_chi2(fit: UnitFit, is_skewed: bool) -> Floats:
+    """Return the chi-squared statistic under sampling noise alone, which caps the score.
 
-    Units that all lack a rare gene agree perfectly and prove nothing.
+    Units that all lack a rare gene have no scatter, so the t statistic alone would be far too large.
     """
     squares: Floats = fit.explained / fit.floor
     return np.square(skew_corrected(np.sqrt(squares), fit.skew)) if is_skewed else squares

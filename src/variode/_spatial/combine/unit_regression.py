@@ -1,4 +1,4 @@
-"""Weighted least squares across replicates, with each gene's own weights.
+"""Weighted least squares across replicates, with weights that differ between genes.
 
 Shapes: U units, N independent observations made from them, P columns of the design, G genes.
 """
@@ -61,7 +61,7 @@ class UnitFit(NamedTuple):
     expected
         The harmonic mean of the variances that the weights stand for.
     lowest, highest
-        The bounds on the estimate that the most extreme of the `shown` values set.
+        The bounds on the estimate that the most extreme of the `bounding` values set.
     """
 
     estimate: Floats
@@ -77,12 +77,12 @@ class UnitFit(NamedTuple):
     highest: Floats
 
 
-def regress(layout: Layout, values: Floats, noise: Floats, shown: Floats, between: Floats) -> UnitFit:
+def regress(layout: Layout, values: Floats, noise: Floats, bounding: Floats, between: Floats) -> UnitFit:
     """Fit units' `values` (U, G), weighted by 1 / (sampling variance `noise` + `between` (N)).
 
     A unit whose noise is infinite takes no part in that gene's fit.
     """
-    return _run(layout, values, noise, shown, between, np.empty((0, 0)))
+    return _run(layout, values, noise, bounding, between, np.empty((0, 0)))
 
 
 def residual_variances(layout: Layout, values: Floats, noise: Floats, between: Floats) -> Floats:
@@ -92,9 +92,9 @@ def residual_variances(layout: Layout, values: Floats, noise: Floats, between: F
     return squares
 
 
-def _run(layout: Layout, values: Floats, noise: Floats, shown: Floats, between: Floats, squares: Floats) -> UnitFit:
+def _run(layout: Layout, values: Floats, noise: Floats, bounding: Floats, between: Floats, squares: Floats) -> UnitFit:
     mix, fit = layout.mix, UnitFit(*np.full((len(UnitFit._fields), values.shape[1]), np.nan))
-    by_unit = (np.ascontiguousarray(array) for array in (values, noise, shown))
+    by_unit = (np.ascontiguousarray(array) for array in (values, noise, bounding))
     mixing = (mix.indptr.astype(np.intp), mix.indices.astype(np.intp), mix.data)
     design = np.array(layout.design.T, order="C")
     _regress(*by_unit, *mixing, design, layout.baselines, layout.n_tested, between, fit, squares)
@@ -105,7 +105,7 @@ def _run(layout: Layout, values: Floats, noise: Floats, shown: Floats, between: 
 def _regress(
     values: Floats,
     variances: Floats,
-    shown: Floats,
+    bounding: Floats,
     indptr: Indices,
     units: Indices,
     signs: Floats,
@@ -130,7 +130,7 @@ def _regress(
             for entry in range(indptr[i], indptr[i + 1]):
                 unit, sign = units[entry], signs[entry]
                 residuals[i] += sign * values[unit, gene]
-                observed[i] += sign * shown[unit, gene]
+                observed[i] += sign * bounding[unit, gene]
                 noise[i] += sign**2 * variances[unit, gene]
                 third_moment[i] += sign**3 * variances[unit, gene] ** 2
             if np.isfinite(noise[i]):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from variode._arrays import Floats, ratio
-from variode._spatial.combine.replicates import Verdict, compare_jointly, compare_units
+from variode._spatial.combine.replicates import Outcome, compare_jointly, compare_units
 from variode._spatial.combine.unit_regression import Layout
 from variode._spatial.models.protocol import Model
 from variode._spatial.scores import Effects, Estimate, Scores
@@ -23,34 +23,34 @@ def across_replicates(
 ) -> Scores:
     """Replace one comparison's estimates and test by those from its units' effects, which come in blocks (U, G).
 
-    A few counts are far from normal. So the mean of units' fold changes is never more significant than their pooled
+    Small counts are far from normal. So the mean of units' fold changes is never more significant than their pooled
     counts are, and a difference between units allows for the counts' skew.
     """
     is_mean = not layouts[0].is_difference
     of_counts = next(iter(model.reported)) if getattr(model, "is_log_rate", False) else None
 
-    def judge(test: Callable[..., Verdict], name: str) -> Verdict:
+    def run(test: Callable[..., Outcome], name: str) -> Outcome:
         blocks = [block[name] for block in by_unit]
         if getattr(model, "is_log_rate", False):
             return test(blocks, layouts, is_skewed=name == of_counts and not is_mean)
-        # Features lend each other their variances, so each is measured in its own sampling error.
+        # Variances are moderated across features, so each feature is first divided by its sampling error.
         unit = _typical_error(blocks[0])
         blocks = [Effects.of_linear(block.estimate / unit, block.variance / unit**2) for block in blocks]
         estimate, error, z, dof = test(blocks, layouts, is_skewed=False)
-        return Verdict(estimate * unit, error * unit, z, dof)
+        return Outcome(estimate * unit, error * unit, z, dof)
 
     if is_joint:
-        verdict = judge(compare_jointly, model.tested)
-        return scores._replace(z=verdict.z, dof=verdict.dof)
-    verdicts = {name: judge(compare_units, name) for name in by_unit[0]}
+        outcome = run(compare_jointly, model.tested)
+        return scores._replace(z=outcome.z, dof=outcome.dof)
+    outcomes = {name: run(compare_units, name) for name in by_unit[0]}
     unknown = np.full(len(scores.z), np.nan)  # of effects that exist only inside a section
     estimates = {
-        name: Estimate(verdicts[name].estimate * factor / scale, verdicts[name].error * factor / scale)
-        if name in verdicts
+        name: Estimate(outcomes[name].estimate * factor / scale, outcomes[name].error * factor / scale)
+        if name in outcomes
         else Estimate(unknown, unknown)
         for name, factor in model.reported.items()
     }
-    _, _, z, dof = verdicts[model.tested]
+    _, _, z, dof = outcomes[model.tested]
     if is_mean and model.tested == of_counts and "z_nonspatial" in scores.details:
         z = np.sign(z) * np.minimum(np.abs(z), np.maximum(np.sign(z) * scores.details["z_nonspatial"], 0))
     return scores._replace(z=z, dof=dof, estimates=estimates)
