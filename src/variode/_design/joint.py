@@ -115,7 +115,7 @@ def any_effect(scores: Scores) -> tuple[Scores, Indices]:
 
 
 def described(scores: Scores, details: dict[str, Floats]) -> Scores:
-    """Drop the columns that describe only the strongest comparison. Its spillover stays, since that can overturn the test."""
+    """Drop the columns that describe only the strongest comparison, but for spillover, which can overturn the test."""
     screen = {name: values for name, values in scores.details.items() if name in ("spillover", "score_nonspatial")}
     summaries = {name: values for name, values in scores.summaries.items() if name == "mean_expression"}
     return scores._replace(estimates={}, summaries=summaries, details=details | screen)
