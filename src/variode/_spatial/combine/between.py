@@ -32,7 +32,7 @@ def between_replicates(layout: Layout, values: Floats, noise: Floats) -> Between
     precision = (1 / noise[np.unique(layout.mix.indices)]).sum(axis=0)
     precision[~np.isfinite(precision)] = 0
     n_best = int(np.clip(_BEST_SHARE * np.count_nonzero(precision), _FEWEST_BEST, _MOST_BEST))
-    is_best = precision >= np.sort(precision)[-n_best:][0]
+    is_best = precision >= np.sort(precision)[-n_best:][0] * (1 - 1e-9)  # rounding must not break ties
     values, noise = values[:, is_best], noise[:, is_best]
     sampling = layout.mix.power(2) @ noise
     condition = np.unique(layout.design[:, -layout.n_tested :].round(9), axis=0, return_inverse=True)[1]

@@ -72,6 +72,8 @@ def estimate_effects(tables: Tables, pool: Pool) -> Effects:
         return pool(weights**2 * information * inflation * (1 + information * tables.excess))
 
     def weigh(information: Floats) -> Floats:
+        if pool.are_samples:
+            return np.ones((1, 1, 1))
         weights = (information > 0) / (inflation * (1 + information * tables.excess))
         return weights * ratio(pool(information), pool(weights * information))[pool.units]
 
@@ -79,9 +81,8 @@ def estimate_effects(tables: Tables, pool: Pool) -> Effects:
     weights = weigh(information)
     linear = pool.common + ratio(pool(weights * gradient), pool(information))
     null_variance = ratio(sandwich(weights, information), pool(information) ** 2, np.inf)
-    if np.any(pool.common):
-        gradient, information = moments(np.zeros_like(totals))
-        weights = weigh(information)
+    if np.any(pool.common) and not pool.are_samples:
+        weights = weigh(moments(np.zeros_like(totals))[1])
 
     estimate = _first_guess(counts, exposure, scores, weights, pool)
     for _ in range(_MOST_STEPS):
@@ -102,7 +103,7 @@ def estimate_effects(tables: Tables, pool: Pool) -> Effects:
 def _first_guess(counts: Floats, exposure: Floats, scores: Floats, weights: Floats, pool: Pool) -> Floats:
     """Solve for the effect as if each unit were one sample with two levels, which is exact if it is."""
     if scores.shape[2] != 2:
-        return np.zeros((pool.n_units, *weights.shape[1:]))
+        return np.zeros((pool.n_units, counts.shape[1], counts.shape[3]))
     low, high = (pool(weights * counts[:, :, level]) for level in range(2))
     upper = pool(weights * counts.sum(axis=2) * ratio(exposure[:, :, 1], exposure.sum(axis=2)))
     odds = ratio(upper, low + high - upper, 1.0)

@@ -22,7 +22,7 @@ def moderate(scale: Floats, dof: Floats, expected: Floats, between_share: float)
     `between_share` of the variance, by Satterthwaite's rule: the sampling noise is known.
     """
     scale, position = np.maximum(scale, _LEAST_SCALE), np.log(expected)
-    is_precise = position <= np.median(position)
+    is_precise = position <= np.median(position) + 1e-9  # rounding must not break ties
     if is_precise.sum() < 3:
         return scale, dof
     terms = _polynomial(np.clip(position, *np.quantile(position, [0.002, 0.998])))
