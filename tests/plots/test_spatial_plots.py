@@ -29,6 +29,11 @@ def test_volcano(adata):
     assert {text.get_text(): text.xy[0] for text in ax.texts} == dict(strongest[["gene", "log2fc"]].to_numpy())
 
 
+def test_a_volcano_without_discoveries_names_its_smallest_p_values(adata):
+    named = texts(vd.pl.volcano(adata, "D1", n_genes=3, alpha=0, show=False).texts)
+    assert set(named) == set(vd.get.spatial_de_df(adata, "D1").nsmallest(3, "pval")["gene"].str.replace("$", r"\$"))
+
+
 def test_volcano_keeps_genes_whose_p_underflows(adata, stored):
     stored(adata, "z")[0, 0] = 100
     ax = vd.pl.volcano(adata, "D1", show=False)
@@ -298,6 +303,11 @@ def test_explain_in_other_designs(study):
     axes = vd.pl.explain(study, "gene01", "D1", key="interaction", show=False)
     assert [ax.get_title().split()[-1] for ax in axes[:2]] == ["(control)", "(disease)"]
     assert len(axes[2].patches) == 4
+    study = study.copy()
+    del study.obsm["spatial"]
+    vd.tl.spatial_de(study, "condition", library_key="sample")
+    rates, _ = vd.pl.explain(study, "gene01", show=False)
+    assert len(rates.patches) == 4
 
 
 def test_power_draws_the_table(study):

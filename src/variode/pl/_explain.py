@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from variode._input.space.coordinates import has_coordinates
 from variode._input.table import Data
 from variode._power import margin_of_error
 from variode._results.selection import Label, Where
@@ -48,7 +49,7 @@ def explain(
 
     Returns
     -------
-    Unless the figure is shown, the axes. Conditions have a map each.
+    Unless the figure is shown, the axes. Conditions have a map each, and an object without coordinates has none.
     """
     tests = Tests(adata, group, where=where, gene_symbols=gene_symbols, key=key, table_key=table_key)
     shown = tests.pick(gene, 1, None)
@@ -58,17 +59,19 @@ def explain(
         axes, heading = style.panels(ax, 1, (4.5, 3.8), figsize), f"{title(shown)}\n{heading}"
     else:
         cells = ShownCells(tests, shown["gene"])
-        maps = Maps(cells, row, section=section, image=image, most_sections=2)
-        rows, levels = labelled_levels(cells)
-        n_maps, height = len(maps.slides), max(style.rows_height(len(rows), "Use vd.pl.forest."), 3.8)
+        has_maps = has_coordinates(adata, tests.adata, cells.inputs.request.spatial_key)
+        maps = Maps(cells, row, section=section, image=image, most_sections=2) if has_maps else None
+        (rows, levels), values = labelled_levels(cells), cells.values()[0]
+        n_maps, height = len(maps.slides) if maps else 0, max(style.rows_height(len(rows), "Use vd.pl.forest."), 3.8)
         n_panels = n_maps + 1 + (tests.effect is not None)
         axes = style.panels(ax, n_panels, (3.2, height), figsize, margin=style.text_width(rows["text"]) + 0.8)
-        grid, values = np.array([axes[:n_maps]], dtype=object), cells.values()[0]
-        maps.draw_gene(grid[0], values, None)
-        maps.frame(grid, [title(shown)])
+        if maps:
+            grid = np.array([axes[:n_maps]], dtype=object)
+            maps.draw_gene(grid[0], values, None)
+            maps.frame(grid, [title(shown)])
         mean = values[cells.used].sum() / cells.relative_depth[cells.used].sum()
         heights = mean + levels[:, 0] if cells.is_signed else mean * np.exp2(levels[:, 0])
-        colours = np.where(maps.has_group & (rows["group"] == row["group"]), style.RED, style.BLUE)
+        colours = np.where(rows["group"] == row["group"], style.RED, style.BLUE)
         axes[n_maps].barh(range(len(rows)), heights, color=colours)
         style.label_rows(axes[n_maps], rows["text"])
         axes[n_maps].set(xlabel=f"mean {cells.unit}", ylabel=style.plain(tests.predictor) * tests.is_trend)

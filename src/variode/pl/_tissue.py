@@ -138,7 +138,9 @@ class Tissue:
     def _discs(self, ax: Axes, rows: Indices, **colours: Any) -> None:
         """Draw the shown cells in the order of `rows`, over the pale others unless an image shows the tissue."""
         others = self.sample[~self.shown[self.sample] & (self.image is None)]
-        edges = {"edgecolors": GREY, "linewidths": 0.2 * (self.shown_diameter > self.diameter)}
+        # A pale disc that stands alone needs an edge. Thousands of edges would turn the map grey.
+        stand_alone = self.shown_diameter > self.diameter or len(self.xy) <= _FEWEST_TOUCHING
+        edges = {"edgecolors": GREY, "linewidths": 0.3 * (stand_alone and len(rows) < 2000)}
         layers = [
             (others, self.diameter, {"facecolors": PALE, "zorder": 0}),
             (rows, self.shown_diameter, edges | colours),

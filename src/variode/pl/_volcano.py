@@ -32,7 +32,7 @@ def volcano(
     ax: Axes | None = None,
     show: bool | None = None,
 ) -> Axes | None:
-    """Plot each gene's effect against its p-value, and name the most significant discoveries.
+    """Plot each gene's effect against its p-value, and name the most significant genes.
 
     Genes that neighbours' transcripts explain are pale crosses, at the edge if they lie beyond the others.
 
@@ -43,7 +43,7 @@ def volcano(
     group
         The group whose comparison to show; not needed if there is only one.
     genes
-        The genes to name; by default the discoveries with the smallest p-values.
+        The genes to name; by default those with the smallest p-values.
     n_genes
         How many to name.
     direction
@@ -74,9 +74,10 @@ def volcano(
     tests = Tests(adata, group, where=where, gene_symbols=gene_symbols, key=key, table_key=table_key)
     effect, rows = tests.need_effect("vd.pl.heatmap"), one_comparison(tests.table)
     if genes is None:
-        found = tests.ranked(direction, alpha).query("pval_adj < @alpha").sort_values("z", key=abs, ascending=False)
-        turn = found.groupby(found["z"] > 0).cumcount()
-        named = found.iloc[np.argsort(turn.to_numpy(), kind="stable")[: max(n_genes, 0)]]
+        ranked = tests.ranked(direction, alpha).sort_values("z", key=abs, ascending=False)
+        # Raised and lowered discoveries take turns, and the other genes follow.
+        turn = ranked.groupby(ranked["z"] > 0).cumcount().where(ranked["pval_adj"] < alpha)
+        named = ranked.iloc[np.argsort(turn.to_numpy(), kind="stable")[: max(n_genes, 0)]]
     else:
         named = tests.pick(genes, n_genes, direction).dropna(subset="z")
     # Genes that cannot be discoveries do not set the scale.
