@@ -1,4 +1,4 @@
-"""Correction for multiple testing. The usual methods avoid scipy.stats and statsmodels, which take a second to import."""
+"""Correction for multiple testing. The usual methods avoid the second that it takes to import scipy.stats."""
 
 import numpy as np
 from numpy.typing import ArrayLike

@@ -5,6 +5,8 @@ for the rest. That alone would blur the predictors, so each predictor and its ex
 strong fields join the summaries too.
 """
 
+from functools import partial
+
 import numpy as np
 
 from variode._arrays import Each, Floats
@@ -31,15 +33,13 @@ class CellBasis:
         spacing, diameter = spacing_and_diameter(xy)
         ranges, reach = np.geomspace(spacing / 3, 4 * diameter, _N_RANGES), 8 * diameter / len(xy) ** 0.5
         share = max(1 / _CELLS_PER_SUMMARY, _EXACT_CELLS / len(xy))
-        self.patches = Patches(xy, correlation, share=share, reach=reach)
-        self.atom = self.patches.position
-        self.extra = _extra_directions(
-            self.patches, predictors[np.argsort(self.atom)], reach * np.array(_REACHES), each
-        )
-        self.detail = Detail(self.patches, self.extra, ranges, each)
+        patches = Patches(xy, correlation, share=share, reach=reach, each=each)
+        self.atom, self.cells, self.frames = patches.position, patches.cells, patches.smooth_frames
+        self.extra = _extra_directions(patches, predictors[np.argsort(self.atom)], reach * np.array(_REACHES), each)
+        self.detail = Detail(patches, self.extra, ranges, each)
         self.spectrum = Spectrum(
             ranges,
-            self.patches.covariances(self.extra, ranges, each),
+            np.stack(each(partial(patches.covariance, self.extra), ranges)),
             self._summaries(np.ones(len(xy))),
             n_cells=len(xy),
             bands=self.detail.bands,
@@ -48,14 +48,16 @@ class CellBasis:
             each=each,
         )
 
-    def summarise(self, atom_sums: Floats, squares: Floats) -> tuple[Floats, Floats]:
-        """Return centred genes' summaries (m, G) and band energies (B, G). The values make `squares` redundant."""
+    def summarise(self, atom_sums: Floats, mean: Floats, squares: Floats) -> tuple[Floats, Floats]:
+        """Return genes' summaries (m, G) and band energies (B, G) about their `mean`. `squares` is not needed."""
         if not self.detail.cells:
-            return self._summaries(atom_sums), np.zeros((1, atom_sums.shape[1]))
+            return self._summaries(atom_sums - mean), np.zeros((1, len(mean)))
         # Single precision is twice as fast, and its rounding is far below the error of the patches.
-        values = atom_sums.astype(np.float32)
+        values = np.subtract(atom_sums, mean, out=np.empty(atom_sums.shape, np.float32))
         summaries = self._summaries(values)
-        values -= self.extra.astype(np.float32) @ summaries[self.patches.smooth.shape[0] :]
+        extra, along_extra = self.extra.astype(np.float32), summaries[len(summaries) - self.extra.shape[1] :]
+        for cells in self.cells:  # a patch at a time stays in the processor's cache
+            values[cells] -= extra[cells] @ along_extra
         return summaries, self.detail.energies(values)
 
     def predictor(self, values: Floats) -> Predictor:
@@ -63,27 +65,26 @@ class CellBasis:
         return Predictor(Regression(self.spectrum, self._summaries(values)), values, np.zeros(len(values)))
 
     def _summaries(self, values: np.ndarray) -> Floats:
-        pairs = [*zip(self.patches.smooth_frames, self.patches.cells, strict=True), (self.extra.T, slice(None))]
+        pairs = [*zip(self.frames, self.cells, strict=True), (self.extra.T, slice(None))]
         return np.concatenate([frame.astype(values.dtype) @ values[cells] for frame, cells in pairs])
 
 
 def _extra_directions(patches: Patches, predictors: Floats, reaches: Floats, each: Each) -> Floats:
     """Return orthonormal rough directions (cells, k) that span the predictors and their least-squares weights."""
-    rough, none = patches.rough, predictors[:, :0]
+    rough = patches.rough
     if not rough.shape[0]:
-        return none
-    fields = zip(reaches, patches.covariances(none, reaches, each), strict=True)
-    columns = np.hstack([predictors, *each(lambda field: _weights(patches, predictors, *field), fields)])
+        return predictors[:, :0]
+    columns = np.hstack([predictors, *each(partial(_weights, patches, predictors), reaches)])
     columns /= np.linalg.norm(columns, axis=0) + 1e-100
     directions, sizes, _ = np.linalg.svd(rough @ columns, full_matrices=False)
     found: Floats = rough.T @ directions[:, sizes > 1e-6]
     return found
 
 
-def _weights(patches: Patches, predictors: Floats, reach: float, smooth_covariance: Floats) -> Floats:
+def _weights(patches: Patches, predictors: Floats, reach: float) -> Floats:
     """Solve V w = x by conjugate gradients, for all predictors and strengths at once."""
     smooth, rough, rough_variances = patches.smooth, patches.rough, patches.rough_variances(reach)
-    values, vectors = np.linalg.eigh(smooth_covariance)
+    values, vectors = np.linalg.eigh(patches.covariance(predictors[:, :0], reach))
     ratios = np.repeat(np.array(_STRENGTHS) / max(rough_variances.max(), 1e-6), predictors.shape[1])
     low, high = (1 / (1 + variances.clip(0)[:, None] * ratios) for variances in (values, rough_variances))
 

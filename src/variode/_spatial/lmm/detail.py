@@ -15,7 +15,8 @@ from variode._arrays import Each, Floats, Indices
 from variode._spatial.lmm.patches import Patches
 
 _HALO_CELLS = 20
-_OWN_VECTORS = 4  # ranges; at longer ones a patch's eigenvectors hardly change, and those of the next but one serve
+# A patch's eigenvectors change slowly with the range. Each key is a range whose vectors serve a run of ranges.
+_SHARING = {1: slice(0, 2), 2: slice(2, 3), 3: slice(3, 4), 5: slice(4, None)}
 _NEGLIGIBLE = 1e-10  # squared singular value, relative to the largest
 
 
@@ -23,13 +24,12 @@ class Detail:
     """Reduces genes to the energies of a few bands. The directions in `extra` (cells, k) are left to the summaries."""
 
     def __init__(self, patches: Patches, extra: Floats, ranges: Floats, each: Each) -> None:
-        self.sharing = [*(slice(index, index + 1) for index in range(_OWN_VECTORS)), slice(_OWN_VECTORS, None)]
         has_rough = [patch for patch, frame in enumerate(patches.rough_frames) if len(frame)]
         terms: list[_Term] = each(lambda patch: _term(patches, patch, extra, ranges), has_rough)
         self.cells, self.vectors = [term.cells for term in terms], [term.vectors for term in terms]
         self.values = np.hstack([np.zeros((len(ranges), 0)), *(term.values for term in terms)]).clip(0)
         self.signs = np.hstack([[], *(term.signs for term in terms)])
-        self.sizes = np.hstack([np.zeros((len(self.sharing), 0)), *(term.sizes for term in terms)])
+        self.sizes = np.hstack([np.zeros((len(_SHARING), 0)), *(term.sizes for term in terms)])
         self.mixers: list[np.ndarray] = []
 
     def bands(self, ratios: Floats) -> tuple[Floats, Floats]:
@@ -40,7 +40,7 @@ class Detail:
         log_det, loadings = np.zeros(ratios.shape), []
         if not self.cells:
             return np.zeros((*ratios.shape, 1)), log_det
-        for ranges, sizes in zip(self.sharing, self.sizes, strict=True):
+        for ranges, sizes in zip(_SHARING.values(), self.sizes, strict=True):
             variances = 1 + ratios[ranges, :, None] * self.values[ranges, None]
             log_det[ranges] = np.log(variances) @ sizes
             weights = (self.signs / variances).reshape(ratios[ranges].size, -1)
@@ -75,22 +75,23 @@ class _Term(NamedTuple):
 
 def _term(patches: Patches, patch: int, extra: Floats, ranges: Floats) -> _Term:
     cells, smooth = patches.cells[patch], patches.smooth_frames[patch]
-    around = np.concatenate([np.arange(cells.start, cells.stop), _halo(patches, cells)])
+    around = np.concatenate([np.arange(cells.start, cells.stop), _halo(patches, patch)])
     joint = patches.correlation(patches.distances(around, around) / ranges[:, None, None])
     given = block_diag(smooth, np.eye(len(around) - smooth.shape[1]))
-    chosen = joint[[*range(_OWN_VECTORS), _OWN_VECTORS + 1]]
-    own, of_given = np.linalg.eigh(chosen), np.linalg.eigh(given @ chosen @ given.T)
-    vectors = np.concatenate([own.eigenvectors.mT, of_given.eigenvectors.mT @ given], axis=1)
-    shared = np.einsum("rpc,pc->rp", vectors[-1] @ joint[_OWN_VECTORS:], vectors[-1])
-    values = np.concatenate([np.hstack([own.eigenvalues, of_given.eigenvalues])[:-1], shared])
+    chosen = joint[list(_SHARING)]
+    of_joint, of_given = (np.linalg.eigh(matrix).eigenvectors.mT for matrix in (chosen, given @ chosen @ given.T))
+    vectors = np.concatenate([of_joint, of_given @ given], axis=1)
+    pairs = zip(vectors, _SHARING.values(), strict=True)
+    values = np.concatenate([np.einsum("rpc,pc->rp", basis @ joint[served], basis) for basis, served in pairs])
     signs = np.repeat([1.0, -1.0], [len(around), len(given)])
     sizes = signs * (1 - np.square(vectors @ extra[around]).sum(axis=2))
     return _Term(around, vectors.astype(np.float32), values, signs, sizes)
 
 
-def _halo(patches: Patches, cells: slice) -> Indices:
+def _halo(patches: Patches, patch: int) -> Indices:
     """Return the nearest cells of earlier patches. Ties at the limit are all left out, so that order cannot matter."""
+    cells = patches.cells[patch]
     if cells.start <= _HALO_CELLS:
         return np.arange(cells.start)
-    distances = patches.distances(cells, slice(cells.start)).min(axis=0)
+    distances = patches.lags[patch][:, : cells.start].min(axis=0)
     return np.flatnonzero(distances < np.partition(distances, _HALO_CELLS)[_HALO_CELLS] * (1 - 1e-6))

@@ -1,14 +1,15 @@
 """A sample cut into patches of a few dozen cells, each with its smooth and its rough patterns."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import scipy.sparse as sp
 
-from variode._arrays import Each, Floats, Indices, between, spans
-from variode._spatial.field.covariance import Correlation, squared_distances
+from variode._arrays import Each, Floats, Indices, Singles, between, spans
+from variode._spatial.field.covariance import Correlation
 from variode._tiles import partition
 
 _PATCH_CELLS = 64
-_ROWS_AT_ONCE = 64
 
 
 class Patches:
@@ -18,23 +19,28 @@ class Patches:
     ----------
     position
         Where each of the given cells stands in that order.
-    cells, frames
+    cells, smooth_frames, rough_frames
         Each patch's cells, and its patterns as rows, smoothest first.
+    lags
+        The distances from each patch's cells to all cells up to its last, over `reach`, in single precision.
     smooth, rough
         All patches' first patterns, `share` of them, and their others: sparse, (patterns, cells).
     """
 
-    def __init__(self, xy: Floats, correlation: Correlation, *, share: float, reach: float) -> None:
+    def __init__(self, xy: Floats, correlation: Correlation, *, share: float, reach: float, each: Each) -> None:
         patch = partition(xy, np.ones(len(xy)), -(-len(xy) // _PATCH_CELLS))
         order = np.argsort(patch, kind="stable")
         self.position: Indices = np.argsort(order)
-        self.xy, self.correlation = xy[order], correlation
+        self.xy, self.correlation, self.reach = xy[order], correlation, reach
         # Coincident cells stay in one tile, however many they are.
         self.cells = [
             run
             for tile in between([0, *np.bincount(patch).cumsum()])
             for run in spans(tile.stop, 4 * _PATCH_CELLS, tile.start)
         ]
+        self.lags = each(
+            lambda cells: (self.distances(cells, slice(cells.stop)) / reach).astype(np.float32), self.cells
+        )
         frames = [_frame(self.distances(cells, cells) / reach, share) for cells in self.cells]
         self.smooth_frames = [smooth for smooth, _ in frames]
         self.smooth, self.rough = (
@@ -50,40 +56,36 @@ class Patches:
 
     def distances(self, first: slice | Indices, second: slice | Indices) -> Floats:
         """Return the distances between two sets of cells."""
-        return np.sqrt(squared_distances(self.xy[first], self.xy[second]))
+        from scipy.spatial.distance import cdist  # which the default test does without
+
+        return np.asarray(cdist(self.xy[first], self.xy[second]))
 
     def correlate(self, values: Floats, reach: float) -> Floats:
-        """Multiply values (cells, k) by the correlation matrix, a few rows of it at a time."""
-        product = np.zeros_like(values)
-        for rows in spans(len(values), _ROWS_AT_ONCE):
-            block = self.correlation(self.distances(rows, slice(rows.stop)) / reach)
-            product[rows] += block @ values[: rows.stop]
-            product[: rows.start] += block[:, : rows.start].T @ values[rows]
+        """Multiply values (cells, k) by the correlation matrix."""
+        product, single = np.zeros_like(values), values.astype(np.float32)
+        for cells, strip in self._lower_triangle(reach):
+            product[cells] += strip @ single[: cells.stop]
+            product[: cells.stop] += strip.T @ single[cells]
         return product
 
-    def covariances(self, extra: Floats, ranges: Floats, each: Each) -> Floats:
-        """Return the field's covariance (R, m, m) among the smooth patterns and then the columns of `extra`."""
-
-        def strip(patch: int) -> Floats:
-            # The matrix is symmetric, so its lower triangle of patches does, with half of the diagonal.
-            cells, frame = self.cells[patch], self.smooth_frames[patch]
-            distances, smooth = self.distances(slice(cells.stop), cells), self.smooth[:, : cells.stop]
-            patterns = np.empty((len(ranges), smooth.shape[0] + extra.shape[1], len(frame.T)))
-            for target, reach in zip(patterns, ranges, strict=True):
-                block = self.correlation(distances * (1 / reach))
-                block[cells] /= 2
-                target[:] = np.concatenate([smooth @ block, extra[: cells.stop].T @ block])
-            products: Floats = patterns @ np.concatenate([frame.T, extra[cells]], axis=1)
-            return products
-
-        n_smooth = self.smooth.shape[0]
-        lower, start = np.zeros((len(ranges), *[n_smooth + extra.shape[1]] * 2)), 0
-        for frame, part in zip(self.smooth_frames, each(strip, range(len(self.cells))), strict=True):
-            lower[:, :, start : start + len(frame)] = part[:, :, : len(frame)]
-            lower[:, :, n_smooth:] += part[:, :, len(frame) :]
+    def covariance(self, extra: Floats, reach: float) -> Floats:
+        """Return the field's covariance (m, m) among the smooth patterns and then the columns of `extra`."""
+        # The lower triangle of the correlation matrix, multiplied from the left by all these patterns.
+        product, start = np.zeros((self.smooth.shape[0] + extra.shape[1], len(self.xy))), 0
+        for frame, (cells, strip) in zip(self.smooth_frames, self._lower_triangle(reach), strict=True):
+            rows = np.concatenate([frame, extra[cells].T], dtype=np.float32) @ strip
+            product[start : start + len(frame), : cells.stop] = rows[: len(frame)]
+            product[self.smooth.shape[0] :, : cells.stop] += rows[len(frame) :]
             start += len(frame)
-        whole: Floats = lower + lower.mT
-        return whole
+        half: Floats = np.hstack([product @ self.smooth.T, product @ extra])
+        return half + half.T
+
+    def _lower_triangle(self, reach: float) -> Iterator[tuple[slice, Singles]]:
+        """Yield each patch's rows of L, where the correlation matrix is L + L'."""
+        for cells, lags in zip(self.cells, self.lags, strict=True):
+            strip = self.correlation(lags * float(self.reach / reach))
+            strip[:, cells] /= 2
+            yield cells, strip
 
 
 def _frame(lags: Floats, share: float) -> tuple[Floats, Floats]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from variode._arrays import Floats
+from variode._arrays import Floats, Indices
 from variode._jit import kernel
 from variode._spatial.lmm.spectrum import Spectrum, Whitened
 
@@ -19,7 +19,7 @@ class Remainder:
     Attributes
     ----------
     noise
-        Its noise variance, which is also the predictor's own value for it.
+        Its noise variance, which is also the predictor's value for it.
     field, cross
         Its field variance (R) and covariance with the summaries (R, m).
     """
@@ -30,15 +30,11 @@ class Remainder:
 
 
 class Profile(NamedTuple):
-    """Generalised least squares at each of the R × L grid points, as arrays of shape (R × L, G).
+    """Generalised least squares at each of the R × L grid points."""
 
-    `score` is x'V⁻¹y over its standard deviation at unit noise, and `residual` the sum of squares. `deviance` is minus
-    twice the restricted log-likelihood, up to a constant.
-    """
-
-    score: Floats
-    residual: Floats
-    deviance: Floats
+    score: Floats  # (R × L, G) x'V⁻¹y over its standard deviation at unit noise
+    residual: Floats  # (R × L, G) sum of squares
+    best_ratio: Indices  # (R, G) position of the ratio with the highest restricted likelihood at each range
 
 
 class Regression:
@@ -59,15 +55,18 @@ class Regression:
             explained = ratios * (spectrum.shrink @ self.cross[:, :, None] ** 2)[:, :, 0]
             self.variance = remainder.noise + ratios * np.maximum(remainder.field[:, None] - explained, 0)
             expected = ratios * (spectrum.shrink @ (self.cross * self.predictor)[:, :, None])[:, :, 0]
-            self.surprise = remainder.noise - expected
-            self.information = self.information + self.surprise**2 / self.variance
+            self.innovation = remainder.noise - expected
+            self.information = self.information + self.innovation**2 / self.variance
             self.log_det = self.log_det + np.log(self.variance / remainder.noise * spectrum.band_shrink[:, :, -1])
-            surprise = self._form(-ratios[:, :, None] * self.cross[:, None], 1)
-            score += surprise * (self.surprise / self.variance)[:, :, None]
-            forms.append(surprise / np.sqrt(self.variance)[:, :, None])
+            innovation = self._form(-ratios[:, :, None] * self.cross[:, None], 1)
+            score += innovation * (self.innovation / self.variance)[:, :, None]
+            forms.append(innovation / np.sqrt(self.variance)[:, :, None])
+        self.penalty = (self.log_det + np.log(self.information)).ravel()
         forms.insert(0, score / np.sqrt(self.information)[:, :, None])
-        own = np.append(self.predictor[0] @ spectrum.vectors[0], remainder.noise if remainder else 0)
-        self.directions, self.loadings = _compress(np.concatenate(forms), own, remainder.noise**0.5 if remainder else 1)
+        exact = np.append(self.predictor[0] @ spectrum.vectors[0], remainder.noise if remainder else 0)
+        self.directions, self.loadings = _compress(
+            np.concatenate(forms), exact, remainder.noise**0.5 if remainder else 1
+        )
 
     def _form(self, coordinates: Floats, on_remainder: float) -> Floats:
         on_summaries = (self.spectrum.shrink * coordinates) @ self.spectrum.vectors
@@ -76,13 +75,18 @@ class Regression:
     def profile(self, genes: Whitened, band_change: Floats, remainder: Floats) -> Profile:
         """Fit genes, given what this comparison adds to their last band's energy (G), and their remainders (G)."""
         projected = self.directions[:, :-1] @ genes.summaries + self.directions[:, -1:] * remainder
-        score, *surprise = (self.loadings @ projected).reshape(-1, *genes.energy.shape)
-        residual = surprise[0] if surprise else np.zeros_like(score)
-        _to_residuals(residual, score, genes.energy, self.spectrum.band_shrink[:, :, -1].flatten(), band_change)
-        deviance = np.log(residual)
-        deviance *= self.dof
-        deviance += (self.log_det + np.log(self.information)).reshape(-1, 1)
-        return Profile(score, residual, deviance)
+        score, *innovation = (self.loadings @ projected).reshape(-1, *genes.energy.shape)
+        residual = innovation[0] if innovation else np.zeros_like(score)
+        band_shrink = self.spectrum.band_shrink[:, :, -1].flatten()
+        best_ratio = np.zeros((len(self.spectrum.ranges), len(remainder)), dtype=np.intp)
+        lowest, factors = np.full(best_ratio.shape, np.inf), np.exp(self.penalty / self.dof)
+        _search(residual, score, genes.energy, band_shrink, band_change, factors, lowest, best_ratio)
+        return Profile(score, residual, best_ratio)
+
+    def deviance(self, points: Indices, residual: Floats) -> Floats:
+        """Return minus twice the restricted log-likelihood at grid `points`, up to a constant."""
+        deviance: Floats = self.dof * np.log(residual) + self.penalty[points]
+        return deviance
 
     def aic(self, point: np.ndarray | int, residual: Floats, n_parameters: int) -> Floats:
         """AIC from the ordinary likelihood at the restricted estimates of grid `point`, as spaMM reports it."""
@@ -98,7 +102,7 @@ class Regression:
         ratios, direction = spectrum.ratios[:, chosen], self.predictor[:, None]
         on_remainder = np.zeros(ratios.shape)
         if self.remainder is not None:
-            on_remainder = (self.surprise / self.variance)[:, chosen]
+            on_remainder = (self.innovation / self.variance)[:, chosen]
             direction = direction - (on_remainder * ratios)[:, :, None] * self.cross[:, None]
         on_summaries = (spectrum.shrink[:, chosen] * direction) @ spectrum.vectors
         return on_summaries.reshape(ratios.size, -1), on_remainder.ravel()
@@ -122,26 +126,45 @@ class Regression:
         return inflation.reshape(len(noise), -1), signal / np.sqrt(noise)
 
 
-def _compress(forms: Floats, own: Floats, last_unit: float) -> tuple[Floats, Floats]:
+def _compress(forms: Floats, exact: Floats, last_unit: float) -> tuple[Floats, Floats]:
     """Factorise linear forms (ranges, L, m + 1) as loadings (all forms, k) times k directions.
 
-    The forms change smoothly over the grid, so a few dozen directions reproduce hundreds. `own` is the predictor, which
-    is kept exactly: a strong marker's residual is a small difference between large terms.
+    The forms change smoothly over the grid, so a few dozen directions reproduce hundreds. `exact` is the predictor,
+    which is reproduced exactly: a strong marker's residual is a small difference between large terms.
     """
     units = np.append(np.ones(forms.shape[2] - 1), last_unit)
     scaled = forms * units
     some = scaled[:, ::2].reshape(-1, len(units))
     some = some / (np.linalg.norm(some, axis=1, keepdims=True) + 1e-300)
     strengths, mixtures = np.linalg.eigh(some @ some.T)
-    spanning = np.vstack([own / units, mixtures[:, strengths > _NEGLIGIBLE * strengths[-1]].T @ some])
+    spanning = np.vstack([exact / units, mixtures[:, strengths > _NEGLIGIBLE * strengths[-1]].T @ some])
     directions = np.linalg.qr(spanning.T).Q
     return np.ascontiguousarray(directions.T / units), scaled.reshape(-1, len(units)) @ directions
 
 
 @kernel
-def _to_residuals(surprise: Floats, score: Floats, energy: Floats, band_shrink: Floats, band_change: Floats) -> None:
-    """Overwrite `surprise` with the residual sum of squares, kept above zero."""
+def _search(
+    residual: Floats,
+    score: Floats,
+    energy: Floats,
+    band_shrink: Floats,
+    band_change: Floats,
+    factors: Floats,
+    lowest: Floats,
+    best_ratio: Indices,
+) -> None:
+    """Turn `residual` from the remainder's innovation into the sum of squares, and find each range's best ratio.
+
+    The deviance is an increasing function of the sum of squares times `factors`, so the search needs no logarithms.
+    """
+    n_ratios = len(score) // len(best_ratio)
     for point in range(len(score)):
-        out, fitted, shared, shrink = surprise[point], score[point], energy[point], band_shrink[point]
+        out, fitted, shared, shrink = residual[point], score[point], energy[point], band_shrink[point]
+        low, best = lowest[point // n_ratios], best_ratio[point // n_ratios]
+        factor, position = factors[point], point % n_ratios
         for gene in range(len(out)):
             out[gene] = max(shared[gene] + shrink * band_change[gene] + out[gene] ** 2 - fitted[gene] ** 2, 1e-100)
+        for gene in range(len(out)):
+            value = out[gene] * factor
+            best[gene] = position if value < low[gene] else best[gene]
+            low[gene] = min(value, low[gene])

@@ -80,9 +80,9 @@ class TileBasis:
             each=each,
         )
 
-    def summarise(self, atom_sums: Floats, squares: Floats) -> tuple[Floats, Floats]:
-        """Return genes' summaries (m, G) and their energy within tiles (1, G); `squares` sums weight × value²."""
-        summaries = self.to_tiles @ atom_sums / self.root_mass[:, None]
+    def summarise(self, atom_sums: Floats, mean: Floats, squares: Floats) -> tuple[Floats, Floats]:
+        """Return genes' summaries (m, G) and energy within tiles (1, G). `squares` sums weight × (value - mean)²."""
+        summaries = self.to_tiles @ atom_sums / self.root_mass[:, None] - np.outer(self.root_mass, mean)
         within = np.maximum(squares - np.einsum("tg,tg->g", summaries, summaries), 0)
         return summaries, within[None] * (self.n_within > 0)
 

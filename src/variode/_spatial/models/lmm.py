@@ -134,7 +134,6 @@ class LmmInTissue:
                 ceiling=_CEILING,
                 each=each,
             )
-        self.sizes = np.bincount(self.basis.atom) * 1.0
         self.predictors = each(self.basis.predictor, sample.predictors(self.basis.atom, ones)[sample.tested])
         regressions = [predictor.regression for predictor in self.predictors]
         self.levels = [fit.inflation(*fit.weights(slice(1))) for fit in regressions]
@@ -148,9 +147,8 @@ class LmmInTissue:
         counts = self.counter.read(sums[: len(sums) // 2], is_counts=self.is_counts)
         by_atom, squares, inflation = self.logs.read(sums[len(sums) // 2 :])
         mean = by_atom.sum(axis=0) / n_cells
-        centred, spread = np.outer(self.sizes, -mean), squares - n_cells * mean**2
-        centred += by_atom
-        summaries, bands = self.basis.summarise(centred, spread)
+        spread = squares - n_cells * mean**2
+        summaries, bands = self.basis.summarise(by_atom, mean, spread)
         genes = spectrum.whiten(summaries, bands)
         spread = np.where(spread > 1e-13 * squares, spread, 0)
         count_variance = counts.variance_within_labels(n_cells)
@@ -161,10 +159,10 @@ class LmmInTissue:
         ):
             regression, (remainder, change) = predictor.regression, np.zeros((2, len(mean)))
             if regression.remainder is not None:
-                remainder = predictor.deviation @ centred
+                remainder = predictor.deviation @ by_atom
                 change = -np.minimum(remainder**2 / regression.remainder.noise, bands[-1])
             profile = regression.profile(genes, change, remainder)
-            best = Optimum(profile.deviance.reshape(*spectrum.ratios.shape, -1))
+            best = Optimum(regression, profile)
             # The non-spatial model, which is grid point 0, and then the points around the optimum.
             points = np.vstack([np.zeros_like(best.gene), best.points])
             # A perfect fit keeps a finite z: rounding is all the noise there is.
