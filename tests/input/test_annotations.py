@@ -110,3 +110,14 @@ def test_bad_covariate(adata, values, message):
     adata.obs["bad"] = values
     with pytest.raises(ValueError, match=message):
         read_covariates(adata, "bad", used=EVERY_CELL)
+
+
+def test_the_limit_on_covariates_is_on_their_total(adata):
+    rng = np.random.default_rng(0)
+    for name in "abcde":
+        adata.obsm[name], adata.obsm[f"wide_{name}"] = rng.normal(size=(300, 30)), rng.normal(size=(300, 200))
+    adata.obs["batch"], adata.obs["plate"] = (pd.Categorical(rng.permutation(300) % n) for n in (200, 100))
+    assert read_covariates(adata, ["a", "b", "batch"], used=EVERY_CELL).matrix.shape[1] == 30 + 30 + 199
+    for keys, n_columns in [([*"abc"], 90), ([f"wide_{name}" for name in "abcde"], 200), (["batch", "plate"], 99)]:
+        with pytest.raises(ValueError, match=f"make {n_columns} columns.*limit is 64"):
+            read_covariates(adata, keys, used=EVERY_CELL)

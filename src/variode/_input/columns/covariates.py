@@ -9,13 +9,14 @@ import scipy.sparse as sp
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from variode._arrays import independent_columns
-from variode._input.columns.labels import as_labels
+from variode._arrays import Floats, Indices, independent_columns
+from variode._input.columns.labels import Labels, as_labels
 from variode._input.table import as_keys, as_numbers, in_memory, obs_column
 from variode._notes import note
-from variode._wording import suggestion
+from variode._wording import listing, suggestion
 
-MAX_COLUMNS = 200  # each gene's regression costs the square of its numeric columns
+MAX_LEVELS = 200  # of the largest categorical covariate, which costs little to fit
+MAX_COLUMNS = 64  # of all the others together; each gene's regression costs their square
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,9 @@ class Covariates:
 def read_covariates(adata: AnnData, covariates: str | Sequence[str] | None, *, used: NDArray[np.bool_]) -> Covariates:
     """Read obs columns and obsm tables. Text and categoricals become indicators; redundant columns are dropped."""
     keys = as_keys(covariates)
-    found = [(key, column) for key in keys for column in _columns(adata, key, used)]
+    variables = [(key, variable) for key in keys for variable in _read_variables(adata, key)]
+    _check_size(variables, used)
+    found = [(key, column) for key, variable in variables for column in _columns(variable, used)]
     if not found:
         return Covariates(np.zeros((adata.n_obs, 0)), (), np.ones(adata.n_obs, dtype=bool))
     sources, columns = [key for key, _ in found], np.array([column for _, column in found])
@@ -57,36 +60,62 @@ def read_covariates(adata: AnnData, covariates: str | Sequence[str] | None, *, u
     return Covariates(np.ascontiguousarray(columns[kept].T), tuple(sources[i] for i in kept), complete)
 
 
-def _columns(adata: AnnData, key: str, used: NDArray[np.bool_]) -> Iterator[NDArray[np.float64]]:
+def have_covariates(adata: AnnData, keys: Sequence[str]) -> NDArray[np.bool_]:
+    """Mark the cells that have a value for every covariate, however many levels those have."""
+    variables = (variable for key in keys for variable in _read_variables(adata, key))
+    known = [variable.codes >= 0 if isinstance(variable, Labels) else ~np.isnan(variable) for variable in variables]
+    return np.asarray(np.all([np.ones(adata.n_obs, dtype=bool), *known], axis=0))
+
+
+def check_columns(n_columns: int, keys: Sequence[str]) -> None:
+    """Refuse more columns than can be fitted to every gene."""
+    if n_columns > MAX_COLUMNS:
+        raise ValueError(
+            f"The covariates {listing(keys)} make {n_columns} columns, counting levels and not counting the "
+            f"categorical covariate with the most; the limit is {MAX_COLUMNS}. Merge levels or cell types, or use "
+            "the leading principal components of the tables."
+        )
+
+
+def _read_variables(adata: AnnData, key: str) -> Iterator[Floats | Labels]:
     if not isinstance(key, str):
         raise TypeError(f"covariates must be names of obs columns or obsm keys; got a {type(key).__name__}.")
     if key in adata.obs.columns:
         table = obs_column(adata, key, argument="covariates").to_frame()
     elif key in adata.obsm:
         element = in_memory(adata.obsm[key])
-        _check_width(key, element.shape[-1] if element.ndim > 1 else 1)
+        check_columns(element.shape[-1] if element.ndim > 1 else 1, [key])
         table = pd.DataFrame(element.toarray() if sp.issparse(element) else element)
     else:
         hint = suggestion(key, [*adata.obs.columns, *adata.obsm])
         raise KeyError(f"covariates: {key!r} is neither a column of obs nor a key of obsm. {hint}")
     for _, values in table.items():
-        if pd.api.types.is_numeric_dtype(values.infer_objects()):
-            yield as_numbers(values, what=f"The covariate {key!r}")
-            continue
-        codes = as_labels(values).codes
-        levels = np.unique(codes[used & (codes >= 0)])
-        _check_width(key, len(levels))
-        # A lone level is kept for its missing values, and then dropped as constant.
-        for level in levels[1:] if len(levels) > 1 else [-1]:
-            yield np.where(codes < 0, np.nan, codes == level)
+        is_numeric = pd.api.types.is_numeric_dtype(values.infer_objects())
+        yield as_numbers(values, what=f"The covariate {key!r}") if is_numeric else as_labels(values)
 
 
-def _check_width(key: str, width: int) -> None:
-    if width > MAX_COLUMNS:
+def _check_size(variables: list[tuple[str, Floats | Labels]], used: NDArray[np.bool_]) -> None:
+    factors = [(len(_levels(variable, used)), key) for key, variable in variables if isinstance(variable, Labels)]
+    n_levels, key = max(factors, default=(0, ""))
+    if n_levels > MAX_LEVELS:
         raise ValueError(
-            f"The covariate {key!r} has {width} levels or columns; the limit is {MAX_COLUMNS}. "
-            "Merge levels, keep the leading columns, or convert it to numbers if it is a measurement."
+            f"The covariate {key!r} has {n_levels} levels; the limit is {MAX_LEVELS}. "
+            "Merge levels, or convert it to numbers if it is a measurement."
         )
+    n_indicators = sum(size - 1 for size, _ in sorted(factors)[:-1])
+    check_columns(len(variables) - len(factors) + n_indicators, list(dict(variables)))
+
+
+def _levels(labels: Labels, used: NDArray[np.bool_]) -> Indices:
+    return np.unique(labels.codes[used & (labels.codes >= 0)])
+
+
+def _columns(variable: Floats | Labels, used: NDArray[np.bool_]) -> list[Floats]:
+    if not isinstance(variable, Labels):
+        return [variable]
+    # A lone level has a column for its missing values, which is then dropped as constant.
+    levels = _levels(variable, used)[1:].tolist() or [-1]
+    return [np.where(variable.codes < 0, np.nan, variable.codes == level) for level in levels]
 
 
 def _standardise(column: NDArray[np.float64], rows: NDArray[np.bool_], key: str) -> None:

@@ -8,7 +8,7 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from variode._arrays import Floats, Indices
-from variode._input.columns.covariates import read_covariates
+from variode._input.columns.covariates import check_columns, read_covariates
 from variode._input.columns.labels import Labels, as_labels, determines
 from variode._input.table import as_keys, obs_column
 from variode._notes import note
@@ -53,8 +53,9 @@ def read_mean_model(
     implied = [key for key, labels in factors.items() if determines(level[used], labels.codes[used])]
     others = read_covariates(adata, [key for key in keys if key not in implied], used=used)
     used, matrix = used & others.complete, others.matrix
-    if not determines(level[used], section[used]):
-        matrix = np.hstack([matrix, section[:, None] == np.unique(section[used])[1:]])
+    as_columns = section[:0] if determines(level[used], section[used]) else np.unique(section[used])[1:]
+    check_columns(matrix.shape[1] + len(as_columns), keys)
+    matrix = np.hstack([matrix, section[:, None] == as_columns])
     in_use = np.where(used, section, -1)
     return used, in_use, in_use if level is section else np.where(used, level, -1), matrix
 
