@@ -52,12 +52,15 @@ class StreamedMatrix:
     def map_genes[R](self, job: GeneFit[R], description: str) -> list[R]:
         """Regroup the data into a temporary file per panel, then fit each file."""
         stripes = self.grid.regrouping(job)
-        with TemporaryDirectory(prefix="variode-", ignore_cleanup_errors=True) as folder:
+        with _naming_tmpdir():
+            scratch = TemporaryDirectory(prefix="variode-", ignore_cleanup_errors=True)
+        with scratch as folder:
             with self._parts(partial(pack_panel, job), stripes, "Regrouping by gene") as parts:
                 for stripe in stripes:
                     for _, genes in product(stripe.tiles, stripe.panels):
-                        with Path(folder, str(genes.start)).open("ab") as file:
-                            pickle.dump(next(parts), file, pickle.HIGHEST_PROTOCOL)
+                        part = next(parts)
+                        with _naming_tmpdir(), Path(folder, str(genes.start)).open("ab") as file:
+                            pickle.dump(part, file, pickle.HIGHEST_PROTOCOL)
 
             def fit(task: tuple[slice, int]) -> R:
                 genes, n_parts = task
@@ -80,3 +83,15 @@ class StreamedMatrix:
 
     def _load(self, tile: Tile) -> list[Any]:
         return [self.read(*chunk) for chunk in tile.chunks]
+
+
+@contextmanager
+def _naming_tmpdir() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OSError(
+            error.errno,
+            f"Could not write the temporary files that regroup the matrix by gene ({error.strerror}). They take up to "
+            "four bytes per stored count. Set TMPDIR to a folder with that much room before you start Python.",
+        ) from error
