@@ -54,8 +54,8 @@ class Semivariogram:
     bins: Indices
     scale: str
 
-    def __call__(self, block: sp.csr_array, genes: slice) -> dict[str, Floats]:
-        """Return `semivariance`, (genes, bins)."""
+    def __call__(self, block: sp.csr_array, genes: slice) -> Floats:
+        """Return the semivariance, (bins, genes)."""
         values, weights = block[self.cells].toarray(), np.ones(len(self.cells))
         if self.scale == "rate":
             values, weights = ratio(values / self.depth[:, None], values.sum(axis=0) / self.depth.sum()), self.depth
@@ -64,7 +64,7 @@ class Semivariogram:
         values -= (_averaging(self.groups, weights) @ values)[self.groups]
         first, second = self.pairs
         halves = np.square(values[first] - values[second]) / 2
-        return {"semivariance": (_averaging(self.bins, 1 / (1 / weights[first] + 1 / weights[second])) @ halves).T}
+        return np.asarray(_averaging(self.bins, 1 / (1 / weights[first] + 1 / weights[second])) @ halves)
 
 
 def fit_curves(distances: Floats, semivariance: Floats, n_pairs: Floats, correlation: Correlation) -> dict[str, Floats]:

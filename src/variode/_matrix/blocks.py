@@ -38,34 +38,23 @@ def wrap_csr(data: NDArray[Any], indices: NDArray[Any], indptr: NDArray[Any], n_
     return block
 
 
-def cut(piece: Piece, rows: slice, columns: slice) -> sp.csr_array:
-    """Copy a rectangle into a block: canonical CSR with float64 data, int32 indices and no explicit zeros."""
-    if isinstance(piece, np.ndarray):
-        dense = np.require(piece[rows, columns], np.float64, ["C", "W"])
-        arrays = _empty_csr(len(dense), int(np.count_nonzero(dense)))
-        _compress(dense, *arrays)
-    elif piece.format == "csc":
-        return cut(piece.T, columns, rows).T.tocsr()
-    else:
-        starts, stops = _row_spans(piece, rows, columns)
-        arrays = _empty_csr(len(starts), int((stops - starts).sum()))
-        _gather(piece.data, piece.indices, starts, stops, columns.start, *arrays)
-    data, indices, indptr = arrays
-    return wrap_csr(data[: indptr[-1]], indices[: indptr[-1]], indptr, columns.stop - columns.start)
-
-
-def _cut_columns(piece: Piece, rows: slice, columns: NDArray[np.intp]) -> sp.csr_array:
-    """Like :func:`cut`, for ascending columns that may have gaps."""
+def cut(piece: Piece, rows: slice, columns: NDArray[np.intp]) -> sp.csr_array:
+    """Copy rows by ascending columns into a block: canonical CSR of float64 and int32, without explicit zeros."""
     span = slice(int(columns[0]), int(columns[-1]) + 1)
-    if len(columns) == span.stop - span.start:
-        return cut(piece, rows, span)
-    if isinstance(piece, np.ndarray) or piece.format == "csc":
-        return cut(piece, rows, span)[:, (columns - span.start).astype(np.int32)]
-    place = np.full(span.stop, -1, np.int32)
-    place[columns] = np.arange(len(columns))
-    starts, stops = _row_spans(piece, rows, span)
-    data, indices, indptr = _empty_csr(len(starts), int(np.minimum(stops - starts, len(columns)).sum()))
-    _gather_some(piece.data, piece.indices, starts, stops, place, data, indices, indptr)
+    if isinstance(piece, np.ndarray):
+        chosen = piece[rows, span] if len(columns) == span.stop - span.start else piece[rows].take(columns, axis=1)
+        dense = np.require(chosen, np.float64, ["C", "W"])
+        data, indices, indptr = _empty_csr(len(dense), int(np.count_nonzero(dense)))
+        _compress(dense, data, indices, indptr)
+    elif piece.format == "csc":
+        block = cut(piece.T, span, np.arange(rows.start, rows.stop))
+        return (block if len(columns) == block.shape[0] else block[(columns - span.start).astype(np.int32)]).T.tocsr()
+    else:
+        place = np.full(span.stop, -1, np.int32)
+        place[columns] = np.arange(len(columns))
+        starts, stops = _row_spans(piece, rows, span)
+        data, indices, indptr = _empty_csr(len(starts), int(np.minimum(stops - starts, len(columns)).sum()))
+        _gather(piece.data, piece.indices, starts, stops, place, data, indices, indptr)
     return wrap_csr(data[: indptr[-1]], indices[: indptr[-1]], indptr, len(columns))
 
 
@@ -88,9 +77,9 @@ def _deal(piece: sp.csr_array, rows: slice, panels: list[NDArray[np.intp]]) -> l
     for number, columns in enumerate(panels):
         owner[columns], place[columns] = number, np.arange(len(columns))
     starts, stops = _row_spans(piece, rows, slice(first, last + 1))
-    data, indices, indptr, offsets = _scatter(piece.data, piece.indices, starts, stops, owner, place, len(panels))
+    data, indices, indptr, offsets = _distribute(piece.data, piece.indices, starts, stops, owner, place, len(panels))
     stored = (slice(start, start + size) for start, size in zip(offsets, indptr[:, -1].tolist(), strict=True))
-    return [wrap_csr(data[own], indices[own], indptr[i], len(panels[i])) for i, own in enumerate(stored)]
+    return [wrap_csr(data[part], indices[part], indptr[i], len(panels[i])) for i, part in enumerate(stored)]
 
 
 def rectangles(piece: Piece, size: int) -> list[tuple[slice, slice]]:
@@ -106,7 +95,7 @@ def rectangles(piece: Piece, size: int) -> list[tuple[slice, slice]]:
 def borrow(piece: Piece, rows: slice, columns: slice) -> sp.csr_array:
     """Return a rectangle for reading only. Whole rows of CSR are not copied, so types vary and zeros may be stored."""
     if isinstance(piece, np.ndarray) or piece.format == "csc" or columns != slice(0, piece.shape[1]):
-        return cut(piece, rows, columns)
+        return cut(piece, rows, np.arange(columns.start, columns.stop))
     indptr = piece.indptr[rows.start : rows.stop + 1]
     stored = slice(indptr[0], indptr[-1])
     return wrap_csr(piece.data[stored], piece.indices[stored], indptr - indptr[0], piece.shape[1])
@@ -141,7 +130,7 @@ class Selection:
     def block(self, piece: Piece, cells: slice, genes: slice, origin: tuple[int, int] = (0, 0)) -> sp.csr_array:
         """Return `cells` by the tested genes `genes`, from a piece whose first row and column are `origin`."""
         columns = self.gene_index[genes] - origin[1]
-        block = _cut_columns(piece, shifted(cells, -origin[0]), columns)
+        block = cut(piece, shifted(cells, -origin[0]), columns)
         return self._counts(block, cells, genes)
 
     def blocks(
@@ -180,33 +169,13 @@ def _gather(
     columns: NDArray[Any],
     starts: NDArray[np.int64],
     stops: NDArray[np.int64],
-    first_column: int,
-    data: NDArray[np.float64],
-    indices: NDArray[np.int32],
-    indptr: NDArray[np.int32],
-) -> None:
-    filled = np.uint64(0)  # unsigned positions spare numba's check for negative ones
-    for row in range(len(starts)):
-        for k in range(np.uint64(starts[row]), np.uint64(stops[row])):
-            data[filled] = values[k]
-            indices[filled] = columns[k] - first_column
-            filled += np.uint64(values[k] != 0)
-        indptr[row + 1] = filled
-
-
-@kernel
-def _gather_some(
-    values: NDArray[Any],
-    columns: NDArray[Any],
-    starts: NDArray[np.int64],
-    stops: NDArray[np.int64],
     place: NDArray[np.int32],
     data: NDArray[np.float64],
     indices: NDArray[np.int32],
     indptr: NDArray[np.int32],
 ) -> None:
-    """Like `_gather`, for the columns that have a `place`. Looking it up would slow the plain copy."""
-    filled = np.uint64(0)
+    """Copy the values from `starts` to `stops` that are not zero and whose column has a `place`."""
+    filled = np.uint64(0)  # unsigned positions spare numba's check for negative ones
     for row in range(len(starts)):
         for k in range(np.uint64(starts[row]), np.uint64(stops[row])):
             column = place[np.uint32(columns[k])]
@@ -216,7 +185,7 @@ def _gather_some(
 
 
 @kernel
-def _scatter(
+def _distribute(
     values: NDArray[Any],
     columns: NDArray[Any],
     starts: NDArray[np.int64],
