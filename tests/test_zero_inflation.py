@@ -107,6 +107,33 @@ def test_the_summary_says_where_extra_zeros_come_from(is_dropout, options, expec
     assert vd.get.zero_inflation_summary(adata).loc[0, ["recommended_model", "zero_inflation"]].tolist() == expected
 
 
+@pytest.mark.parametrize(("n_inflated", "model"), [(3, "nb"), (10, "zinb")])
+def test_a_few_markers_of_subtypes_do_not_make_a_group_zero_inflated(n_inflated, model):
+    rng = np.random.default_rng(0)
+    mean = np.r_[np.full(15, 6.0), np.full(262, 0.05)] * rng.gamma(4, 0.25, (1000, 277))
+    mean[:500, :n_inflated] = 0
+    adata = ad.AnnData(rng.poisson(mean))
+    vd.tl.zero_inflation_test(adata, offset=False)
+    summary = vd.get.zero_inflation_summary(adata).iloc[0]
+    assert summary[["n_significant_nb_zinb", "recommended_model"]].tolist() == [n_inflated, model]
+
+
+def test_t_cells_of_a_breast_panel_are_not_zero_inflated(shared_data):
+    adata = shared_data("xenium_breast_crop")
+    vd.tl.zero_inflation_test(adata, mask_obs=(adata.obs["cell_type"] == "T_Cell").to_numpy())
+    summary = vd.get.zero_inflation_summary(adata).iloc[0]
+    assert summary[["n_significant_nb_zinb", "recommended_model"]].tolist() == [3, "nb"]
+
+
+def test_genes_with_about_as_few_counts_as_covariates_get_no_test_of_extra_zeros():
+    rng = np.random.default_rng(0)
+    adata = ad.AnnData(rng.poisson(np.geomspace(0.01, 0.3, 60), (200, 60)), obsm={"scores": rng.normal(size=(200, 8))})
+    table = vd.tl.zero_inflation_test(adata, covariates="scores", offset=False, copy=True)
+    n_positive = (adata.X > 0).sum(axis=0)
+    np.testing.assert_array_equal(table["pval_nb_zinb"].isna(), n_positive <= 16)
+    assert table["pval_poisson_nb"][n_positive > 0].notna().all()
+
+
 def test_slide_seq_is_overdispersed(shared_data):
     adata = shared_data("slideseqv2_hippocampus_crop")
     vd.tl.zero_inflation_test(adata, spatial_key=None)

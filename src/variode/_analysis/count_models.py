@@ -28,6 +28,7 @@ from variode._report.summary import announce
 from variode._results import zero_inflation as results
 from variode._results.result import build_result
 from variode._results.store import check_writable, write_result
+from variode._trees import join_genes
 from variode._wording import listing
 
 MAX_GROUPS = 1000  # a column with more is nearly always an id or a measurement
@@ -184,14 +185,17 @@ def _check_size(expression: Expression, n_runs: int) -> None:
 def _fit(expression: Expression, analysis: Analysis) -> dict[str, NDArray[Any]]:
     options: dict[str, Any] = {"panel": analysis.panel, "description": "Fitting count models"}
     if any(run.rows is not None for *_, run in analysis.runs):
-        return expression.map_genes(analysis.fit_cells, **options)
-    return expression.reduce(analysis.summarise, analysis.finish, bytes_per_gene=analysis.bytes_per_gene, **options)
+        panels = expression.map_panels(analysis.fit_cells, **options)
+    else:
+        options["bytes_per_gene"] = analysis.bytes_per_gene
+        panels = expression.reduce_panels(analysis.summarise, analysis.finish, **options)
+    return {name: np.ascontiguousarray(values.T) for name, values in join_genes(panels).items()}
 
 
 def _test(fits: dict[str, NDArray[Any]], settings: CountSettings) -> dict[str, NDArray[Any]]:
     """Add the tests and the status to the fits, which are arrays of genes by runs."""
     columns = dict(fits)
-    converged, skewness = columns.pop("converged"), columns.pop("skewness")
+    converged, few_counts, skewness = (columns.pop(name) for name in ("converged", "few_counts", "skewness"))
     for name in columns.keys() - results.SAMPLE_MOMENTS:
         columns[name] = np.where(converged, columns[name], np.nan)
 
@@ -201,6 +205,8 @@ def _test(fits: dict[str, NDArray[Any]], settings: CountSettings) -> dict[str, N
         )
         for test, (small, large) in TESTS.items()
     }
+    for test in ("poisson_zip", "nb_zinb"):
+        pvalues[test][few_counts] = np.nan
     pvalues["spatial"] = skewed_pvalues(columns["zero_clustering"], skewness)
     for test, p in pvalues.items():
         columns[f"pval_{test}"], columns[f"pval_adj_{test}"] = p, adjust_pvalues(p, settings.corr_method)

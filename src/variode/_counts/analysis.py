@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from variode._arrays import Floats, Indices
+from variode._arrays import Floats, Indices, spans
 from variode._counts.inference import PARAMETERS
 from variode._counts.layout import Placement, Predictors, Run, lay_out, with_covariates
 from variode._counts.models import describe, fit_models
@@ -17,13 +17,15 @@ from variode._counts.zero_clusters import clustering
 _BATCH = 2**17  # genes times points in one array: enough to hide Python's overhead, and still in the cache
 _PANEL_BYTES = 2**25  # of one task's sums
 _PANEL_POINTS = 2**21  # genes times points in one task, which then takes a fraction of a second
+# Cells with a count per covariate. With no more, the covariates single them out, and zeros pass for extra ones.
+_TESTABLE_COUNTS = 2
 
 type Columns = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
 class Analysis:
-    """Fit every gene in every run. Results are arrays of genes by runs."""
+    """Fit every gene in every run. Results are arrays of runs by genes."""
 
     layouts: list[Placement]
     runs: list[tuple[int, int, Run]]  # layout, number within it, run
@@ -50,16 +52,13 @@ class Analysis:
         n_genes = summaries[0].small.shape[-1]
         results: Columns = {}
         for column, (layout, index, run) in enumerate(self.runs):
-            n_batches = -(-n_genes * len(run.points.offset) // _BATCH)
-            step = -(-n_genes // n_batches)
-            for first in range(0, n_genes, step):
-                batch = slice(first, first + step)
+            for batch in spans(n_genes, _BATCH // len(run.points.offset)):
                 summary = Summary._make(part[..., batch] for part in summaries[layout])
                 counts = None if by_gene is None or run.rows is None else by_gene[batch].toarray().take(run.rows, 1)
                 for name, values in _fit_run(summary, index, run, counts).items():
                     if name not in results:
-                        results[name] = np.empty((n_genes, len(self.runs)), dtype=values.dtype)
-                    results[name][batch, column] = values
+                        results[name] = np.empty((len(self.runs), n_genes), dtype=values.dtype)
+                    results[name][column, batch] = values
         return results
 
     def fit_cells(self, block: sp.csr_array, genes: slice) -> Columns:
@@ -100,4 +99,5 @@ def _fit_run(summary: Summary, index: int, run: Run, counts: Floats | None) -> C
     # The last fit is ZINB: the negative binomial, plus whatever share of zeros may have fallen at random.
     z, skewness = clustering(run.tilings, nonzero, summary.in_tiles)
     converged = np.all([fit.converged for fit in fits.values()], axis=0)
-    return columns | {"zero_clustering": z, "skewness": skewness, "converged": converged}
+    few_counts = observed.exceeding[:, 0] <= _TESTABLE_COUNTS * len(run.points.design)
+    return columns | {"zero_clustering": z, "skewness": skewness, "converged": converged, "few_counts": few_counts}

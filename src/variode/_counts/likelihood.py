@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from variode._arrays import Floats, Indices
-from variode._counts.compiled import inlined, inner
+from variode._counts.compiled import inlined, inner, vectorised
 from variode._counts.elementary import exp, log, log1p_ratio
 
 BATCH = 512  # points at a time, so that the scratch rows stay in the first-level cache
-MAX_LOG_MEAN = 100.0  # keeps mu ** 3 finite
+_MAX_LOG_MEAN = 100.0  # keeps mu ** 3 finite
 _MIN_LOG_PROBABILITY = -200.0  # its square is still a normal number
 _VECTOR = 8  # terms that the processor takes at once
 
@@ -51,6 +51,18 @@ class Derivatives(NamedTuple):
     border: Floats  # (levels, shared) intercept by shared
     corner: Floats  # (shared, shared), lower triangle
     scratch: Floats  # (6, BATCH)
+
+
+@vectorised
+def count_part(eta: Floats, alpha: Floats, mu: Floats, chance: Floats) -> None:
+    """Fill in the negative binomial's mean and its chance of a count, from log means `eta` (genes, points)."""
+    for gene in range(len(eta)):
+        logs, means, chances, dispersion = eta[gene], mu[gene], chance[gene], alpha[gene]
+        for i in range(len(logs)):
+            means[i] = exp(max(min(logs[i], _MAX_LOG_MEAN), _MIN_LOG_PROBABILITY))
+        for i in range(len(logs)):
+            log_zero = -means[i] * (log1p_ratio(dispersion * means[i])[0] if dispersion > 0 else 1.0)
+            chances[i] = 1 - exp(max(log_zero, _MIN_LOG_PROBABILITY))
 
 
 @inner
@@ -117,7 +129,7 @@ def _point_terms(
     """
     # Short loops, unlike one long one, let the processor work on several points while each waits for a result.
     for i in range(len(weight)):
-        scratch[0, i] = max(min(scratch[0, i], MAX_LOG_MEAN), _MIN_LOG_PROBABILITY)
+        scratch[0, i] = max(min(scratch[0, i], _MAX_LOG_MEAN), _MIN_LOG_PROBABILITY)
         scratch[1, i] = exp(scratch[0, i])
     for i in range(len(weight)):
         ratio = log1p_ratio(alpha * scratch[1, i]) if alpha > 0 else (1.0, -1 / 2, 2 / 3)

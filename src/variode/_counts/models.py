@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from variode._arrays import Floats
-from variode._counts.likelihood import MAX_LOG_MEAN, Observed, Points
+from variode._counts.likelihood import Observed, Points, count_part
 from variode._counts.newton import maximise
 
 _SPREAD, _INFLATION = -2, -1
@@ -41,7 +41,7 @@ def fit_models(points: Points, observed: Observed) -> dict[str, Maximum]:
     start = _pooled_rates(points, observed)
     poisson = Maximum(*maximise(points, observed, start, has_counts, dispersed=False, inflated=False))
 
-    mu = count_means(points, poisson.parameters)
+    mu, _ = _predict(points, poisson.parameters, np.zeros(len(start)))
     nb = climb(poisson, has_counts, poisson, _moment_spread(points, observed, mu), None)
     spread = nb.parameters[:, _SPREAD]
 
@@ -65,23 +65,23 @@ def fit_models(points: Points, observed: Observed) -> dict[str, Maximum]:
     return {"poisson": poisson, "nb": nb, "zip": zip_, "zinb": zinb}
 
 
-def count_means(points: Points, parameters: Floats) -> Floats:
-    """Return the count part's mean (genes, points)."""
+def _predict(points: Points, parameters: Floats, alpha: Floats) -> tuple[Floats, Floats]:
+    """Return the count part's mean and its chance of a count, both (genes, points)."""
     n_levels = len(points.bounds) - 1
     eta = np.repeat(parameters[:, :n_levels] + parameters[:, [_INFLATION]], np.diff(points.bounds), axis=1)
     eta += points.offset
     if len(points.design):
         eta += parameters[:, n_levels:_SPREAD] @ points.design
-    return np.exp(np.minimum(eta, MAX_LOG_MEAN, out=eta), out=eta)
+    mu, chance = np.empty((2, *eta.shape))
+    count_part(eta, alpha, mu, chance)
+    return mu, chance
 
 
 def describe(points: Points, observed: Observed, fit: Maximum) -> tuple[dict[str, Floats], Floats]:
     """Return a fit's parameters and the moments that it implies; and the chance of a count at each point."""
     alpha, pi = np.expm1(fit.parameters[:, _SPREAD]) / observed.scale, -np.expm1(-fit.parameters[:, _INFLATION])
-    mu, share = count_means(points, fit.parameters), points.weight / points.weight.sum()
-    minus_log_p0, dispersed = mu.copy(), alpha > 0
-    minus_log_p0[dispersed] = np.log1p(alpha[dispersed, None] * mu[dispersed]) / alpha[dispersed, None]
-    nonzero = (pi - 1)[:, None] * np.expm1(-minus_log_p0)
+    (mu, nonzero), share = _predict(points, fit.parameters, alpha), points.weight / points.weight.sum()
+    nonzero *= (1 - pi)[:, None]
     mean, square = mu @ share, (mu * mu) @ share
     with np.errstate(divide="ignore"):
         theta = 1 / alpha

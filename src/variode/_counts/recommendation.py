@@ -11,6 +11,9 @@ from variode._arrays import Floats
 type Flags = NDArray[np.bool_]
 
 _TOLERATED_SHARE = 0.05  # of the telling genes that may reject the recommended model
+# A handful of genes with extra zeros are markers of subtypes, whereas dropout would affect many. So this many are
+# tolerated even where few genes are judged, unless they are more than this share of them.
+_HANDFUL, _HANDFUL_SHARE = 5, 0.25
 _FEWEST_GENES = 20  # are judged, however few counts they have, so that one odd gene is tolerated
 # A gene is telling if a departure of these sizes would stand four standard errors out, about what a correction over
 # thousands of genes asks for: an overdispersion 1 / theta as is usual in tissue, or a fifth of the cells dropping out.
@@ -40,7 +43,9 @@ def recommend(rejects: Mapping[str, Flags], for_dispersion: Flags, for_zeros: Fl
         "nb": rejects["nb_zinb"][for_zeros],
         "zip": rejects["zip_zinb"][for_dispersion],
     }
-    return next((model for model, rejected in against.items() if rejected.mean() <= _TOLERATED_SHARE), "zinb")
+    tolerated = {model: _TOLERATED_SHARE * len(rejected) for model, rejected in against.items()}
+    tolerated["nb"] = max(tolerated["nb"], min(_HANDFUL, _HANDFUL_SHARE * len(against["nb"])))
+    return next((model for model, rejected in against.items() if rejected.sum() <= tolerated[model]), "zinb")
 
 
 def inflated_within_groups(gains: Floats) -> Flags:
