@@ -160,6 +160,33 @@ def test_a_tissue_array_needs_its_replicates(columns, library_key):
         replicates(adata, library_key=library_key)
 
 
+def test_cores_that_nearly_touch_are_pieces_even_under_a_mask():
+    rng, core = np.random.default_rng(0), np.arange(16).repeat(400)
+    place = 0.45 * np.sqrt(rng.random(len(core))) * np.exp(2j * np.pi * rng.random(len(core)))
+    adata = ad.AnnData(np.ones((len(core), 2)), obsm={"spatial": np.c_[core % 4 + place.real, core // 4 + place.imag]})
+    adata.obs["arm"] = (core + core // 4) % 2
+    for mask in (None, rng.random(len(core)) < 0.3):
+        with pytest.raises(ValueError, match="separate pieces"):
+            replicates(adata, mask_obs=mask)
+
+
+def test_animals_numbered_within_arms_are_not_sections():
+    adata = study("number")
+    adata.obs["number"] = adata.obs["number"].cat.codes % 3
+    del adata.obs["sample"]
+    with pytest.raises(ValueError, match=r"replicate_key=\['condition', their column\]"):
+        replicates(adata, "condition", library_key="number")
+    table = vd.tl.spatial_de(adata, "condition", library_key="number", replicate_key=["condition", "number"], copy=True)
+    assert set(table["n_replicates"]) == {6}
+
+
+@pytest.mark.filterwarnings("error::FutureWarning")
+def test_columns_of_every_type_are_screened_in_silence():
+    adata = pieces(6, arm="aaabbb", cut=range(6), number=np.arange(6) / 2, flag=[True, False] * 3)
+    adata.obs["text"], adata.obs["nullable"] = adata.obs["arm"].astype(object), adata.obs["cut"].astype("Int64")
+    assert replicates(adata, library_key="cut") is None
+
+
 def test_the_pieces_are_found_on_the_slides_own_coordinates_and_along_a_trend():
     adata = pieces(12, dose=np.arange(12) * 1.5)
     adata.obsm["global"], adata.obsm["spatial"] = adata.obsm["spatial"], adata.obsm["spatial"] % 11

@@ -72,7 +72,7 @@ def screen_columns(adata: AnnData, rows: NDArray[np.intp]) -> Iterator[tuple[str
         obs, rows = in_memory(obs.iloc[rows]), np.arange(len(rows))
     for name in column_names(adata):
         try:
-            codes = pd.factorize(obs[name].array[rows])[0]
+            codes = obs[name].array[rows].factorize()[0]
         except TypeError:  # lists and other unhashable values are no labels
             continue
         if 0 < codes.max() < len(rows) / 2:

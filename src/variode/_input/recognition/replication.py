@@ -48,7 +48,8 @@ def describes_samples(key: str, values: Floats, rows: Indices, samples: Labels, 
         raise ValueError(
             f"obs[{key!r}] has one value in each section, as a condition does, except for {n_odd.sum()} cells in "
             f"{listing(mixed, 5)}. Correct those cells or leave them out with mask_obs=. To compare inside "
-            "such a section, choose it alone with mask_obs=."
+            "such a section, choose it alone with mask_obs=. If the labels are clusters, they are specific to patients "
+            "or sections: integrate the samples, as with Harmony, and cluster again."
         )
     return False
 

@@ -59,12 +59,31 @@ def in_same_section(adata: AnnData, positions: Floats, known: Mask, used: Mask) 
     return used if _evidence(adata, positions, np.flatnonzero(known)) else known
 
 
+def refuse_stacked_labels(
+    adata: AnnData, key: str, values: Floats, rows: Indices, positions: Floats, sections: Indices
+) -> None:
+    """Raise if a section holds a separate tissue for each of the `values`, as when animals are numbered within arms."""
+    rows = _largest_part(rows[np.isfinite(positions[rows]).all(axis=1)], sections)
+    n_runs = np.count_nonzero(np.diff(values[rows])) + 1
+    if (
+        1 < n_runs <= len(rows) / _SMALLEST_SECTION
+        and n_runs == len(np.unique(values[rows]))
+        and (evidence := _evidence(adata, positions, rows))
+    ):
+        raise ValueError(
+            f"A section of library_key= seems to hold another tissue for each value of {key!r}: {evidence}. If animals "
+            f"are numbered anew in each arm, pass replicate_key=[{key!r}, their column]; if the same ones were sampled "
+            "again, replicate_key= with their column alone. If it is one tissue, pass replicate_key=False."
+        )
+
+
 def refuse_concatenated_sections(adata: AnnData, positions: Floats, rows: Indices) -> None:
     """Raise if the `rows` evidently come from more than one section."""
     if evidence := _evidence(adata, positions, rows):
         raise ValueError(
             f"These cells seem to come from several sections: {evidence}. Pass library_key= with the obs column of "
-            "sections, or analyse one section. (If they really are one section, pass a constant column.)"
+            "sections, and replicate_key= with that of patients or animals. If they really are one section, pass a "
+            "constant column as library_key=."
         )
 
 

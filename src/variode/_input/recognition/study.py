@@ -13,7 +13,7 @@ from variode._input.counts.survey import survey_matrix
 from variode._input.question import Columns
 from variode._input.recognition.pieces import refuse_separate_pieces
 from variode._input.recognition.replication import describes_samples, individuals_of_sections, named_individuals
-from variode._input.recognition.sections import find_sections
+from variode._input.recognition.sections import find_sections, refuse_stacked_labels
 from variode._input.request import Request, read_inputs
 from variode._input.space.coordinates import rough_positions
 from variode._input.table import Data, as_keys, read_mask
@@ -64,6 +64,8 @@ def with_replicates(data: Data, adata: AnnData, request: Request, design: Column
     if (name := named_individuals(adata, key, values, rows)) is not None:
         return replace(request, replicate_key=name)
     if (positions := rough_positions(data, adata, request.spatial_key, study.sections)) is not None:
+        if len(study.sections.names) > 1:
+            refuse_stacked_labels(adata, key, values, rows, positions, study.sections.codes)
         refuse_separate_pieces(adata, key, values, rows, positions, study.sections.codes)
     return request
 

@@ -14,12 +14,16 @@ def some_rows(rows: Indices, most: int) -> Indices:
     return rows[np.sort(np.random.default_rng(0).choice(len(rows), most, replace=False, shuffle=False))]
 
 
+def apart(positions: Floats, frames: Indices) -> Floats:
+    """Return the positions with one more axis, along which the frames lie further apart than any two cells."""
+    return np.column_stack([positions, frames * 2 * np.ptp(positions, axis=0).sum()]) if frames.any() else positions
+
+
 def nearest(positions: Floats, k: int, frames: Indices | None = None, probes: Indices | None = None) -> Indices:
     """Return the `k` nearest others of each cell, or of the `probes`, from its own frame while that has any."""
     from scipy.spatial import KDTree
 
-    if frames is not None and frames.any():
-        positions = np.column_stack([positions, frames * 2 * np.ptp(positions, axis=0).sum()])
+    positions = positions if frames is None else apart(positions, frames)
     probes = np.arange(len(positions)) if probes is None else probes
     tree = KDTree(positions, balanced_tree=False, compact_nodes=False)
     found: Indices = tree.query(positions[probes], k=np.arange(1, min(k + 1, len(positions)) + 1))[1]
