@@ -25,7 +25,7 @@ def margin_of_error(error: Floats, dof: Floats) -> Floats:
 def power(effect: float, error: Floats, dof: Floats, level: float) -> Floats:
     """Return the probability that a two-sided test at this level finds the effect, with its true sign."""
     missed = nctdtr(dof, abs(effect) / error, stdtrit(dof, 1 - level / 2))
-    return 1 - np.nan_to_num(missed)  # scipy gives NaN for some probabilities that are all but 0
+    return np.asarray(1 - np.nan_to_num(missed))  # scipy gives NaN for some probabilities near 0
 
 
 def with_replicates(error: Floats, dof: Floats, n_now: float, n_planned: int, n_added: int) -> tuple[Floats, Floats]:

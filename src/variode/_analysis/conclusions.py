@@ -21,18 +21,17 @@ from variode._spatial.scores import FamilyScores, SampleScores, Scores
 from variode._status import Status
 from variode._trees import map_arrays, select
 
-# The table begins with the leading effect, then has these, then whatever else the model gave.
-_NEXT_COLUMNS = ("z", "score", "pval", "pval_adj", "pval_nonspatial", "pct_group", "pct_reference")
-# Were all of a gene's counts on the smaller side, chance would do as much with probability share ** counts. A gene for
-# which even that is above exp(-this) could only be found if it were all but absent from the other side.
-_LEAST_SURPRISE = 29.0
+# If all of a gene's counts lay on the smaller side, the p-value would be about share ** counts. A gene for which even
+# that is above exp(-this) could only be found if it were almost absent from the other side.
+_MIN_BEST_LOG_P = 29.0
 
 
 def build_tests(genes: pd.Index, answer: Answer, params: dict[str, Any], is_off_panel: NDArray[np.bool_]) -> Result:
     """Return the result, whose columns are those that the scores have. Some samples' panels lack the marked genes."""
     scores = _side_by_side(answer.scores)
     when_empty = Status.BACKGROUND if params.get("background_source") else answer.when_empty
-    status = _statuses(answer.comparisons, scores, when_empty, of_genes=params["values"] is None)
+    of_genes = params["values"] is None
+    status = _statuses(answer.comparisons, scores, when_empty, of_genes=of_genes)
     if is_off_panel.any():
         _mark_unmeasured(status, is_off_panel, scores)
     effects = {
@@ -48,9 +47,9 @@ def build_tests(genes: pd.Index, answer: Answer, params: dict[str, Any], is_off_
     columns = fitted | scores.summaries | {"pval": two_sided(scores.z)}
     if "z_nonspatial" in columns:
         columns["pval_nonspatial"] = two_sided(columns["z_nonspatial"])
-    if "mean_expression" in columns:
+    if of_genes:
         status[is_tested & has_few_counts(answer.comparisons, scores.total)] = Status.FEW_COUNTS.code
-    if "spillover" in columns:
+    if params["cell_type_key"]:
         status[_is_spillover(scores.z, columns["spillover"])] = Status.SPILLOVER.code
 
     candidates = np.where(status == Status.OK.code, columns["pval"], np.nan)
@@ -58,17 +57,14 @@ def build_tests(genes: pd.Index, answer: Answer, params: dict[str, Any], is_off_
     if params["within"]:
         columns["pval_adj_all"] = adjust_pvalues(candidates.ravel(), params["corr_method"]).reshape(candidates.shape)
     shown = {"clustered": params["clustered"]} if "clustered" in params else {}
-    first = {name: columns[name] for name in (*list(effects)[:2], *_NEXT_COLUMNS) if name in columns}
     return build_result(
         genes,
-        columns=first | {"status": status} | columns,
+        columns={"status": status} | columns,
         categories={"status": list(Status)} | answer.categories,
-        runs=pd.DataFrame(
-            [each.labels | {"test": params["test"]} | _describe(each) | shown for each in answer.comparisons]
-        ),
+        runs=[each.labels | {"test": params["test"]} | _describe(each) | shown for each in answer.comparisons],
         params=params,
         extra={},
-        of_genes=params["values"] is None,
+        of_genes=of_genes,
     )
 
 
@@ -90,7 +86,7 @@ def build_sections(
     if not rows:
         return None
     value, error, z = _side_by_side([scores for _, scores in rows.values()])
-    table = pd.DataFrame([labels for labels, _ in rows.values()])
+    table = [labels for labels, _ in rows.values()]
     columns = {effect: value, f"{effect}_se": error, "z": z}
     return build_result(genes, columns=columns, categories={}, runs=table, params={}, extra={})
 
@@ -100,16 +96,16 @@ def build_curves(genes: pd.Index, curves: list[CurveAt]) -> Result | None:
     if not curves:
         return None
     height, error = map_arrays(lambda *arrays: np.vstack(arrays).T, *(each.curve for each in curves))
-    points = pd.DataFrame([each.labels | {"along": point} for each in curves for point in each.along])
+    points = [each.labels | {"along": point} for each in curves for point in each.along]
     columns = {curves[0].effect: height, f"{curves[0].effect}_se": error}
     return build_result(genes, columns=columns, categories={}, runs=points, params={}, extra={})
 
 
 def _side_by_side[T](scores: list[T | None]) -> T:
     """Join comparisons' arrays as (genes, comparisons), with NaN for those that were not tested."""
-    blank = map_arrays(lambda values: np.full(len(values), np.nan), next(own for own in scores if own is not None))
+    blank = map_arrays(lambda values: np.full(len(values), np.nan), next(each for each in scores if each is not None))
     return map_arrays(
-        lambda *arrays: np.stack(arrays, dtype=np.float64).T, *(blank if own is None else own for own in scores)
+        lambda *arrays: np.stack(arrays, dtype=np.float64).T, *(blank if each is None else each for each in scores)
     )
 
 
@@ -143,7 +139,7 @@ def _mark_unmeasured(status: Indices, is_off_panel: NDArray[np.bool_], scores: S
 def has_few_counts(comparisons: list[Comparison], total: Floats) -> NDArray[np.bool_]:
     """Mark the genes that would only dilute the correction. The rule does not look at where their counts lie."""
     share = np.array([max(min(each.sizes), 1) / max(sum(each.sizes), 2) for each in comparisons])
-    is_few: NDArray[np.bool_] = total * -np.log(share) < _LEAST_SURPRISE
+    is_few: NDArray[np.bool_] = total * -np.log(share) < _MIN_BEST_LOG_P
     return is_few
 
 

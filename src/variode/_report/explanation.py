@@ -6,7 +6,7 @@ import pandas as pd
 from variode._kinds import Kind
 from variode._normal import two_sided
 from variode._power import margin_of_error
-from variode._report.phrases import comparison_name, counted, fold, joined
+from variode._report.phrases import comparison_name, counted, fold, joined, rounded
 from variode._results.verdicts import ALPHA, Verdict, effect_column
 from variode._status import Status
 
@@ -56,7 +56,10 @@ _REASONS: dict[str, tuple[str, str]] = {
     ),
     Status.NO_COUNTS: ("It has no counts in the cells that were compared.", ""),
     Status.NO_VARIATION: ("Its values, or the predictor's, do not vary in the cells that were compared.", ""),
-    Status.FEW_CELLS: ("One side of the comparison has too few cells.", "merge small groups or strata."),
+    Status.FEW_CELLS: (
+        "One side has too few cells, or spots that hold the cell type.",
+        "merge small groups, strata or types.",
+    ),
     Status.FEW_REPLICATES: ("Too few replicates have both the cells for this comparison and counts of the gene.", ""),
     Status.COLLINEAR: ("A covariate already determines what was compared.", "leave that covariate out of the call."),
     Status.FAILED: ("The model could not be fitted to its values.", "check them for extreme numbers."),
@@ -65,7 +68,10 @@ _REASONS: dict[str, tuple[str, str]] = {
         "This type's proportions follow those of others, so their counts cannot be told apart.",
         "add up the proportions of types that go together.",
     ),
-    Status.NOT_MEASURED: ("The panel of one side's sections lacks it, so its zeros there are no measurement.", ""),
+    Status.NOT_MEASURED: (
+        "It has no count at all in one condition, as if that condition's panel lacked it.",
+        "if it was measured, test it by itself with mask_var=.",
+    ),
     Status.BACKGROUND: (
         "Its counts do not rise above those that any probe collects, so they say little about expression.",
         "background=False tests the counts as they are.",
@@ -81,7 +87,7 @@ def explain_row(row: pd.Series, gene_rows: pd.DataFrame, sections: pd.DataFrame 
     lines = [f"{row['gene']}, {comparison_name(row.to_dict())}: {verdict}."]
     if np.isfinite(row["pval"]):
         lines.append(" ".join(filter(None, [_size(row, effect), _detection(row), _agreement(row, effect, sections)])))
-        lines.append(" ".join([*_evidence(row), reason or _meaning(row)]))
+        lines.append(" ".join([*_evidence(row), reason or _meaning(row, effect)]))
         if not is_discovery and row["status"] == Status.OK:
             lines.append(_detectable(row, effect))
             if (rival := _rival(row, gene_rows)) is not None:
@@ -98,16 +104,18 @@ def explain_row(row: pd.Series, gene_rows: pd.DataFrame, sections: pd.DataFrame 
 def _size(row: pd.Series, effect: str | None) -> str:
     if effect is None:
         if "strongest" in row:
-            return f"The comparison with the smallest p-value is {row['strongest']}."
+            return f"The comparison with the smallest p-value is that of {row['strongest']!r}."
         return _curve(row)
     scale = _scale(row)
     value, margin = row[effect] * scale, float(margin_of_error(row[f"{effect}_se"], row["dof"])) * scale
-    numbers = f"{effect} {value:.2g}, 95% interval {value - margin:.2g} to {value + margin:.2g}"
-    if row["test"] == Kind.CONTRAST or (row["test"] == Kind.TREND and "along_low" not in row):
-        return f"The estimate is {numbers}."
+    numbers = f"{effect} {rounded(value)}, 95% interval {rounded(value - margin)} to {rounded(value + margin)}"
+    if _has_no_scale(row):
+        return f"The estimate, per unit if the predictor is a number, is {numbers}."
     amount = _change(value, effect)
     if row["test"] == Kind.TREND:
-        sides = f"where {row['group']} is {row['along_high']:.3g} than where it is {row['along_low']:.3g}"
+        sides = (
+            f"where {row['group']} is {rounded(row['along_high'], 3)} than where it is {rounded(row['along_low'], 3)}"
+        )
         sides += ", the ends of its usual range"
     else:
         sides = f"in {row['group']} than in {'the rest' if row['test'] == Kind.REST else row['reference']}"
@@ -124,7 +132,7 @@ def _curve(row: pd.Series) -> str:
     if "net_change" in row:  # before this column, `peak` and `trough` were given for every curve
         features.append(f"ends {_change(row['net_change'], effect)} than it starts")
         turns = [name for name in ("peak", "trough") if np.isfinite(row[name]) and row["pval_adj"] < ALPHA]
-        features += [f"has a {name} near {row[name]:.3g}" for name in turns]
+        features += [f"has a {name} near {rounded(row[name], 3)}" for name in turns]
     return f"Its fitted curve {joined(features)}."
 
 
@@ -133,20 +141,20 @@ def _detection(row: pd.Series) -> str:
         return f"This cell type accounts for about {np.clip(row['type_share'], 0, 1):.0%} of the gene's counts."
     if row["test"] not in (Kind.REST, Kind.PAIR) or "condition" in row or np.isnan(row.get("pct_group", np.nan)):
         return ""
-    group, reference = (f"{100 * row[side]:.{3 if row[side] == 1 else 2}g}%" for side in ("pct_group", "pct_reference"))
+    group, reference = (f"{rounded(100 * row[side])}%" for side in ("pct_group", "pct_reference"))
     return f"It is detected in {group} of the group's cells or spots, against {reference}."
 
 
 def _agreement(row: pd.Series, effect: str | None, sections: pd.DataFrame | None) -> str:
-    if sections is None or effect not in sections or "condition" in row:
+    if sections is None or effect is None or effect not in sections or "condition" in row or row[effect] == 0:
         return ""
     effects = sections[effect].dropna() * _scale(row)
     if len(effects) < 2:
         return ""
     n_agreeing = (np.sign(effects) == np.sign(row[effect])).sum()
     return (
-        f"The direction is the same in {n_agreeing} of {counted(len(effects), 'section')}, whose own {effect} runs "
-        f"from {effects.min():.2g} to {effects.max():.2g}."
+        f"The direction is the same in {n_agreeing} of {counted(len(effects), 'section')}, whose {effect} runs "
+        f"from {rounded(effects.min())} to {rounded(effects.max())}."
     )
 
 
@@ -170,23 +178,25 @@ def _evidence(row: pd.Series) -> list[str]:
     return sentences
 
 
-def _meaning(row: pd.Series) -> str:
+def _meaning(row: pd.Series, effect: str | None) -> str:
     if not row["pval_adj"] < ALPHA:
         return ""
     if row["n_replicates"]:
         return "The effect is large beside the variation between replicates, so it is a claim about their population."
-    return "That is more than the gene's own drift across the tissue explains. It need not hold for other individuals."
+    meaning = "That is more than its drift across the tissue explains. It need not hold for other individuals."
+    if effect is not None and abs(row[effect]) < margin_of_error(row[f"{effect}_se"], row["dof"]):
+        meaning += " The test also compares close neighbours, so it is surer of the direction than the interval is."
+    return meaning
 
 
 def _detectable(row: pd.Series, effect: str | None) -> str:
     if effect is None or row["verdict"] == Verdict.CIRCULAR or not np.isfinite(row[f"detectable_{effect}"]):
         return ""
     size = row[f"detectable_{effect}"] * _scale(row)
-    is_slope = row["test"] == Kind.CONTRAST or (row["test"] == Kind.TREND and "along_low" not in row)
-    amount = f"{size:.2g} in {effect}" if is_slope else _amount(size, effect)
+    amount = f"{rounded(size)} in {effect}" if _has_no_scale(row) else _amount(size, effect)
     needed = f"would have to be {amount} to reach p < 0.001 four times in five."
     if row["test"] in (Kind.REST, Kind.PAIR) and np.isfinite(step := row.get(f"border_{effect}", np.nan)):
-        return f"Right across the border it is {_change(step, effect)}. Such a step {needed}"
+        return f"Between close neighbours of the two sides it is {_change(step, effect)}. Such a step {needed}"
     return f"A change {needed}"
 
 
@@ -201,12 +211,17 @@ def _rival(row: pd.Series, gene_rows: pd.DataFrame) -> pd.Series | None:
     return rivals.iloc[int(rivals["log2fc"].argmax())] if len(rivals) else None
 
 
+def _has_no_scale(row: pd.Series) -> bool:
+    """Whether the effect may be a slope per unit of a predictor whose range is not known."""
+    return bool(row["test"] == Kind.CONTRAST or (row["test"] == Kind.TREND and "along_low" not in row))
+
+
 def _scale(row: pd.Series) -> float:
     return float(row["along_high"] - row["along_low"]) if "along_low" in row else 1.0
 
 
 def _amount(value: float, effect: str) -> str:
-    return fold(value) if effect == "log2fc" else f"{abs(value):.2g}"
+    return fold(value) if effect == "log2fc" else rounded(abs(value))
 
 
 def _change(value: float, effect: str) -> str:

@@ -1,11 +1,12 @@
 """A paragraph for a paper's methods, put together from the settings that a call stored."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from variode._kinds import Kind
 from variode._report.phrases import Params, conditioning, counted, joined, question, replicate_columns, span
 from variode._results.result import Result
+from variode._results.store import StoredCall
 from variode._results.verdicts import ALPHA
 from variode._status import Status
 
@@ -15,7 +16,9 @@ _REFERENCES = {
     "and powerful approach to multiple testing. Journal of the Royal Statistical Society B 57, 289-300.",
     "Neufeld et al., 2023": "Neufeld A, Popp J, Gao L, Battle A, Witten D (2023). Negative binomial count splitting "
     "for single-cell RNA sequencing data. arXiv:2307.12985.",
-    "Ospina et al., 2024": "Ospina OE et al. (2024). Scientific Reports 14, 10967. doi:10.1038/s41598-024-61758-0",
+    "Ospina et al., 2024": "Ospina OE et al. (2024). Differential gene expression analysis of spatial "
+    "transcriptomic experiments using spatial mixed models. Scientific Reports 14, 10967. "
+    "doi:10.1038/s41598-024-61758-0",
     "Smyth, 2004": "Smyth GK (2004). Linear models and empirical Bayes methods for assessing differential expression "
     "in microarray experiments. Statistical Applications in Genetics and Molecular Biology 3, Article 3. "
     "doi:10.2202/1544-6115.1027",
@@ -26,6 +29,7 @@ _REFERENCES = {
     "Zhao et al., 2022": "Zhao P, Zhu J, Ma Y, Zhou X (2022). Modeling zero inflation is not necessary for spatial "
     "transcriptomics. Genome Biology 23, 118. doi:10.1186/s13059-022-02684-0",
 }
+_SOFTWARE = ("variode", "Python", "NumPy", "SciPy")
 _COVARIANCES = {"exponential": "an exponential", "matern32": "a Matérn 3/2", "gaussian": "a Gaussian"}
 _CORRECTIONS = {
     **dict.fromkeys(("benjamini-hochberg", "fdr_bh"), "for the false discovery rate (Benjamini and Hochberg, 1995)"),
@@ -33,15 +37,14 @@ _CORRECTIONS = {
 }
 
 
-def methods_paragraph(kind: str, params: Params, content: Any, record: Mapping[str, Any]) -> str:
+def methods_paragraph(call: StoredCall) -> str:
     """Describe any tool's call, and list the references that the description cites."""
-    # Formats 1 and 2 record no versions, but each was written by one release.
-    versions = dict(record.get("versions") or {"variode": f"0.{record['format_version']}"})
-    software = f"variode {versions.pop('variode')}"
-    software += f" ({', '.join(f'{name} {number}' for name, number in versions.items())})" * bool(versions)
-    text = " ".join(_PARAGRAPHS[kind](params, content, software))
+    software, *libraries = (f"{name} {call.versions[name]}" for name in _SOFTWARE if name in call.versions)
+    if libraries:
+        software += f" ({', '.join(libraries)})"
+    text = " ".join(_PARAGRAPHS[call.kind](call.params, call.content, software))
     references = [reference for citation, reference in _REFERENCES.items() if citation in text]
-    return text + "".join(["\n\nReferences"] * bool(references) + [f"\n{reference}" for reference in references])
+    return "\n".join([text, "", "References", *references]) if references else text
 
 
 def _spatial_test(params: Params, result: Result, software: str) -> Iterator[str]:
@@ -50,7 +53,7 @@ def _spatial_test(params: Params, result: Result, software: str) -> Iterator[str
     if params["test"] == Kind.CONTRAST:
         yield f"The contrasts were {joined(map(repr, runs['group'].unique()))}."
     yield from _reading(params)
-    is_between = runs["design"].isin(["paired", "unpaired", "partly paired"]).any() and "condition" not in runs
+    is_between = bool({"paired", "unpaired", "partly paired"} & set(runs["design"])) and "condition" not in runs
     yield from _model(params, is_between=is_between)
     if len(sizes := runs["n_replicates"][runs["n_replicates"] > 0]):
         designs = joined(dict.fromkeys(runs["design"][sizes.index]))

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from variode._input.table import as_keys
 from variode._kinds import Kind
 
@@ -20,7 +22,7 @@ class Text(str):
 
 def comparison_name(run: Mapping[Any, Any], *, brief: bool = False) -> str:
     """Name a row of `runs`. If `brief`, "vs rest" is left out."""
-    name = str(run["group"])
+    name = f"{run['group']} (joint test)" if run["test"] == Kind.JOINT else str(run["group"])
     if run["test"] == Kind.PAIR or (run["test"] == Kind.REST and not brief):
         name += f" vs {run['reference']}"
     name += "".join(f", within {run[column]}" for column in ("within", "cell_type") if column in run)
@@ -76,6 +78,11 @@ def span(numbers: Iterable[int]) -> str:
 def counted(number: int, noun: str) -> str:
     """Return "1 gene" or "2,000 genes"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def rounded(value: float, digits: int = 2) -> str:
+    """Return a number with so many significant digits, and no exponent."""
+    return np.format_float_positional(value, digits, fractional=False, trim="-")
 
 
 def fold(log2fc: float) -> str:

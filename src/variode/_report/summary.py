@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,15 +20,20 @@ from variode._report.phrases import (
     fold,
     question,
     replicate_columns,
+    rounded,
     span,
 )
 from variode._results.result import Result, as_records
+from variode._results.store import StoredCall
 from variode._results.verdicts import ALPHA, detectable, effect_column, effect_scale
 from variode._status import Status
+from variode._wording import listing
 
-type Tables = Mapping[str, pd.DataFrame]
+type Tables = dict[str, pd.DataFrame]
 
+_DISCOVERIES = f"Discoveries, at an adjusted p-value below {ALPHA}:"
 _ROWS_AFTER_CALL = 12
+_UNTESTED_NAMED = 4
 _GENES_FOR_MEDIAN = 2000
 
 
@@ -40,14 +46,15 @@ class Summary(NamedTuple):
     remarks: Sequence[str] = ()
 
 
-def announce(kind: str, params: Params, content: Result | Tables) -> None:
+def announce(kind: str, params: dict[str, Any], content: Result | Tables) -> None:
     """Show the summary of the running call."""
-    tell(lambda: summarise(kind, params, content, call_record()["notes"], _ROWS_AFTER_CALL))
+    tell(lambda: summarise(StoredCall(kind, params, content, **call_record()), _ROWS_AFTER_CALL))
 
 
-def summarise(kind: str, params: Params, content: Result | Tables, notes: list[str], limit: int | None = None) -> str:
+def summarise(call: StoredCall, limit: int | None = None) -> str:
     """Return the summary of any tool's result, with up to `limit` rows of findings."""
-    opening, caption, table, remarks = _SUMMARIES[kind](params, content)
+    opening, caption, table, remarks = _SUMMARIES[call.kind](call.params, call.content)
+    notes = ["The release that made this result kept no notes."] if call.notes is None else call.notes
     findings = [caption, *aligned(table, limit)] if table else []
     return "\n".join([*opening, *(f"- {note}" for note in notes), *findings, *remarks])
 
@@ -80,14 +87,14 @@ def _spatial_test(params: Params, result: Result) -> Summary:
             "Smaller ones are often missed."
         )
     elif not is_discovery.any():
-        remarks.append("No discovery does not show that there is no change.")
+        remarks.append("Finding nothing does not show that nothing changes.")
     if params.get("descriptive"):
         remarks.append(
             "These clusters were taken as given, so the p-values are too small. Read the result as a ranking."
         )
     remarks.append(f"vd.get.explain says why a {noun} is, or is not, a discovery.")
     opening = [f"variode tested {question(params, counted(len(result.genes), noun))}.", _observations(params, runs)]
-    return Summary(opening, f"Discoveries, at an adjusted p-value below {ALPHA}:", table, remarks)
+    return Summary(opening, _DISCOVERIES, _tested_rows(table, result), remarks)
 
 
 def _observations(params: Params, runs: list[dict[Any, Any]]) -> str:
@@ -105,23 +112,23 @@ def _observations(params: Params, runs: list[dict[Any, Any]]) -> str:
     )
 
 
+def _tested_rows(table: Mapping[str, Sequence[object]], result: Result) -> dict[str, list[object]]:
+    is_tested = result.has_status(Status.OK).any(axis=0)
+    return {name: list(compress(values, is_tested)) for name, values in table.items()}
+
+
 def _left_out(result: Result, noun: str, names: list[str]) -> list[str]:
     """Name the runs in which nothing was tested, and count by status what is no candidate in the others."""
     statuses = result.categories["status"]
     counts = np.array([np.bincount(run.astype(np.intp), minlength=len(statuses)) for run in result.columns["status"].T])
     is_tested, lines = counts[:, statuses.index(Status.OK)] > 0, []
-    if not is_tested.all():
-        untested = [f"{names[run]} ({statuses[counts[run].argmax()]})" for run in np.flatnonzero(~is_tested)]
-        lines.append(
-            f"Not tested: {'; '.join(untested[:_ROWS_AFTER_CALL])}{'; ..' * (len(untested) > _ROWS_AFTER_CALL)}."
-        )
-    reasons = [
-        f"{status} ({span(numbers.tolist())})"
-        for status, numbers in zip(statuses, counts[is_tested].T, strict=True)
-        if status != Status.OK and numbers.any()
-    ]
-    each = ", per row" * (len(names) > 1)
-    return lines + [f"{noun.capitalize()}s left out{each}: {', '.join(reasons)}."] * bool(reasons)
+    for code in np.unique(commonest := counts.argmax(axis=1)[~is_tested]):
+        untested = [names[run] for run in np.flatnonzero(~is_tested)[commonest == code]]
+        lines.append(f"Not tested ({statuses[code]}): {listing(untested, _UNTESTED_NAMED)}.")
+    by_status = zip(statuses, counts[is_tested].T.tolist(), strict=True)
+    if reasons := [f"{name} ({span(numbers)})" for name, numbers in by_status if name != Status.OK and any(numbers)]:
+        lines.append(f"{noun.capitalize()}s left out{', per row' if len(names) > 1 else ''}: {', '.join(reasons)}.")
+    return lines
 
 
 def _median_detectable(result: Result) -> Floats:
@@ -152,7 +159,7 @@ def _variable_genes(params: Params, result: Result) -> Summary:
     if params["replicate_key"]:
         opening.append(f"A discovery has a pattern in more than half of the replicates ({replicate_columns(params)}).")
     caption = f"Discoveries, at an adjusted p-value below {params['alpha']}:"
-    return Summary(opening, caption, table, _left_out(result, noun, names))
+    return Summary(opening, caption, _tested_rows(table, result), _left_out(result, noun, names))
 
 
 def _count_models(params: Params, result: Result) -> Summary:
@@ -195,7 +202,7 @@ def _enrichment(params: Params, tables: Tables) -> Summary:
     table = {"": counts.index.tolist()} | {str(name): column.tolist() for name, column in counts.items()}
     left_out = sets.loc[sets["status"] != "ok", "status"].astype(str).unique()
     remarks = [f"Some sets were left out: {', '.join(left_out)}."] if len(left_out) else []
-    return Summary(opening, f"Discoveries, at an adjusted p-value below {ALPHA}:", table, remarks)
+    return Summary(opening, _DISCOVERIES, table, remarks)
 
 
 def _null_check(_: Params, tables: Tables) -> Summary:
@@ -213,7 +220,7 @@ def _null_check(_: Params, tables: Tables) -> Summary:
 def _variogram(_: Params, tables: Tables) -> Summary:
     fits = tables["fits"].sort_values("error", kind="stable").drop_duplicates("gene").sort_index()
     table = {"": fits["gene"].tolist(), "covariance": fits["covariance"].tolist()}
-    table["range"] = [f"{distance:.3g}" for distance in fits["range"]]
+    table["range"] = [rounded(distance, 3) for distance in fits["range"]]
     opening = f"variode measured how the likeness of cells falls with distance, for {counted(len(fits), 'gene')}."
     return Summary([opening], "The closest curves, with their range in the unit of the coordinates:", table)
 

@@ -1,6 +1,6 @@
 """What a result remembers of its cells: their labels and their depth.
 
-Both are kept in `obsm`, which follows any subset or reordering of the cells. Comparing the remembered labels with those
+Both are stored in `obsm`, which follows any subset or reordering of the cells. Comparing the stored labels with those
 now in `obs` tells a renaming, which results follow, from a relabelling, which they cannot.
 """
 
@@ -112,15 +112,15 @@ def find_renaming(adata: AnnData, key: str, entry: Mapping[str, Any], *, strict:
     if codes is None:
         return Renaming({})
     cells = plain(entry["cells"], keep_arrays=False)
-    own, found = codes[:, 0] == entry["stamp"], {}
+    was_tested, found = codes[:, 0] == entry["stamp"], {}
     for position, (setting, column) in enumerate(zip(cells["settings"], cells["columns"], strict=True)):
         if column not in adata.obs.columns:
             if strict:
                 raise stale(key, f"obs[{column!r}] is gone")
             continue
         now = as_labels(obs_column(adata, column, argument=setting))
-        before = codes[own, position + 1].astype(np.intp)
-        names = _new_names(cells["names"][str(position)], before, now.names, now.codes[own], strict=strict)
+        before = codes[was_tested, position + 1].astype(np.intp)
+        names = _new_names(cells["names"][str(position)], before, now.names, now.codes[was_tested], strict=strict)
         if names is None:
             raise stale(key, f"cells have other labels in obs[{column!r}] than when they were tested")
         # A name that was joined from several labels cannot be taken apart again.
@@ -134,7 +134,7 @@ def find_renaming(adata: AnnData, key: str, entry: Mapping[str, Any], *, strict:
 
 
 def stored_depth(adata: AnnData, key: str, entry: Mapping[str, Any], *, whole: bool) -> Floats | None:
-    """Return the depth that the test used, if it kept one, having checked that the cells are those it saw."""
+    """Return the depth that the test used, if it stored one, having checked that the cells are those it saw."""
     if "cells" not in entry:
         return None
     codes, depth_key = _stored_codes(adata, key, entry), cell_keys(key)[1]

@@ -64,7 +64,8 @@ def of_genes(result: Result, genes: str | Sequence[str] | None, *, argument: str
     if (rows < 0).any():
         name = names[rows.argmin()]
         raise KeyError(f"{argument}: {name!r} is not in this result. {suggestion(name, result.genes)}")
-    return replace(result, genes=result.genes[rows], columns={name: own[rows] for name, own in result.columns.items()})
+    columns = {name: values[rows] for name, values in result.columns.items()}
+    return replace(result, genes=result.genes[rows], columns=columns)
 
 
 def mirrored(result: Result) -> Result:

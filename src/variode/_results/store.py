@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,14 +26,24 @@ FORMAT_VERSION = 3
 SECTIONS_KIND, CURVES_KIND = "section_effects", "trend_curves"
 #: Results that belong to a test, by kind, and the suffix that they add to its key.
 COMPANIONS = {SECTIONS_KIND: "_sections", CURVES_KIND: "_curves"}
-_OWN_ENTRIES = {"format_version", "kind", "stamp", "columns", "categories", "runs", "params", "cells", "features"}
-_OWN_ENTRIES |= {"notes", "versions"}
+_FORMAT_ENTRIES = {"format_version", "kind", "stamp", "columns", "categories", "runs", "params", "cells"}
+_FORMAT_ENTRIES |= {"features", "notes", "versions"}
 _PORTABLE_KEY = re.compile(r"(?!__|\.+$)[\w.-]+")  # what h5ad, zarr and SpatialData all accept
 
 
 def companion_key(key: str, kind: str) -> str:
     """Name the entry of this kind that belongs to the test under `key`."""
     return key + COMPANIONS[kind]
+
+
+class StoredCall(NamedTuple):
+    """Any tool's result, with the record of its call. Formats 1 and 2 have no `notes`."""
+
+    kind: str
+    params: dict[str, Any]
+    content: Result | dict[str, pd.DataFrame]
+    notes: list[str] | None
+    versions: dict[str, str]
 
 
 def result_keys(adata: AnnData) -> list[str]:
@@ -56,12 +66,12 @@ def check_writable(adata: AnnData, key: str, *, argument: str = "key_added") -> 
             "Pass the whole object with mask_obs= or mask_var=, or pass copy=True to get the table."
         )
     labels_key, depth_key = cell_keys(key)
-    has_own_cells = labels_key in adata.obsm and is_stamped(adata.obsm[labels_key])
+    has_our_labels = labels_key in adata.obsm and is_stamped(adata.obsm[labels_key])
     taken = {
         f"uns[{key!r}]": key in adata.uns and not _is_result(adata.uns[key]),
         # Format 1 had three dimensions.
         f"varm[{key!r}]": key in adata.varm and len(adata.varm[key].shape) != 3 and not is_stamped(adata.varm[key]),
-        **{f"obsm[{name!r}]": name in adata.obsm and not has_own_cells for name in (labels_key, depth_key)},
+        **{f"obsm[{name!r}]": name in adata.obsm and not has_our_labels for name in (labels_key, depth_key)},
     }
     for place, is_foreign in taken.items():
         if is_foreign:
@@ -173,13 +183,13 @@ def read_result(adata: AnnData, key: str, *, kind: str) -> Result:
         categories=categories,
         runs=renaming.of_table(runs),
         params=renaming.of_params(plain(entry.get("params", {}), keep_arrays=False)),
-        extra={name: value for name, value in entry.items() if name not in _OWN_ENTRIES},
+        extra={name: value for name, value in entry.items() if name not in _FORMAT_ENTRIES},
         of_genes="features" not in entry,
     )
 
 
 def read_depth(adata: AnnData, key: str, kind: str = "spatial_de", *, whole: bool = False) -> Floats | None:
-    """Return each cell's depth as the test used it; `None` if it kept none, as in format 1.
+    """Return each cell's depth as the test used it; `None` if it stored none, as in format 1.
 
     Whatever reads the cells behind a result calls this first: it raises if cells were added or relabelled since and,
     with `whole`, if any that took part were dropped.
@@ -193,6 +203,16 @@ def read_table(adata: AnnData, key: str, kind: str, table: str) -> pd.DataFrame:
     if table not in entry["tables"]:
         raise ValueError(f"table={table!r} is not one of {listing(sorted(entry['tables']))}.")
     return _renaming(adata, key, entry).of_table(in_memory(entry["tables"][table]))
+
+
+def read_call(adata: AnnData, key: str) -> StoredCall:
+    """Read the result of whichever tool wrote `key`."""
+    entry = read_entry(adata, key, kind=(kind := adata.uns[key]["kind"]))
+    tables = {name: read_table(adata, key, kind, name) for name in entry.get("tables", {})}
+    content = read_result(adata, key, kind=kind) if "runs" in entry else tables
+    # Formats 1 and 2 record no versions, but each was written by one release.
+    record = entry.get("notes"), entry.get("versions", {"variode": f"0.{entry['format_version']}"})
+    return StoredCall(kind, read_params(adata, key, kind), content, *plain(record, keep_arrays=False))
 
 
 def _apply(adata: AnnData, changes: Changes) -> None:

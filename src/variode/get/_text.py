@@ -1,8 +1,5 @@
 """Results in words."""
 
-from collections.abc import Iterator
-from typing import Any
-
 from anndata import AnnData
 
 from variode._docs import with_shared_parameters
@@ -12,17 +9,15 @@ from variode._report.explanation import explain_row
 from variode._report.methods import methods_paragraph
 from variode._report.phrases import Text
 from variode._report.summary import summarise
-from variode._results.result import plain
 from variode._results.selection import Label, Where, label_columns, of_genes, select, with_both_sides
 from variode._results.spatial_de import KIND, tidy
 from variode._results.store import (
     SECTIONS_KIND,
+    StoredCall,
     companion_key,
     holds,
-    read_entry,
-    read_params,
+    read_call,
     read_result,
-    read_table,
     result_keys,
 )
 from variode._wording import listing
@@ -49,11 +44,9 @@ def summary(adata: Data, *, key: str | None = None, table_key: str | None = None
     >>> vd.get.summary(adata).splitlines()[0]
     "variode tested 40 genes for a difference between each group of 'domain' and the rest."
     """
-    texts = {
-        name: summarise(kind, params, content, record.get("notes", ["The release that made it kept no notes."]))
-        for name, kind, params, content, record in _read_all(open_table(adata, table_key), key)
-    }
-    return Text("\n\n".join(f"[{name}]\n" * (len(texts) > 1) + text for name, text in texts.items()))
+    calls = _read_calls(open_table(adata, table_key), key)
+    texts = [f"[{name}]\n{summarise(call)}" if len(calls) > 1 else summarise(call) for name, call in calls.items()]
+    return Text("\n\n".join(texts))
 
 
 @with_shared_parameters
@@ -65,8 +58,7 @@ def methods_text(adata: Data, *, key: str | None = None, table_key: str | None =
     key
         The `key_added` of any tool. By default, there is a paragraph for every result in the object.
     """
-    results = _read_all(open_table(adata, table_key), key)
-    return Text("\n\n".join(methods_paragraph(*described) for _, *described in results))
+    return Text("\n\n".join(map(methods_paragraph, _read_calls(open_table(adata, table_key), key).values())))
 
 
 @with_shared_parameters
@@ -117,16 +109,10 @@ def explain(
     return Text("\n\n".join(paragraphs))
 
 
-def _read_all(adata: AnnData, key: str | None) -> Iterator[tuple[str, str, dict[str, Any], Any, dict[str, Any]]]:
-    """Yield the key, kind, settings, content and record of the call, for one result or for all."""
+def _read_calls(adata: AnnData, key: str | None) -> dict[str, StoredCall]:
     stored = result_keys(adata)
-    if not stored or (key is not None and key not in stored):
-        cure = f"Pass key= as one of {listing(stored)}." if stored else "Run a tool of vd.tl first."
-        raise KeyError(f"There is no result{f' under key={key!r}' * (key is not None)}. {cure}")
-    for name in stored if key is None else [key]:
-        entry = read_entry(adata, name, kind=(kind := adata.uns[name]["kind"]))
-        content: Any = {table: read_table(adata, name, kind, table) for table in entry.get("tables", {})}
-        if "runs" in entry:
-            content = read_result(adata, name, kind=kind)
-        record = {part: entry[part] for part in ("notes", "versions", "format_version") if part in entry}
-        yield name, kind, read_params(adata, name, kind), content, plain(record, keep_arrays=False)
+    if not stored:
+        raise KeyError("This object holds no result of variode. Run a tool of vd.tl first.")
+    if key is not None and key not in stored:
+        raise KeyError(f"There is no result under key={key!r}. Pass key= as one of {listing(stored)}.")
+    return {name: read_call(adata, name) for name in stored if key in (None, name)}
