@@ -12,7 +12,6 @@ from variode._input.table import as_keys
 from variode._kinds import Kind
 from variode._results.result import Result
 from variode._results.spatial_de import LABELS, best_first, tidy
-from variode._results.verdicts import effect_column as effect_column
 from variode._wording import listing, suggestion
 
 type Label = str | int

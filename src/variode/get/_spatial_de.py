@@ -10,9 +10,10 @@ from variode._docs import with_shared_parameters
 from variode._input.counts.values import check_gene_names
 from variode._input.table import Data, in_memory, open_table
 from variode._normal import two_sided
-from variode._results.selection import Where, effect_column, lowered_first, of_genes, select
+from variode._results.selection import Where, lowered_first, of_genes, select
 from variode._results.spatial_de import KIND, compact_table, tidy
 from variode._results.store import SECTIONS_KIND, companion_key, holds, read_entry, read_result
+from variode._results.verdicts import effect_column
 from variode._wording import suggestion
 
 
