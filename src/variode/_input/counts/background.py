@@ -18,7 +18,7 @@ from variode._input.counts.scans import CountMatrix
 from variode._input.counts.survey import Survey
 from variode._input.recognition.features import negative_probes, other_features
 from variode._input.table import as_numbers, obs_column
-from variode._matrix.blocks import ToCounts, cut
+from variode._matrix.blocks import ToCounts
 from variode._notes import note
 
 #: Mean count of a probe in a segment. Below it, as in single cells, counts are too coarse to subtract from.
@@ -57,7 +57,7 @@ class Background:
         counts = values if self.to_counts is None else self.to_counts(values, cells, columns)
         levelled = np.maximum(counts.toarray() - self.excess[cells, None], 0)
         levelled[:, self.is_within[columns]] = 0
-        return cut(levelled, slice(0, counts.shape[0]), slice(0, counts.shape[1]))
+        return sp.csr_array(levelled)
 
 
 def read_background(
