@@ -16,6 +16,8 @@ proportions
     For spots that mix cells: the `obsm` table of each cell type's share or abundance, as RCTD, cell2location or
     Tangram estimate it. Each gene is then tested inside each type, named in the column `cell_type`, so that a
     change of composition alone is no discovery. See :doc:`/mixed-spots`.
+unlisted_types
+    With `proportions`, whether to look for cell types that the table lacks, and fit them beside the listed ones.
 method
     `"rate"` compares counts per depth. `"lmm"` is the mixed model of Ospina et al. (2024) on log-normalised values.
 covariance
@@ -44,7 +46,7 @@ library_size
     The obs column of depth, or of any other exposure. By default, each cell's total over all genes; where changed
     genes would shift the others, `method="rate"` follows the genes that do not change instead.
 background
-    Whether to subtract each segment's unspecific counts, as GeoMx needs, or the obs column with its mean count of a
+    Whether to even out each segment's unspecific counts, as GeoMx needs, or the obs column with its mean count of a
     negative probe. By default this is done where negative probes or the weakest genes show such a background.
 spatial_key
     The obsm key of the coordinates, in two or three columns and any unit.

@@ -133,7 +133,7 @@ def test_a_trend_has_its_slope_per_unit(tissue):
     assert (wide(table, "pval")[2, CHANGED] < 0.01).mean() >= 0.7
     assert_null(wide(table, "pval")[:2])
     curves = vd.tl.spatial_trend(adata, "x", shape="smooth", **OPTIONS)
-    assert np.median(wide(curves, "peak")[2, CHANGED]) > 20
+    assert np.median(wide(curves, "net_change")[2, CHANGED]) > 1
     assert_null(wide(curves, "pval")[:2])
 
 
@@ -245,3 +245,29 @@ def test_enrichment_allows_for_genes_that_move_together_inside_one_type():
     null = table[(table["term"] != "raised") & (table["cell_type"] == "type3")]
     assert (null["pval_independent"] < 0.05).mean() > 0.25
     assert_null(null["pval"].to_numpy(), most=0.14)
+
+
+def test_a_type_that_the_table_lacks_is_not_credited_to_the_one_that_took_its_share(tissue):
+    odds = tissue.rng.gamma(0.5, np.where(tissue.is_inside, 1, 0.2))
+    hidden, markers = (odds / (1 + odds))[:, None], np.arange(76, 94, 3)
+    # The hidden type has six of the second type's markers in place of the others.
+    is_own = np.isin(np.arange(150), markers)
+    adata = tissue.draw({1: np.where(is_own, 3 * hidden, np.where(np.arange(150) < 75, 1, 1 - hidden))})
+    found, plain = (compare(adata, unlisted_types=choice) for choice in (True, False))
+    assert set(found["cell_type"]) == set(tissue.names)
+    assert (wide(plain, "pval_adj")[1, markers] < 0.05).all()
+    assert_null(found["pval"].to_numpy())
+
+
+def test_a_programme_that_a_region_switches_on_is_not_taken_for_a_missing_type(tissue):
+    genes = list(range(76, 106, 3))
+    table = compare(tissue.draw({1: tissue.raised(genes, 30)}, proportions=tissue.noisy()))
+    assert (wide(table, "pval_adj")[1, genes] < 0.05).all()
+
+
+def test_genes_that_follow_the_size_of_cells_have_no_pattern(tissue):
+    log_size = 0.3 * tissue.fields(1) + tissue.rng.normal(0, 0.3, (len(tissue.xy), 1))
+    tissue.depth = tissue.depth * np.exp(log_size[:, 0])
+    factors = np.exp(log_size * tissue.rng.normal(0, 0.3, 150))
+    table = vd.tl.spatially_variable_genes(tissue.draw(dict.fromkeys(range(3), factors)), **OPTIONS)
+    assert_null(table["pval"].to_numpy())

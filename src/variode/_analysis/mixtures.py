@@ -1,9 +1,11 @@
 """The tests of mixed spots, and what they learn from the whole object before any gene is tested."""
 
 from dataclasses import replace
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 
 from variode._arrays import Floats, Indices, ratio, split
@@ -11,6 +13,8 @@ from variode._design.cell_types import WithinTypes
 from variode._design.plan import check_size
 from variode._design.question import Question
 from variode._input.columns.proportions import Proportions
+from variode._input.counts.steady import quantile_bins
+from variode._input.question import Trend
 from variode._input.request import Inputs
 from variode._notes import note
 from variode._parallel import serial_blas
@@ -21,20 +25,26 @@ from variode._spatial.mixture.molecules import as_shares, molecules_per_cell
 from variode._spatial.mixture.rates import Design
 from variode._spatial.mixture.regions import TypeSums
 from variode._spatial.mixture.spots import Spots
+from variode._spatial.mixture.unlisted import find_unlisted, with_type
 from variode._spatial.mixture.variation import FEWEST_TILES, SPOTS_PER_TYPE, TileRates, TypeScans
 from variode._spatial.sample import Sample
 from variode._spatial.variable.scan import Variation
 from variode._status import Status
 from variode._trees import join_genes
+from variode._wording import listing
 
 # The most counted genes measure the errors of the proportions. A thousand include markers of the rarer types.
 _MOST_GENES, _FEWEST_GENES = 1000, 100
 _MOST_VALUES = 30_000_000  # 360 MB
+#: Comparisons × genes × types × terms that take two cores about two minutes in a section of 5,000 spots.
+_MOST_WORK = 80_000_000
+_FIELD_WORK = 16  # a type's field costs as much as this many terms of the design
 
 
 class Mixture(NamedTuple):
     """The types' `shares` of each spot's molecules, the `sizes` of their cells, and their `leaks` into each other.
 
+    `shares` has a column for each of the `names`, and then one for each type that the table lacks.
     `reference` has every spot's counts of the most counted genes, whether or not they are to be tested.
     """
 
@@ -50,8 +60,22 @@ def within_types(
 ) -> tuple[Question, MixtureModel]:
     """Return the settled `question` as it is asked of each type, and the model that answers it."""
     check_size(question.n_comparisons * len(proportions.names), inputs.study, inputs.adata.n_vars)
-    names, shares, sizes, leaks, reference = measure_mixture(inputs, proportions)
+    if question.needs_coordinates:
+        _check_work(question.n_comparisons, len(proportions.names), inputs)
+    predictor = question.predictor
+    labels = quantile_bins(predictor.values, inputs.used) if isinstance(predictor, Trend) else question.codes
+    names, shares, sizes, leaks, reference = measure_mixture(inputs, proportions, labels)
     return WithinTypes(question, names, shares, sizes, leaks), MixtureModel(correlation, shares, reference)
+
+
+def _check_work(n_comparisons: int, n_types: int, inputs: Inputs) -> None:
+    n_genes, n_terms = len(inputs.expression.genes), n_types * (1 + inputs.covariates.matrix.shape[1])
+    most = max(_MOST_WORK // (n_genes * n_types * (n_terms + _FIELD_WORK)), 1)
+    if n_comparisons > most:
+        raise ValueError(
+            f"With {n_types} cell types and {n_genes:,} genes, the limit is {most} comparisons in one call, and this "
+            f"one makes {n_comparisons}. Name some in groups=, choose genes with mask_var=, or merge cell types."
+        )
 
 
 def scan_types(
@@ -67,7 +91,7 @@ def scan_types(
     """
     n_types, expression = len(proportions.names), inputs.expression
     check_size(n_types, inputs.study, inputs.adata.n_vars)
-    mixture = measure_mixture(inputs, proportions)
+    mixture = measure_mixture(inputs, proportions, np.zeros(expression.n_cells, dtype=np.intp))
     found = np.full((len(Variation._fields), len(samples), n_types, len(expression.genes)), np.nan)
     left: list[Status | None] = []
 
@@ -80,7 +104,7 @@ def scan_types(
             continue
         with serial_blas():
             tiles = inputs.workers.map(prepare, own, "Fitting tiles")
-            scans = TypeScans(own, tiles, codes if inputs.study.has_replicates else None)
+            scans = TypeScans(own, tiles, n_types, codes if inputs.study.has_replicates else None)
         if scans.pools:
             panels = expression.map_panels(scans.fit, description="Testing genes")
             found[:, index, list(scans.pools)] = join_genes(panels)
@@ -101,13 +125,15 @@ def sum_types(inputs: Inputs, proportions: Proportions, sizes: Floats, region: I
     return join_genes(inputs.expression.map_panels(sums, description="Summing regions")).mT, sums.exposure
 
 
-def measure_mixture(inputs: Inputs, proportions: Proportions) -> Mixture:
+def measure_mixture(inputs: Inputs, proportions: Proportions, labels: Indices) -> Mixture:
     """Turn the proportions into shares of molecules, and measure how well they keep the types apart."""
-    reference, used = _reference_counts(inputs), np.flatnonzero(inputs.used)
+    (genes, reference), used = _reference_counts(inputs), np.flatnonzero(inputs.used)
     sections = [used[part] for part in split(inputs.study.samples.codes[used])]
     with serial_blas():
         sizes = molecules_per_cell(proportions.table, inputs.depth, reference, sections)
         shares, depth = as_shares(proportions.table * sizes), inputs.depth
+        if inputs.request.unlisted_types:
+            shares = _with_unlisted(inputs, shares, reference, genes, sections, labels)
         leaks = np.stack(
             [
                 measure_leaks(Design(shares[rows] * depth[rows, None], depth[rows]), reference[rows].tocsc())
@@ -124,10 +150,31 @@ def measure_mixture(inputs: Inputs, proportions: Proportions) -> Mixture:
     return Mixture(proportions.names, shares, sizes, mean_leaks, reference)
 
 
-def _reference_counts(inputs: Inputs) -> sp.csr_array:
+def _with_unlisted(
+    inputs: Inputs, shares: Floats, reference: sp.csr_array, genes: pd.Index, sections: list[Indices], labels: Indices
+) -> Floats:
+    """Add the types that each section's counts show and the table lacks. Their columns are 0 in the other sections."""
+    found = inputs.workers.map(
+        lambda rows: find_unlisted(shares[rows], inputs.depth[rows], reference[rows], split(labels[rows])), sections
+    )
+    for types in zip_longest(*found):
+        share = np.zeros(len(shares))
+        for rows, unlisted in zip(sections, types, strict=True):
+            share[rows] = 0 if unlisted is None else unlisted.share
+        shares = with_type(shares, share)
+    if named := [", ".join(genes[each.markers[:3]]) for types in found for each in types]:
+        note(
+            f"The spots hold cells that the proportions lack, marked by {listing(dict.fromkeys(named), 6)}. They were "
+            "fitted as further types, so that their genes are not credited to yours. Pass unlisted_types=False if "
+            "these are states of your types."
+        )
+    return shares
+
+
+def _reference_counts(inputs: Inputs) -> tuple[pd.Index, sp.csr_array]:
     totals = inputs.expression.gene_totals
     by_total = np.argsort(-totals, kind="stable")[:_MOST_GENES]
     n_held = np.searchsorted(np.minimum(totals[by_total], len(inputs.used)).cumsum(), _MOST_VALUES)
     chosen = replace(inputs.expression, gene_index=np.sort(by_total[: max(int(n_held), _FEWEST_GENES)]))
     blocks = chosen.map_panels(lambda block, _: block, description="Reading the most counted genes")
-    return sp.csr_array(sp.hstack(blocks, format="csr"))
+    return chosen.genes, sp.csr_array(sp.hstack(blocks, format="csr"))

@@ -26,7 +26,7 @@ _CURES = {
 class WithinTypes(Wrapper):
     """The comparisons of `parts`, which has been settled, for each of the types `names`.
 
-    The other fields are those of `Mixture`.
+    The other fields are those of `Mixture`: `shares` may have more types than `names`, which are fitted but not tested.
     """
 
     names: tuple[str, ...]
@@ -56,9 +56,9 @@ class WithinTypes(Wrapper):
                 continue
             if comparison.family not in families:
                 families[comparison.family] = self._repeated(comparison.family)
-            for kind, status in enumerate(self._statuses(comparison, comparison.family)):
+            for kind, status in enumerate(self._statuses(comparison, comparison.family)[: len(self.names)]):
                 if status == Status.OK:
-                    index = comparison.index * len(self.names) + kind
+                    index = comparison.index * self.shares.shape[1] + kind
                     yield replace(comparison, labels=labels[kind], family=families[comparison.family], index=index)
                 else:
                     message = f"No cell type can be tested. For {self.names[kind]!r}, {_CURES[status]}."
@@ -71,11 +71,12 @@ class WithinTypes(Wrapper):
             types = slice(start, start + len(self.names))
             scale = max(each.family.scale if each.family else 0 for each in answer.comparisons[types])
             scores += self._without_leaks(answer.scores[types], scale)
-        return replace(self.parts.conclude(replace(answer, scores=scores)), when_empty=Status.NOT_EXPRESSED)
+        return replace(self.parts.conclude(replace(answer, scores=scores, fits={})), when_empty=Status.NOT_EXPRESSED)
 
     def _repeated(self, family: Family) -> Family:
-        n_types, own = len(self.names), family.samples[0].hypothesis
-        n_columns = n_types * (2 + max(Spots.of(sample, self.shares).covariates.shape[1] for sample in family.samples))
+        n_types, own = self.shares.shape[1], family.samples[0].hypothesis
+        n_covariates = max(Spots.of(sample, self.shares).covariates.shape[1] for sample in family.samples)
+        n_columns = len(self.names) * (2 + n_covariates)
         if n_columns > MAX_COLUMNS:
             raise ValueError(
                 f"Each cell type has its own effect of each covariate, which makes {n_columns} terms; the limit is "

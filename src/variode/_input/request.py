@@ -29,6 +29,7 @@ class Request:
     within: str | Sequence[str] | None = None
     values: str | Sequence[str] | None = None
     proportions: str | None = None
+    unlisted_types: bool = True
     method: str = "rate"
     covariates: str | Sequence[str] = ()
     library_key: str | None = None
@@ -153,7 +154,7 @@ def read_inputs(
     """
     study = study or request.read_study(adata)
     proportions = None if request.proportions is None else read_proportions(adata, request.proportions)
-    expression = _read_response(adata, request, workers, study, depth)
+    expression = _read_response(adata, request, workers, study, labels, depth)
     if request.mask_obs is not None:
         note(f"mask_obs= leaves out {np.count_nonzero(~read_mask(adata, request.mask_obs, axis='obs')):,} cells.")
     used = expression.used & study.known & (True if labels is None else labels >= 0)
@@ -170,10 +171,11 @@ def read_inputs(
 
 
 def _read_response(
-    adata: AnnData, request: Request, workers: Workers, study: Study, depth: Floats | None
+    adata: AnnData, request: Request, workers: Workers, study: Study, labels: Indices | None, depth: Floats | None
 ) -> Expression:
     if request.values is not None:
         return read_signed(adata, request.values, request.mask_obs, workers)
+    parts = [each.codes for each in (study.replicates, study.strata, study.conditions) if each is not None]
     return read_expression(
         adata,
         layer=request.layer,
@@ -183,6 +185,7 @@ def _read_response(
         need_counts=request.method == "rate",
         workers=workers,
         sections=study.sections,
+        labels=() if labels is None else [labels, *parts],
         known_depth=depth,
         background=request.background,
     )

@@ -35,6 +35,7 @@ def spatial_trend(
     within: str | Sequence[str] | None = None,
     values: str | Sequence[str] | None = None,
     proportions: str | None = None,
+    unlisted_types: bool = True,
     method: Literal["rate", "lmm"] = "rate",
     covariance: Literal["exponential", "matern32", "gaussian"] = "exponential",
     covariates: str | Sequence[str] = (),

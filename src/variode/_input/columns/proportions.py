@@ -12,7 +12,7 @@ from variode._input.columns.numbers import read_obsm_table
 from variode._notes import note
 from variode._wording import listing, suggestion
 
-MAX_TYPES = 64  # a gene's cost grows with the square of this
+MAX_TYPES = 40  # a gene's cost grows with the square of this
 _CELL2LOCATION = re.compile(r"^(means|q\d\d)_?cell_abundance_w_sf_(?=.)")
 _ROUNDING = 1e-3  # of a spot's total: constrained solvers end a little below 0
 

@@ -4,7 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from variode._arrays import Floats, Indices, ratio
-from variode._spatial.mixture.rates import Design, dense, few_genes
+from variode._spatial.mixture.rates import Counts, Design, dense, few_genes
 
 _MOST_SIZE = 10.0  # times the usual cell, as a plasma cell is to a lymphocyte
 # Numbers of cells rise with depth. Weights that were fitted per molecule do not, whether or not they add up to 1.
@@ -29,7 +29,7 @@ def molecules_per_cell(table: Floats, depth: Floats, reference: sp.csr_array, se
     if together[0, 0] > 1e-4 and together[0, 1] > _LEAST_CORRELATION * np.sqrt(together[0, 0] * together[1, 1]):
         return sizes
     scaled, plain = (
-        sum(_misfit(as_shares(table[rows] * factors), depth[rows], reference[rows].tocsc()) for rows in sections)
+        sum(misfit(as_shares(table[rows] * factors), depth[rows], reference[rows].tocsc()) for rows in sections)
         for factors in (sizes, ones)
     )
     return sizes if scaled < plain else ones
@@ -40,13 +40,8 @@ def as_shares(table: Floats) -> Floats:
     return ratio(table, table.sum(axis=1, keepdims=True))
 
 
-def _misfit(shares: Floats, depth: Floats, counts: sp.csc_array) -> float:
+def misfit(shares: Floats, depth: Floats, counts: Counts) -> float:
     """Return the deviance of the genes' fits, each with its own variance."""
     design = Design(shares * depth[:, None], depth)
-    squares = np.concatenate(
-        [
-            (1 / depth) @ np.square(part - design.columns @ (design.solver @ part))
-            for part in map(dense, few_genes(counts))
-        ]
-    )
+    squares = np.concatenate([np.square(design.residuals(dense(part))).sum(axis=0) for part in few_genes(counts)])
     return len(depth) * float(np.log(squares[squares > 0]).sum())

@@ -64,6 +64,11 @@ class Design:
         coefficients: Floats = np.einsum("gpq,qg->pg", inverse, self.columns.T @ weighted)
         return coefficients
 
+    def residuals(self, counts: Floats) -> Floats:
+        """Return the residuals (n, G) of the fit with weights 1 / depth, divided by the root of depth."""
+        residuals: Floats = (counts - self.columns @ (self.solver @ counts)) / np.sqrt(self.depth)[:, None]
+        return residuals
+
 
 class Noise(NamedTuple):
     """Variances of one estimate for each type.

@@ -14,7 +14,7 @@ from variode._arrays import Floats, Indices, ratio, split, summing
 from variode._spatial.field.covariance import squared_distances
 from variode._spatial.mixture.errors import SCATTER, fit_bias
 from variode._spatial.mixture.expressed import is_expressed_overall
-from variode._spatial.mixture.rates import CommonRates, Counts, few_genes
+from variode._spatial.mixture.rates import CommonRates, Counts, dense, few_genes
 from variode._spatial.mixture.spots import Spots
 from variode._spatial.sample import Sample
 from variode._spatial.variable.scan import SampleScan, ScanPool, Variation
@@ -36,6 +36,7 @@ class TileRates:
 
     def __init__(self, sample: Sample, shares: Floats, reference: Counts, leaks: Floats) -> None:
         spots, n_types = Spots.of(sample, shares), shares.shape[1]
+        spots = replace(spots, covariates=np.column_stack([spots.covariates, _size_score(spots, reference)]))
         n_tiles = int(np.clip(len(sample.cells) // (SPOTS_PER_TYPE * n_types), 1, _MOST_TILES))
         tile = partition(sample.xy, np.ones(len(sample.cells)), n_tiles)
         self.cells, self.rows, self.design, self.leaks = sample.cells, split(tile), spots.design(), leaks
@@ -105,12 +106,14 @@ class TileRates:
 class TypeScans:
     """The samples of one stratum. With `replicates`, a code per sample, the claim is about most replicates."""
 
-    def __init__(self, samples: Sequence[Sample], tiles: Sequence[TileRates], replicates: Indices | None) -> None:
+    def __init__(
+        self, samples: Sequence[Sample], tiles: Sequence[TileRates], n_types: int, replicates: Indices | None
+    ) -> None:
         self.tiles = tiles
         starts = np.cumsum([0, *(len(own.rows) for own in tiles)])
-        #: For each type that any sample can test.
+        #: For each of the first `n_types` types that any sample can test.
         self.pools: dict[int, ScanPool] = {}
-        for kind in range(len(tiles[0].is_usable)):
+        for kind in range(n_types):
             if able := [index for index, own in enumerate(tiles) if own.is_usable[kind].any()]:
                 scans = [_scan_of_tiles(samples[index], tiles[index], kind, starts[index]) for index in able]
                 self.pools[kind] = ScanPool(scans, None if replicates is None else replicates[able])
@@ -121,6 +124,20 @@ class TypeScans:
         values = np.concatenate([values for values, _ in found], axis=1)
         means = np.sum([counts for _, counts in found], axis=0) / sum(len(own.cells) for own in self.tiles)
         return stack([pool(sp.csr_array(values[kind]))._replace(mean=means[kind]) for kind, pool in self.pools.items()])
+
+
+def _size_score(spots: Spots, reference: Counts) -> Floats:
+    """Return how much each spot's residuals resemble those of deep spots, with mean 0 and variance 1.
+
+    A type's large and small cells differ in many genes, and cells of a size lie together. Depth itself does not show
+    their size, since it also follows their number.
+    """
+    design, root, log_depth = spots.design(), np.sqrt(spots.depth), np.log(spots.depth)
+    deeper, score = (log_depth - np.average(log_depth, weights=spots.depth)) * root, np.zeros(len(root))
+    for part in few_genes(reference):
+        residuals = design.residuals(dense(part))
+        score += residuals @ ratio(deeper @ residuals, np.square(residuals).sum(axis=0)) / root
+    return ratio(score - score.mean(), score.std() * (np.ptp(log_depth) > 1e-9))
 
 
 def _scan_of_tiles(sample: Sample, tiles: TileRates, kind: int, start: int) -> SampleScan:
