@@ -101,10 +101,8 @@ def test_clusters_of_one_patient_are_diagnosed(options, caplog):
     assert set(table.loc["fills", "status"]) == {"too few replicates"}
     assert table.loc["mostly", "pval"].isna().all() == bool(options)
     assert table.loc["shared", "pval"].notna().all()
-    assert (
-        f"'fills' is specific to the {'replicate' if options else 'section'} '{'P1' if options else 'S1'}'"
-        in caplog.text
-    )
+    assert f"'fills' in '{'P1' if options else 'S1'}'" in caplog.text
+    assert set(table.loc["fills", "n_group"]) == {120}
     assert "integrate the samples" in caplog.text
 
 

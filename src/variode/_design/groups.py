@@ -16,7 +16,7 @@ from variode._design.question import Comparison, Question
 from variode._design.replicates import plan_difference
 from variode._design.samples import Cells, few_cells
 from variode._input.question import REST, Groups
-from variode._input.recognition.confined import confined_labels
+from variode._input.recognition.confined import confined_labels, explain_confined
 from variode._input.study import Study
 from variode._kinds import Kind
 from variode._notes import note
@@ -78,18 +78,15 @@ class GroupsDiffer(Question):
     def plan(self, cells: Cells, rows: Indices) -> Iterator[Comparison]:
         """List the comparisons, leaving untested those of a label that is specific to one patient."""
         confined = confined_labels(self.groups.labels, cells.study, rows)
-        reasons = {self.groups.labels.names[code]: reason for code, reason in confined.items()}
+        problem = UntestableError(Status.FEW_REPLICATES, explain_confined(confined, cells.study))
         for comparison in self._comparisons(cells, rows):
-            reason = reasons.get(comparison.labels["group"])
-            if reason is None and self.groups.pairs[0][1] != REST:
-                reason = reasons.get(comparison.labels["reference"])
-            if reason is None:
-                yield comparison
+            group, reference = comparison.labels["group"], comparison.labels["reference"]
+            if group in confined or (reference in confined and self.kind == Kind.PAIR):
+                note(str(problem))
+                n_cells = np.count_nonzero(self.codes[rows] == self.groups.labels.names.index(group))
+                yield Comparison(comparison.labels, problem=problem, sizes=(n_cells, comparison.sizes[1]))
             else:
-                note(reason)
-                yield replace(
-                    comparison, family=None, plan=None, problem=UntestableError(Status.FEW_REPLICATES, reason)
-                )
+                yield comparison
 
     def _comparisons(self, cells: Cells, rows: Indices) -> Iterator[Comparison]:
         """Make one family of all comparisons with the rest, or else one of each pair, on its own cells."""

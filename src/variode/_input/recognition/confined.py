@@ -1,5 +1,7 @@
 """Labels that belong to one patient or fill their sections, as clusters of samples that were not integrated do."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from variode._arrays import Indices
@@ -11,8 +13,8 @@ _STRAY_CELLS = 20  # fewer cells of a label in a replicate may be misassigned on
 _STRAY_SHARE = 0.1  # of all the label's cells
 
 
-def confined_labels(labels: Labels, study: Study, rows: Indices) -> dict[int, str]:
-    """Return, by their codes, the labels that only stray cells could test among the `rows`, with reason and cure."""
+def confined_labels(labels: Labels, study: Study, rows: Indices) -> dict[str, str]:
+    """Return the labels that only stray cells could test among the `rows`, each with the replicates that hold it."""
     if not study.has_sections:
         return {}
     samples, n_labels = study.samples.codes[rows], len(labels.names)
@@ -29,13 +31,17 @@ def confined_labels(labels: Labels, study: Study, rows: Indices) -> dict[int, st
             testable[sizes.argmax()] = 0  # one replicate alone makes no test
         if sizes.max() < _STRAY_CELLS or testable.max() >= _STRAY_CELLS or testable.sum() > _STRAY_SHARE * sizes.sum():
             continue
-        unit = "replicate" if study.has_replicates else "section"
-        holders = np.flatnonzero(sizes >= _STRAY_CELLS)
-        share = sizes[holders].sum() / sizes.sum()
-        found[code] = (
-            f"{name!r} is specific to the {unit} {listing((study.replicates.names[each] for each in holders), 3)}, "
-            f"with {share:.0%} of its {sizes.sum():,.0f} cells, so its markers cannot be told from differences between "
-            "patients or sections, and it is not tested. If it is a cluster, integrate the samples, as with Harmony, "
-            f"and cluster again, or cluster and test each {unit} by itself."
-        )
+        found[name] = listing((study.replicates.names[each] for each in np.flatnonzero(sizes >= _STRAY_CELLS)), 3)
     return found
+
+
+def explain_confined(confined: Mapping[str, str], study: Study) -> str:
+    """Say why these labels are not tested, and what to do."""
+    unit = "replicate" if study.has_replicates else "section"
+    places = "; ".join(f"{name!r} in {holders}" for name, holders in confined.items())
+    return (
+        f"Some labels are specific to a patient or sample, with nearly all their cells in one {unit} or in sections "
+        f"that hold nothing else: {places}. Their markers cannot be told from differences between patients, so they "
+        "are not tested. If they are clusters, integrate the samples, as with Harmony, and cluster again, or cluster "
+        f"and test each {unit} by itself."
+    )
