@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 from variode._arrays import Floats, Indices, split
 from variode._docs import with_shared_parameters
 from variode._input.columns.labels import read_labels
+from variode._input.recognition.study import with_sections
+from variode._input.request import Request
 from variode._input.space.coordinates import read_coordinates
 from variode._input.table import Data, open_table, read_mask
 from variode._notes import note, taking_notes, tell
@@ -197,6 +199,8 @@ def _read_sections(
     data: Data, adata: AnnData, used: NDArray[np.bool_], library_key: str | None, spatial_key: str
 ) -> tuple[Floats, dict[str, Indices]]:
     """Return the positions, and the `used` rows of each section by its name."""
+    request = Request(library_key=library_key, spatial_key=spatial_key, mask_obs=used)
+    library_key = with_sections(data, adata, request).library_key if used.any() else library_key
     sections = None if library_key is None else read_labels(adata, library_key, argument="library_key")
     used = used if sections is None else used & (sections.codes >= 0)
     rows = np.flatnonzero(used)
