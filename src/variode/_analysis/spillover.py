@@ -32,8 +32,8 @@ def with_spillover(
     )
     found = dict(zip(families, map(explained, join_genes(panels)), strict=True))
     return [
-        own._replace(details=own.details | {"spillover": found[each.family][each.index]})
-        if own is not None and each.family is not None
+        score._replace(details=score.details | {"spillover": found[each.family][each.index]})
+        if score is not None and each.family is not None
         else None
-        for own, each in zip(scores, comparisons, strict=True)
+        for score, each in zip(scores, comparisons, strict=True)
     ]

@@ -28,12 +28,12 @@ _USUAL_LEAK = 0.1  # gives a gene that a type lacks the counting noise that leak
 
 
 class Leakage(NamedTuple):
-    """One family's regressions, (comparisons, genes) but for `own_leak`, the gene's own κ, which has one row.
+    """One family's regressions, (comparisons, genes) but for `gene_leak`, the gene's own κ, which has one row.
 
     `effect` and `pull` are slopes on the predictor, and `rate` the size of the counts behind them.
     """
 
-    own_leak: Floats
+    gene_leak: Floats
     pull: Floats
     effect: Floats
     rate: Floats
@@ -47,8 +47,8 @@ class _Linear:
     weights: sp.csc_array
 
     def __call__(self, block: sp.csr_array, rows: slice) -> Floats:
-        mine = slice(*self.cells.searchsorted([rows.start, rows.stop]))
-        sums: Floats = (self.weights[:, mine].tocsr() @ block[self.cells[mine] - rows.start]).toarray()
+        in_block = slice(*self.cells.searchsorted([rows.start, rows.stop]))
+        sums: Floats = (self.weights[:, in_block].tocsr() @ block[self.cells[in_block] - rows.start]).toarray()
         return sums
 
 
@@ -76,9 +76,9 @@ class _Uptake:
         source = profiles.argmax(axis=0)
         gains = sums[n_types:].reshape(n_types, n_types, -1)[:, source, genes]
         gains -= self.mean_shares[:, source] * sums[:n_types]
-        is_witness = ~is_tested[:, None] & (np.arange(n_types)[:, None] != source) & ~is_tested[source]
-        squares = self.squares[:, source] * is_witness
-        gain = (gains * is_witness).sum(axis=0) - np.sqrt((squares * profiles).sum(axis=0))
+        is_informative = ~is_tested[:, None] & (np.arange(n_types)[:, None] != source) & ~is_tested[source]
+        squares = self.squares[:, source] * is_informative
+        gain = (gains * is_informative).sum(axis=0) - np.sqrt((squares * profiles).sum(axis=0))
         return ratio(gain, (squares * (profiles[source, genes] - profiles)).sum(axis=0))
 
 
@@ -106,9 +106,9 @@ class _FamilyScreen:
     def finish(self, sums: Floats, profiles: Floats, leak_elsewhere: Floats) -> Leakage:
         by_type, by_group = np.split(sums, [len(profiles)])
         covariance = np.einsum("kg,kg->g", profiles, by_type - self.group_shares.T @ by_group)
-        own_leak = ratio(covariance, np.einsum("kg,kg->g", profiles, self.products @ profiles))
+        gene_leak = ratio(covariance, np.einsum("kg,kg->g", profiles, self.products @ profiles))
         pull, effect, rate = self.share_slopes @ profiles, self.slopes @ by_group, np.abs(self.slopes) @ by_group
-        return Leakage(np.maximum(own_leak, leak_elsewhere)[None], pull, effect, rate)
+        return Leakage(np.maximum(gene_leak, leak_elsewhere)[None], pull, effect, rate)
 
 
 def _centred_predictors(sample: Sample) -> Floats:
@@ -134,17 +134,17 @@ class Screen:
         """Return each family's regressions."""
         profiles = self.uptake.profiles(sums[0])
         return tuple(
-            family.finish(own, profiles, self.uptake.leak(sums[0], family.is_tested))
-            for family, own in zip(self.families, sums[1:], strict=True)
+            family.finish(family_sums, profiles, self.uptake.leak(sums[0], family.is_tested))
+            for family, family_sums in zip(self.families, sums[1:], strict=True)
         )
 
 
 def explained(leakage: Leakage) -> Floats:
     """Return the share of each effect that leakage can account for: (comparisons, genes)."""
-    own_leak, pull, effect, rate = leakage
+    gene_leak, pull, effect, rate = leakage
     clarity = ratio(np.abs(pull), np.sqrt(rate + _USUAL_LEAK * np.abs(pull)))
-    leaders = np.argsort(-clarity, axis=1)[:, : max(1, min(_MARKER_GENES, pull.shape[1] // 5))]
-    leaks = np.take_along_axis(ratio(effect * pull, pull**2), leaders, axis=1)
+    clearest = np.argsort(-clarity, axis=1)[:, : max(1, min(_MARKER_GENES, pull.shape[1] // 5))]
+    leaks = np.take_along_axis(ratio(effect * pull, pull**2), clearest, axis=1)
     median, leaky = np.quantile(leaks, [0.5, _LEAKY_QUANTILE], axis=1, keepdims=True)
-    leak = np.maximum(own_leak, np.minimum(leaky, _MOST_OVER_MEDIAN * median)).clip(0, 1)
+    leak = np.maximum(gene_leak, np.minimum(leaky, _MOST_OVER_MEDIAN * median)).clip(0, 1)
     return ratio(leak * pull * effect, effect**2).clip(0, 1)

@@ -56,8 +56,8 @@ def read_covariates(adata: AnnData, covariates: str | Sequence[str] | None, *, u
         note(f"{n_incomplete:,} cells are left out, since they lack a covariate.")
     for key, column in zip(sources, columns, strict=True):
         _standardise(column, rows, key)
-    kept = independent_columns(columns @ columns.T / rows.sum())
-    return Covariates(np.ascontiguousarray(columns[kept].T), tuple(sources[i] for i in kept), complete)
+    independent = independent_columns(columns @ columns.T / rows.sum())
+    return Covariates(np.ascontiguousarray(columns[independent].T), tuple(sources[i] for i in independent), complete)
 
 
 def have_covariates(adata: AnnData, keys: Sequence[str]) -> NDArray[np.bool_]:

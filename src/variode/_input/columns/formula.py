@@ -157,7 +157,7 @@ def read_variables(adata: AnnData, design: str) -> Variables:
     if not names:
         raise ValueError(f"design={design!r} names no column of obs.")
     if n_missing := (~variables.known).sum():
-        note(f"{n_missing:,} cells lack a value of a column of design= and take no part.")
+        note(f"{n_missing:,} cells are left out, since they lack a value of a column of design=.")
     return variables
 
 

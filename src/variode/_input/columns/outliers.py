@@ -15,7 +15,7 @@ def without_wild_values(values: Floats, name: str) -> Floats:
     known = values[~np.isnan(values)]
     if not len(known):
         return values
-    low, high = _tame_range(known)
+    low, high = _inlier_range(known)
     if n_wild := np.count_nonzero((known < low) | (known > high)):
         note(
             f"{n_wild:,} values of {name!r} lie far outside the others, and are moved into their range of {low:.4g} to "
@@ -24,17 +24,17 @@ def without_wild_values(values: Floats, name: str) -> Floats:
     return values.clip(low, high)
 
 
-def _tame_range(values: Floats) -> tuple[float, float]:
+def _inlier_range(values: Floats) -> tuple[float, float]:
     """Return the lowest and highest of the values that no gap, wider than the rest's range, cuts off at either end."""
     n_tail = min(max(int(_TAIL * len(values)), 1), (len(values) - 2) // 4)
     if n_tail < 1:
         return values.min(), values.max()
     ordered = np.partition(values, [n_tail, len(values) - n_tail - 1])
     low, high = np.sort(-ordered[: n_tail + 1]), np.sort(ordered[-n_tail - 1 :])
-    return -_last_tame(low, -high[0]), _last_tame(high, -low[0])
+    return -_last_inlier(low, -high[0]), _last_inlier(high, -low[0])
 
 
-def _last_tame(tail: Floats, far_end: float) -> float:
+def _last_inlier(tail: Floats, far_end: float) -> float:
     spans = tail[:-1] - far_end
     gaps, are_few = np.diff(tail), np.arange(len(spans), 0, -1) <= _FEW_CELLS
     # Where the rest is constant, as with a share that is mostly 0, the tail is the predictor unless it is tiny.

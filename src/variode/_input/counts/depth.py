@@ -86,9 +86,9 @@ def default_depth(
             f"The matrix holds {share:.0%} of the counts in {source}, so each cell's depth is taken from there. "
             "To use another column, pass library_size=."
         )
-    for genes, kind in ((is_other, "controls or other features"), (is_unmeasured, "genes that some sections lack")):
+    for genes, kind in ((is_other, "Controls and other features"), (is_unmeasured, "Genes that some sections lack")):
         if genes.any():
-            note(f"The depth leaves out {genes.sum():,} {kind}. To use your own totals, pass library_size=.")
+            note(f"{kind} ({genes.sum():,}) do not count towards the depth. To use your totals, pass library_size=.")
     values = np.maximum((own if is_row_sum else total) - matrix.sums_over(is_unmeasured), 0)
     is_telling = share >= _TELLING_SHARE and not is_selection
     return Depth(values, source, is_row_sum, ~is_other & ~is_unmeasured & is_telling)

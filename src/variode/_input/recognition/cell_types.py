@@ -123,11 +123,13 @@ def _split_by_mask(inputs: Inputs, tested: str | None) -> list[str]:
     around = some_rows(np.flatnonzero(np.isin(samples, np.unique(samples[inside]))), _CELLS_SCREENED)
     found = []
     for name, codes in screen_columns(inputs.adata, np.concatenate([inside, around])):
-        kept, usual = (np.bincount(part + 1, minlength=codes.max() + 2)[1:] for part in np.split(codes, [len(inside)]))
-        is_left_out = kept / len(inside) < _DEPLETED * usual / len(around)
-        is_flag = len(kept) == 2 and not _TYPE_NAME.search(name)  # such as the mask itself, or a check of quality
+        in_mask, overall = (
+            np.bincount(part + 1, minlength=codes.max() + 2)[1:] for part in np.split(codes, [len(inside)])
+        )
+        is_left_out = in_mask / len(inside) < _DEPLETED * overall / len(around)
+        is_flag = len(in_mask) == 2 and not _TYPE_NAME.search(name)  # such as the mask itself, or a check of quality
         is_number = inputs.adata.obs[name].dtype.kind in "iuf" and not _TYPE_NAME.search(name)
-        if usual[is_left_out].sum() >= _LEFT_OUT * len(around) and kept.sum() and not is_flag and not is_number:
+        if overall[is_left_out].sum() >= _LEFT_OUT * len(around) and in_mask.sum() and not is_flag and not is_number:
             found.append(name)
     return sorted(found, key=lambda name: (name != tested, not _TYPE_NAME.search(name)))
 

@@ -25,7 +25,7 @@ from variode._notes import note
 _TOLERANCE = 3e-6  # relative error in the ratio of two values whose logarithms were held in float32
 _LARGEST_MINIMUM = 2000  # the search's limit for a cell's smallest count
 _LARGEST_DEPTH = 100_000  # beyond this, float32 cannot tell whole depths from others
-_DOUBT_ALLOWED = 0.01  # expected share of cells whose counts may have a common factor, with no total to settle it
+_UNSURE_SHARE = 0.01  # expected share of cells whose counts may have a common factor, with no total to settle it
 _FEW_VALUES = 20  # more values share a factor in under one cell in a million
 _NEAR_TOTAL = 0.8  # the least share of a recorded total that is genes, when the rest is controls
 _CELL_SIZE = re.compile(r"area|volume|nuclei", re.IGNORECASE)
@@ -40,7 +40,7 @@ class Recovery:
 
 
 def recover_counts(adata: AnnData, layer: str | None, matrix: Matrix) -> Recovery | None:
-    """Return the recovery, or `None` if these are not beyond doubt normalised counts."""
+    """Return the recovery, or `None` if these are not clearly normalised counts."""
     for log_base in _log_bases(adata):
         divisor, sums, n_values = _divisors(matrix, log_base)
         if not np.isnan(divisor).any():
@@ -68,13 +68,13 @@ def recover_counts(adata: AnnData, layer: str | None, matrix: Matrix) -> Recover
         for _, total in recorded_totals(adata, layer):
             if (factor := _common_factors(least_depth, total, n_values)) is not None:
                 return recovery(divisor / factor)
-    doubt = 0.5 ** (n_values[filled] if is_whole_cell else n_values)
-    if doubt.mean() > _DOUBT_ALLOWED or not (least_depth > n_values).any():
+    chance_of_factor = 0.5 ** (n_values[filled] if is_whole_cell else n_values)
+    if chance_of_factor.mean() > _UNSURE_SHARE or not (least_depth > n_values).any():
         return None
-    if doubt.sum() > 1:
+    if chance_of_factor.sum() > 1:
         note(
-            f"About {doubt.sum():,.0f} cells have so few genes that their recovered counts may be too low. To avoid "
-            "that, name the raw counts in layer=."
+            f"About {chance_of_factor.sum():,.0f} cells have so few genes that their recovered counts may be too low. "
+            "To avoid that, name the raw counts in layer=."
         )
     return recovery(divisor, None if is_whole_cell else _depth_from_units(divisor, sums.max(), n_values))
 
@@ -109,15 +109,17 @@ def _is_whole(values: Floats) -> NDArray[np.bool_]:
 def _depth_from_units(unit: Floats, least_target: float, n_values: Floats) -> Floats | None:
     """Find the `target_sum` that makes the depths whole numbers. Other size factors are not depths."""
     inverse = np.divide(1, unit, out=np.zeros_like(unit), where=n_values > 0)
-    witnesses = np.unique(inverse[n_values >= np.median(n_values[n_values > 0])])[:200]
+    inverse_units = np.unique(inverse[n_values >= np.median(n_values[n_values > 0])])[:200]
     targets = (
-        np.arange(np.floor(least_target * witnesses[0]), _LARGEST_DEPTH * witnesses[0] / np.median(witnesses))
-        / witnesses[0]
+        np.arange(
+            np.floor(least_target * inverse_units[0]), _LARGEST_DEPTH * inverse_units[0] / np.median(inverse_units)
+        )
+        / inverse_units[0]
     )
     fits = np.zeros(len(targets))
-    for witness in witnesses:
-        fits += _is_whole(targets * witness)
-    found = targets[fits >= 0.95 * len(witnesses)]
+    for inverse_unit in inverse_units:
+        fits += _is_whole(targets * inverse_unit)
+    found = targets[fits >= 0.95 * len(inverse_units)]
     return np.rint(found[0] * inverse) if len(found) else None
 
 

@@ -39,8 +39,10 @@ def layer_total_key(layer: str) -> str:
 def recorded_totals(adata: AnnData, layer: str | None) -> Iterator[tuple[str, Floats]]:
     """Yield the obs columns whose names say that they hold whole-cell totals, the one made for this layer first."""
     names = column_names(adata)
-    own = [] if layer is None or layer_total_key(layer) not in names else [layer_total_key(layer)]
-    yield from _numeric(adata, own + [name for pattern in _TOTAL_NAMES for name in names if pattern.fullmatch(name)])
+    of_layer = [] if layer is None or layer_total_key(layer) not in names else [layer_total_key(layer)]
+    yield from _numeric(
+        adata, of_layer + [name for pattern in _TOTAL_NAMES for name in names if pattern.fullmatch(name)]
+    )
 
 
 def possible_divisors(adata: AnnData, layer: str | None) -> Iterator[tuple[str, Floats]]:
