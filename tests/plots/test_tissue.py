@@ -41,8 +41,10 @@ def test_the_image_of_visiums_readers(adata):
     assert not vd.pl.markers(adata, "D1", n_genes=1, image=False, show=False)[0].images
     with pytest.raises(KeyError, match="image='lowres'"):
         vd.pl.markers(adata, "D1", image="lowres")
-    adata.uns["spatial"]["another"] = adata.uns["spatial"]["slide"]
+    adata.uns["spatial"]["1"], adata.obs["in_tissue"] = adata.uns["spatial"]["slide"], 1
     assert not vd.pl.markers(adata, "D1", n_genes=1, show=False)[0].images
+    adata.obs["library"] = "slide"  # as in one section of a merged object
+    assert_stain_lies_under_d1(vd.pl.markers(adata, "D1", n_genes=1, show=False)[0], adata)
 
 
 @pytest.mark.parametrize("scale_factors", [None, [2]])

@@ -1,6 +1,6 @@
 """The picture of a section, from Visium's entry in `uns` or from a SpatialData."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from variode._arrays import Floats, Indices
 from variode._input.space.elements import coordinate_systems, read_centroids, read_raster, resolutions
+from variode._input.space.neighbours import some_rows
 from variode._input.table import Data, in_memory, obs_column
 from variode._notes import tell
 from variode._wording import listing
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 # The coordinates must be an affine map of the centroids, to within this share of the section's width.
 _MISFIT = 0.01
+_SCREENED = 200  # cells on which a column must be constant
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ def read_image(
 
     `section` is `None` if the object has only one. `xy` holds the positions of the rows `cells`.
     """
-    image = _from_uns(adata, name, section)
+    image = _from_uns(adata, name, section, cells)
     if image is None and not isinstance(data, AnnData) and "spatialdata_attrs" in adata.uns:
         image = _from_elements(data, adata, name, cells, xy)
     if image is None and name is not None:
@@ -48,10 +50,14 @@ def read_image(
     return image
 
 
-def _from_uns(adata: AnnData, name: str | None, section: str | None) -> Image | None:
+def _from_uns(adata: AnnData, name: str | None, section: str | None, cells: Indices) -> Image | None:
     entry = adata.uns.get("spatial")
     libraries = {key: value for key, value in entry.items() if isinstance(value, Mapping)} if entry else {}
-    library = libraries.get(next(iter(libraries), None) if section is None and len(libraries) == 1 else section, {})
+    if section is None and len(libraries) == 1:
+        (section,) = libraries
+    elif libraries and section not in libraries:
+        section = _library_in_obs(adata, libraries, cells)
+    library = libraries.get(section, {})
     images, scales = library.get("images", {}), library.get("scalefactors", {})
     for key in ("hires", "lowres") if name is None else (name,):
         if key in images and f"tissue_{key}_scalef" in scales:
@@ -59,6 +65,15 @@ def _from_uns(adata: AnnData, name: str | None, section: str | None) -> Image | 
             diameter = float(in_memory(scales.get("spot_diameter_fullres", 0))) or None
             return Image(np.asarray(in_memory(images[key])), np.diag([step, step, 1]), diameter)
     return None
+
+
+def _library_in_obs(adata: AnnData, libraries: Iterable[str], cells: Indices) -> str | None:
+    """Return the one library that a column of obs gives all these cells, as in a section cut from a merged object."""
+    screened = in_memory(adata.obs.iloc[some_rows(cells, _SCREENED)]).astype(str)
+    constants = set(screened.iloc[0][screened.nunique() == 1])
+    # CosMx numbers an image for each field of view, and a constant such as in_tissue=1 does not refer to those.
+    named = [name for name in libraries if name in constants and not (name.isdigit() and len(name) <= 3)]
+    return named[0] if len(named) == 1 else None
 
 
 def _from_elements(sdata: "SpatialData", adata: AnnData, name: str | None, cells: Indices, xy: Floats) -> Image | None:
