@@ -6,6 +6,7 @@ candidate covariance is inverted as it is.
 
 import numpy as np
 from scipy import stats
+from scipy.linalg import null_space
 from scipy.spatial.distance import cdist
 from scipy.special import xlogy
 
@@ -14,9 +15,9 @@ FIELDS = [[0.4, 0, 0, 0, 0.6], [0.15, 0.15, 0.1, 0.1, 0.5], [0, 0, 0, 0.3, 0.7],
 ODDS = [1] * 4 + [0.15] * 3
 
 
-def rate_test(counts, depth, xy, inside, tile, piece):
-    """Return each gene's score, and the edge test's step and error on the scale of log(5 + count)."""
-    d = depth / depth.mean()
+def rate_test(counts, depth, xy, labels, group, tile, piece):
+    """Return each gene's score for one `group` against the rest, and the edge test's degrees of freedom."""
+    d, inside = depth / depth.mean(), labels == group
     member = (tile == np.unique(tile)[:, None]) * 1.0
     mass, mean = member @ d, counts.sum(axis=0) / len(d)
     share = member * d / mass[:, None]
@@ -46,59 +47,46 @@ def rate_test(counts, depth, xy, inside, tile, piece):
         correlations.append(of_tile @ matrix @ of_tile.T)
 
     sharp, spread = share @ inside, np.diag(squared) / 2
-    width = (0.6 * spacing) ** 2 + (spread[:, None] + spread) / 2
+    width = (0.04 * 16 * spacing) ** 2 + (spread[:, None] + spread) / 2
     blur = np.exp(-cdist(share @ xy, share @ xy, "sqeuclidean") / (2 * width)) / width * mass
     root, noise_dof = np.sqrt(mass), min(n_within, 100)
-    dof, tile_count = n_tiles - 2 + noise_dof, mean * mass.mean()
-    gain = (OFFSET + tile_count) / np.sqrt(tile_count * mass.mean())
-    centred = [root * (x - np.average(x, weights=mass)) for x in (sharp, blur @ sharp / blur.sum(axis=1))]
+    sharp, blurred = (root * (x - np.average(x, weights=mass)) for x in (sharp, blur @ sharp / blur.sum(axis=1)))
+    design = share @ (labels[:, None] == np.unique(labels)) * root[:, None]
+    # With these columns as nuisances, the predictor's coefficient is the group's level less the others' weighted mean.
+    others = design @ null_space((sharp @ design)[None])
+    dof = n_tiles - design.shape[1] + noise_dof
 
     points = []
     for prior, field, ratio in _grid(correlations, 0.25**2 * mean / noise):
         covariance = np.eye(n_tiles) + field * np.outer(root, root)
         between_cells = 1 + (ratio - np.diag(field)) @ mass / n_within
-        inverse, fits = np.linalg.inv(covariance), []
-        for x in centred:
-            design = np.column_stack([x, root])
-            information = design.T @ inverse @ design
-            weights = np.linalg.solve(information, design.T @ inverse)
-            left = values - design @ weights @ values
-            scale = ((left * (inverse @ left)).sum(axis=0) + noise_dof * noise / between_cells) / dof
-            log_det = np.linalg.slogdet(covariance)[1] + np.linalg.slogdet(information)[1]
-            log_weight = np.log(prior) - (dof * np.log(scale) + log_det + noise_dof * np.log(between_cells)) / 2
-            fits.append((weights[0], scale, log_weight))
-        fits.append((centred[0] / (centred[0] @ centred[0]), *fits[0][1:]))
-        points.append([_contrast(*fit, values, covariance, field, root) for fit in fits])
+        inverse = np.linalg.inv(covariance)
+        information = design.T @ inverse @ design
+        left = inverse - inverse @ design @ np.linalg.solve(information, design.T @ inverse)
+        scale = ((values * (left @ values)).sum(axis=0) + noise_dof * noise / between_cells) / dof
+        log_det = np.linalg.slogdet(covariance)[1] + np.linalg.slogdet(information)[1]
+        log_weight = np.log(prior) - (dof * np.log(scale) + log_det + noise_dof * np.log(between_cells)) / 2
+        edge, slope = (_gls_weights(x, others, inverse) for x in (sharp, blurred))
+        weights = edge, slope, sharp / (sharp @ sharp)
+        points.append([_contrast(w, scale, log_weight, values, covariance) for w in weights])
 
-    log_weight, z, precision, inverse_sd, cubes, count_cubes, mismatch = np.moveaxis(points, 2, 0)
+    log_weight, *quantities = np.moveaxis(points, 2, 0)
     posterior = np.exp(log_weight - log_weight.max(axis=0))
-    z, squares, precision, inverse_sd, cubes, count_cubes, mismatch = (
-        np.average(each, weights=posterior, axis=0)
-        for each in (z, z**2, precision, inverse_sd, cubes, count_cubes, mismatch)
+    effect, variance, precision, squares, asymmetry, concentration = (
+        np.average(each, weights=posterior, axis=0) for each in quantities
     )
-    doubt, modelled = squares - z**2, inverse_sd**-2
-    z = z + mismatch * np.sqrt(modelled) / (2 * gain)
-    own_depth = np.average(member @ d**2 / mass, weights=centred[0] ** 2)
-    variance = modelled + (own_depth - np.mean(d**2)) * dispersion * mean * np.minimum(modelled / noise, 1)
-    variance = np.maximum(variance, (OFFSET * np.log(1 + 1 / OFFSET)) ** 2)
-    z, doubt, precision = (each * (modelled / variance) ** k for each, k in ((z, 0.5), (doubt, 1), (precision, 0.5)))
-
-    design = np.column_stack([centred[0], root])
-    left = values - design @ np.linalg.lstsq(design, values)[0]
-    skew = 1.25 * cubes * np.mean(left**3, axis=0) / np.maximum(variance, np.mean(left**2, axis=0)) ** 1.5
-    count_skew = count_cubes * np.maximum(1 - 3 * tile_count / (OFFSET + tile_count), 0) / np.sqrt(mean * variance**3)
-    lean = np.maximum(np.maximum(skew * z, count_skew * z), -0.5)
-    lean = np.where(np.abs(lean) < 1e-5, 1e-5, lean)
-    kept = 2 * (xlogy(1 + lean, 1 + lean) - lean) / lean**2
-    doubt = kept * (2 * doubt + z**2 * (1 / dof + (1 - 1 / np.maximum(variance, 1)) ** 2 / 64))
-    scores = z * np.sqrt(kept * (1 - 0.5 / dof) * np.log1p(doubt) / doubt)
+    t = effect * np.sqrt(precision)
+    residuals = values - design @ np.linalg.lstsq(design, values)[0]
+    second, third = ((residuals**power).sum(axis=0) / (n_tiles - design.shape[1]) for power in (2, 3))
+    change = np.maximum(t * asymmetry * third / np.maximum(1 / (precision * squares), second) ** 1.5, -0.5)
+    change = np.where(np.abs(change) < 1e-5, 1e-5, change)
+    t *= np.sqrt(2 * (xlogy(1 + change, 1 + change) - change)) / np.abs(change)
+    nu = 1 / (1 / dof + (1 - 1 / (variance * precision)) / 2 + 1 / (20 + 1 / concentration))
+    scores = np.sign(t) * stats.norm.isf(stats.t.sf(np.abs(t), nu))
 
     plain = plain_test(counts, d, inside)
-    scatter = max(1 - (centred[1] @ centred[1]) / (centred[0] @ centred[0]), 0.1)
-    evidence = np.clip(scores * np.sign(plain), 0, 1.5 / scatter**2 * np.abs(plain))
-    p = 1 / (SHARES @ (1 / (2 * stats.norm.sf(evidence))))
-    merged = np.sign(plain) * np.minimum(stats.norm.isf(p / 2), 5 * np.abs(plain))
-    return merged, z[0] / precision[0] / gain, 1 / precision[0] / gain
+    merged = np.sqrt(2 * np.log(SHARES @ np.exp(np.maximum(scores * np.sign(plain), 0) ** 2 / 2)).clip(0))
+    return np.sign(plain) * np.minimum(merged, 1.25 * np.abs(plain)), nu[0]
 
 
 def plain_test(counts, depth, inside):
@@ -121,8 +109,12 @@ def _grid(correlations, typical):
             yield prior, ratio * np.tensordot(shares, correlations, 1), ratio
 
 
-def _contrast(weights, scale, log_weight, values, covariance, field, root):
-    variance, unit = weights @ covariance @ weights, weights / np.linalg.norm(weights)
-    error = np.sqrt(scale * variance)
-    shape = (unit**3).sum(), (unit**3 / root).sum(), unit @ (root * np.diag(field)) / (unit @ covariance @ unit)
-    return np.broadcast_arrays(log_weight, weights @ values / error, 1 / error, np.linalg.norm(weights) / error, *shape)
+def _gls_weights(predictor, nuisances, inverse):
+    design = np.column_stack([predictor, nuisances])
+    return np.linalg.solve(design.T @ inverse @ design, design.T @ inverse)[0]
+
+
+def _contrast(weights, scale, log_weight, values, covariance):
+    variance, unit = scale * (weights @ covariance @ weights), weights / np.linalg.norm(weights)
+    shape = weights @ weights, (unit**3).sum(), (unit**4).sum()
+    return np.broadcast_arrays(log_weight, weights @ values, variance, 1 / variance, *shape)

@@ -3,7 +3,8 @@
 import pandas as pd
 import pytest
 
-from spatial.pinned.designs import CASES, PINNED, numbers
+import variode as vd
+from spatial.pinned.designs import CASES, PINNED, numbers, study
 
 
 @pytest.mark.parametrize(("design", "method"), CASES)
@@ -15,3 +16,9 @@ def test_tables_are_as_pinned(design, method):
     flat = found.columns.intersection(["range", "spatial_fraction"] if method == "lmm" else [])
     found, pinned = found.drop(columns=flat), pinned.drop(columns=flat)
     pd.testing.assert_frame_equal(found, pinned, check_like=True, check_dtype=False, rtol=2e-3, atol=1e-3)
+
+
+def test_the_pinned_study_has_a_depth_that_is_not_the_total():
+    adata = study().copy()
+    vd.tl.spatial_de(adata, "domain", mask_obs="first")
+    assert adata.uns["spatial_de"]["params"]["steady_depth"]

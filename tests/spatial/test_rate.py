@@ -2,6 +2,7 @@
 
 import anndata as ad
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from scipy.spatial import KDTree
@@ -34,13 +35,59 @@ def test_agrees_with_dense_algebra(labels, monkeypatch):
     counts, depth = adata.X.toarray() * 1.0, adata.obs["total_counts"].to_numpy() * 1.0
     inside = (adata.obs["domain"] == "D1").to_numpy()
     tile, region = cuts
-    z, step, error = rate_test(counts, depth, adata.obsm["spatial"] * 1.0, inside, tile, tile * 100 + region)
+    labels = adata.obs["domain"].to_numpy(str)
+    z, dof = rate_test(counts, depth, adata.obsm["spatial"] * 1.0, labels, "D1", tile, tile * 100 + region)
     np.testing.assert_allclose(table["z_nonspatial"], plain_test(counts, depth, inside), atol=1e-6)
     gaps = np.abs(table["z"] - z) / np.maximum(np.abs(z), 2)
     assert gaps.median() < 0.02
     assert gaps.quantile(0.95) < 0.1
     assert gaps.max() < 0.25
-    np.testing.assert_allclose(table["border_log2fc"] / table["border_log2fc_se"], step / error, atol=0.3, rtol=0.15)
+    assert np.abs(table["dof"] / dof - 1).median() < 0.1
+
+
+def test_a_groups_result_does_not_depend_on_which_others_are_named():
+    adata = vd.datasets.tissue(600, 40, n_domains=5)
+    every, alone = (run(adata, groups=groups).query("group == 'D2'") for groups in (None, ["D2"]))
+    pd.testing.assert_frame_equal(
+        *(t.select_dtypes("number").reset_index(drop=True) for t in (every, alone)), atol=1e-4
+    )
+
+
+def test_another_labels_step_is_not_taken_for_field():
+    adata = vd.datasets.tissue(1500, 200, n_markers=0, n_domains=5, field_strength=0, mean_count=10)
+    keep = adata.obs["domain"].map({"D1": 1, "D2": 1, "D3": 0.1, "D4": 0.5, "D5": 0.1}).to_numpy(float)
+    adata.X = np.random.default_rng(0).binomial(adata.X.toarray().astype(int), keep[:, None])
+    table = run(adata, groups=["D1"], library_size="total_counts")
+    assert table["spatial_fraction"].median() < 0.05
+    assert table["z"].quantile(0.1) > 4.5
+
+
+@pytest.mark.parametrize("are_serial", [True, False])
+def test_sections_count_for_less_only_if_they_share_their_field(are_serial):
+    rng, shape = np.random.default_rng(0), {"n_markers": 0, "n_domains": 3, "field_strength": 0.5, "mean_count": 12}
+    first, sections = vd.datasets.tissue(400, 500, **shape), {}
+    is_marker = np.outer(first.obs["domain"] != "D1", np.arange(500) < 40)
+    for name in "abcd":
+        counts = first.X.toarray().astype(int)
+        counts = counts if are_serial else counts[:, rng.permutation(500)]
+        obs = first.obs[["domain", "total_counts"]]
+        sections[name] = ad.AnnData(rng.binomial(counts, np.where(is_marker, 0.125, 0.25)), obs=obs, obsm=first.obsm)
+    adata = ad.concat(sections, label="sample", index_unique="-")
+    table = run(adata, groups=["D1"], library_key="sample", library_size="total_counts")
+    is_null = table["gene"].astype(int) >= 40
+    assert (table["pval"][is_null] < 0.05).mean() < 0.07
+    assert (table["pval"][~is_null] < 0.001).mean() > (0.3 if are_serial else 0.9)
+
+
+def test_a_short_border_has_fewer_degrees_of_freedom():
+    adata = vd.datasets.tissue(2000, 50, n_markers=0)
+    xy = adata.obsm["spatial"]
+    place = np.linalg.norm(xy - xy.mean(axis=0), axis=1).argsort().argsort()
+    dofs = [
+        run(ad.AnnData(adata.X, obs={"domain": place < size}, obsm={"spatial": xy}), groups=[True])["dof"].median()
+        for size in (15, 800)
+    ]
+    assert 15 < dofs[0] < 25 < dofs[1]
 
 
 def test_blind_domains_on_real_tissue_have_no_markers(shared_data):

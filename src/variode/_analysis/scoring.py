@@ -9,15 +9,18 @@ from variode._arrays import runs
 from variode._design.plan import MAX_UNIT_LEVELS
 from variode._design.question import Comparison, families_of
 from variode._input.request import Inputs
+from variode._notes import note
 from variode._spatial.analysis import fit_families
+from variode._spatial.combine.serial import variance_inflation
 from variode._spatial.combine.units import across_replicates
 from variode._spatial.models.protocol import Model
 from variode._spatial.sample import Family
-from variode._spatial.scores import FamilyScores, Scores
+from variode._spatial.scores import Estimate, FamilyScores, SampleScores, Scores
 from variode._trees import select
 
 #: Each replicate's level is a by-product of a test of conditions, so it is left out rather than refused beyond 320 MB.
 MAX_KEPT_LEVELS = 20_000_000
+_NOTABLE_WIDENING = 1.2  # of a standard error; independent sections seldom reach it by chance
 
 
 def score_comparisons(
@@ -63,4 +66,20 @@ def score_fits(
         effects = [select(by_unit, np.s_[:, index]) for index in plan.stacked or [comparison.index]]
         return across_replicates(scores, effects, plan.layouts, model, family.scale, is_joint=plan.is_joint)
 
-    return dict(zip(due, inputs.workers.map(score, list(due), "Comparing replicates"), strict=True))
+    scores = dict(zip(due, inputs.workers.map(score, list(due), "Comparing replicates"), strict=True))
+    for number, (comparison, family) in due.items():
+        if comparison.plan is None and (sections := fits[family].by_sample) is not None:
+            scores[number] = _allow_for_shared_field(scores[number], select(sections, np.s_[:, comparison.index]))
+    return scores
+
+
+def _allow_for_shared_field(scores: Scores, sections: SampleScores) -> Scores:
+    """Widen the errors of a comparison that pools sections as far as those share their field."""
+    widening = np.sqrt(variance_inflation(sections, scores.total))
+    if widening.max() > _NOTABLE_WIDENING:
+        note(
+            "The sections share part of their pattern, as serial sections do, so they count for less than independent "
+            "ones would. If they come from different individuals, name those in replicate_key=."
+        )
+    estimates = {name: Estimate(value, error * widening) for name, (value, error) in scores.estimates.items()}
+    return scores._replace(z=scores.z / widening, estimates=estimates)

@@ -43,6 +43,12 @@ class Counts:
     poisson_squares: Floats
     inflation: Floats
 
+    def mean_square_rate(self) -> Floats:
+        """Return the mean over the exposure of the square of its label's rate, without the part that counting adds."""
+        pairs = ratio(self.by_label * np.maximum(self.by_label - 1, 0), self.label_exposure).sum(axis=0)
+        mean_square: Floats = np.maximum(pairs / self.label_exposure.sum(axis=0), self.mean**2)
+        return mean_square
+
     def variance_within_labels(self, n_cells: int) -> Floats:
         """Return the variance of a cell's rate about its label's, at unit depth."""
         between = ratio(np.square(self.by_label - self.mean * self.label_exposure), self.label_exposure).sum(axis=0)

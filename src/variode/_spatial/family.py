@@ -45,7 +45,8 @@ class WithinSamples[F]:
         whole = model.pool(fits, Pool(np.zeros(n_samples, dtype=np.intp)))
         total, summaries, details = model.describe(fits, self.sizes)
         estimates = select(self._estimates(whole), 0)
-        scores = Scores(total, whole.z[0], np.broadcast_to(self.dof, total.shape), estimates, summaries, details)
+        dof = np.broadcast_to(self.dof, total.shape) if whole.dof is None else whole.dof[0]
+        scores = Scores(total, whole.z[0], dof, estimates, summaries, details)
 
         apart, by_sample, by_unit = whole, None, None
         common = 0.0 if units is None else whole.effects[next(iter(model.reported))].estimate

@@ -133,6 +133,14 @@ class Sample:
         return self.by_side(np.bincount(self.labels, minlength=self.n_labels).astype(np.float64))
 
     @cached_property
+    def side_gaps(self) -> Floats:
+        """For each tested comparison, how far the predictor's mean on the upper side lies above that on the lower."""
+        weights = self._to_sides[self.tested] * self._label_depth
+        means = ratio((weights * self.label_scores[self.tested, None]).sum(axis=2), weights.sum(axis=2))
+        gaps: Floats = means[:, 1] - means[:, 0]
+        return gaps
+
+    @cached_property
     def _label_depth(self) -> Floats:
         return np.bincount(self.labels, self.depth, self.n_labels)
 

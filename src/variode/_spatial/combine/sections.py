@@ -3,11 +3,9 @@
 import numpy as np
 
 from variode._arrays import Floats, ratio
-from variode._normal import log_two_sided, score_of
 from variode._spatial.combine.effects import Pool
+from variode._spatial.field import constants
 from variode._spatial.models.fit import Fit
-
-_MOST_GAIN = 5  # over the non-spatial score; cancelling a field hardly ever gains more
 
 
 def pool_scores(fit: Fit, pool: Pool) -> tuple[Floats, Floats]:
@@ -16,18 +14,25 @@ def pool_scores(fit: Fit, pool: Pool) -> tuple[Floats, Floats]:
     return ratio(pool(fit.precision * fit.z), precision), precision
 
 
+def merge_tile_tests(fit: Fit, pool: Pool, direction: Floats) -> tuple[Floats, Floats | None]:
+    """Pool the edge, slope and level tests over samples and merge them. Return the score and its degrees of freedom."""
+    z, _ = pool_scores(fit, pool)
+    shares = np.array([1 - constants.SLOPE_SHARE - constants.LEVEL_SHARE, constants.SLOPE_SHARE, constants.LEVEL_SHARE])
+    return combine_tests(z[:, :, :-1], shares, direction, z[:, :, -1]), None if fit.dof is None else pool(fit.dof)
+
+
 def combine_tests(z: Floats, shares: Floats, direction: Floats, plain: Floats) -> Floats:
-    """Merge scores (..., tests, G) into one with the sign of `direction`, by the weighted harmonic mean of p-values.
+    """Merge scores (..., tests, G) into one with the sign of `direction`, by averaging their likelihood ratios.
 
     A score of the other sign is no evidence. Nor is a step at the border where the overall rates are the same, so the
-    result fades to 0 with the `plain`, non-spatial score. Logarithms keep it finite where a p-value underflows.
+    result fades to 0 with the `plain`, non-spatial score.
     """
     sign = np.sign(direction)
-    surprise = -log_two_sided(np.maximum(z * sign[..., None, :], 0))
-    largest = surprise.max(axis=-2)
-    combined = largest + np.log(shares @ np.exp(surprise - largest[..., None, :]))
-    merged: Floats = sign * np.minimum(score_of(-combined), _MOST_GAIN * np.maximum(sign * plain, 0))
-    return merged
+    log_ratios = np.square(np.maximum(z * sign[..., None, :], 0)) / 2
+    largest = log_ratios.max(axis=-2)
+    log_mean = largest + np.log(shares @ np.exp(log_ratios - largest[..., None, :]))
+    merged: Floats = np.sqrt(2 * np.maximum(log_mean, 0))
+    return sign * np.minimum(merged, constants.MOST_GAIN * np.maximum(sign * plain, 0))
 
 
 def pool_fields(fit: Fit, sizes: Floats) -> dict[str, Floats]:

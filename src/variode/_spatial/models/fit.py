@@ -6,7 +6,10 @@ import numpy as np
 
 from variode._arrays import Floats, ratio
 from variode._spatial.counts import Counts
+from variode._spatial.field.contrasts import EDGE
+from variode._spatial.field.tile_tests import TileFit
 from variode._spatial.sample import Sample
+from variode._trees import map_arrays
 
 
 class Fit(NamedTuple):
@@ -22,6 +25,8 @@ class Fit(NamedTuple):
         (2, G): the log ratio between neighbouring cells of the two sides, and its error; empty if the model has none.
     log_range, spatial_fraction
         The field's range, and its share of the variance.
+    dof
+        The degrees of freedom of the first test, if they are not those of the sample.
     """
 
     z: Floats
@@ -32,6 +37,22 @@ class Fit(NamedTuple):
     spatial_fraction: Floats
     aic_spatial: Floats
     aic_nonspatial: Floats
+    dof: Floats | None = None
+
+
+def tile_fit(
+    tiles: TileFit, unit: Floats, plain_z: Floats, plain_precision: Floats, excess: Floats, border: Floats
+) -> Fit:
+    """Join the three tile tests and the non-spatial one. `unit` (G) is the tile values' rise per unit of effect."""
+    field = map_arrays(lambda described: np.broadcast_to(described, plain_z.shape), tiles.field)
+    return Fit(
+        np.stack([*tiles.z, plain_z], axis=1),
+        np.stack([*tiles.precision * unit, plain_precision], axis=1),
+        excess,
+        border,
+        *field,
+        tiles.dof[EDGE],
+    )
 
 
 def excess_variance(counts: Counts, sample: Sample, comparison: int, variance: Floats, signal: float) -> Floats:

@@ -3,35 +3,13 @@
 Shapes: C comparisons, T tiles, G genes.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from variode._arrays import Floats, Singles, ratio
 from variode._jit import kernel
 from variode._spatial.counts import Counts
+from variode._spatial.field import constants
 from variode._spatial.field.tiling import Tiling
-
-# Added to a tile's count. Below it the scale is linear, which suits counting noise, and above it logarithmic.
-_OFFSET = 5.0
-#: The variance of a rare gene's Poisson noise on this scale; no contrast has less, whatever a few tiles suggest.
-LEAST_VARIANCE = float(_OFFSET * np.log1p(1 / _OFFSET)) ** 2
-
-
-class Slopes(NamedTuple):
-    """How tile values depend on the log rate, between a comparison's two sides; each (C, G).
-
-    Attributes
-    ----------
-    secant
-        The difference of their values over that of their log rates.
-    squared_slope, poisson
-        The means over both sides of the squared derivative, and of the variance that counting alone gives the values.
-    """
-
-    secant: Floats
-    squared_slope: Floats
-    poisson: Floats
 
 
 class LogScale:
@@ -40,46 +18,42 @@ class LogScale:
     Attributes
     ----------
     values
-        (T, G): residuals from one rate everywhere, whose Poisson noise is 1.
-    overdispersion
-        The variance, in that unit, that a cell of unit depth adds.
-    gain
-        Values per unit of the logarithm, over the root of a tile's weight.
+        (T, G): departures from one rate everywhere, in units of their Poisson noise.
+    cell_noise
+        The variance between the cells inside tiles, in that unit.
+    pearson
+        (T, G): the same departures without the logarithm.
     """
 
     def __init__(self, tiling: Tiling, counts: Counts, *, has_covariates: bool) -> None:
         mean, mass = counts.mean, tiling.tiles.mass
         observed, exposure = tiling.add_up(counts.by_atom), tiling.add_up(counts.atom_exposure)
         expected, residuals = np.empty((2, *observed.shape), dtype=np.float32)
-        between, poisson, pairs = _residuals(observed, exposure, mean, mass, expected, residuals)
+        between, poisson, pairs = np.zeros((3, len(mean)))
+        _subtract_expected(observed, exposure, mean, mass, expected, residuals, between, poisson, pairs)
+
         excess = np.maximum(counts.squares - between - (counts.poisson_squares - poisson), 0) / max(tiling.n_within, 1)
         # The squared coefficient of variation of a cell's rate about its tile's.
         dispersion = ratio(excess, np.maximum(pairs / mass.sum(), mean**2)) * (tiling.n_within > 0)
-        self.values: Singles = np.log1p(residuals, out=residuals)
-        _standardise(self.values, expected, dispersion.astype(np.float32), tiling.tiles.squares / mass**2)
+        self.cell_noise: Floats = 1 + dispersion * mean * tiling.tiles.squares.sum() / mass.sum()
+
+        offset = np.float32(constants.OFFSET)
+        self.values: Singles = np.log((offset + observed.astype(np.float32)) / (offset + expected))
+        unevenness = (tiling.tiles.squares / mass**2).astype(np.float32)
+        _standardise(self.values, residuals, expected, dispersion.astype(np.float32), unevenness, offset)
+        self.pearson: Singles = residuals
         if has_covariates:
-            self.values *= _evening(self.values, expected, mean * mass[:, None])
-        self.mean, self.overdispersion, self.tile_mass = mean, dispersion * mean, float(mass.mean())
-        self.tile_count = mean * self.tile_mass
-        self.gain = ratio(_OFFSET + self.tile_count, np.sqrt(mean) * self.tile_mass, 1.0)
+            evening = _evening(self.values, expected, mean * mass[:, None])
+            self.values *= evening
+            self.pearson *= evening
+        self._mean, self._tile_mass = mean, float(mass.mean())
 
-    def count_skew(self) -> Singles:
-        """Return the skew (G) that counting gives a tile of unit weight. The logarithm takes it from abundant genes."""
-        left = np.maximum(1 - 3 * self.tile_count / (_OFFSET + self.tile_count), 0)
-        return ratio(left, np.sqrt(self.mean)).astype(np.float32)
-
-    def slopes(self, observed: Floats, exposure: Floats) -> Slopes:
-        """Relate values to log rates, given the counts and exposure of each comparison's sides (C, 2, G)."""
-        shares = ratio(exposure, exposure.sum(axis=1, keepdims=True))
-        # Half a count on each side keeps an empty one's logarithm finite.
-        levels = (observed + 0.5) / (exposure * self.mean + 0.5) * self.tile_count + 1e-12
-        low, high = levels[:, 0], levels[:, 1] * (1 + 1e-9)
-        squares = np.square(self.gain * levels / (_OFFSET + levels))
-        return Slopes(
-            secant=self.gain * np.log1p((high - low) / (_OFFSET + low)) / np.log1p((high - low) / low),
-            squared_slope=(shares * squares).sum(axis=1),
-            poisson=self.tile_mass * (shares[:, ::-1] * squares / levels).sum(axis=1),
-        )
+    def per_log_rate(self, low: Floats, high: Floats) -> Floats:
+        """Return how much the values rise per unit of log rate, between two rates (C, G) over the gene's mean."""
+        count = self._mean * self._tile_mass
+        share, rise = count * low / (constants.OFFSET + count * low), high / low - 1
+        chord = ratio(np.abs(np.log1p(share * rise)), np.abs(np.log1p(rise))) + share * (rise == 0)
+        return ratio(chord * (constants.OFFSET + count), np.sqrt(self._mean) * self._tile_mass)
 
 
 def _evening(values: Singles, expected: Singles, usual: Floats) -> Floats:
@@ -89,43 +63,43 @@ def _evening(values: Singles, expected: Singles, usual: Floats) -> Floats:
 
 
 @kernel(fastmath=True)
-def _residuals(
-    observed: Floats, exposure: Floats, mean: Floats, mass: Floats, expected: Singles, residuals: Singles
-) -> Floats:
-    """Write the expected counts, and the residuals over those plus the offset.
+def _subtract_expected(
+    observed: Floats,
+    exposure: Floats,
+    mean: Floats,
+    mass: Floats,
+    expected: Singles,
+    residuals: Singles,
+    between: Floats,
+    poisson: Floats,
+    pairs: Floats,
+) -> None:
+    """Write the expected counts and the residuals.
 
-    Returns sums (3, G) over tiles, each divided by its mass: of the squared residual, the count, and the count times
-    one less.
+    Also add up over the tiles, each divided by its mass: the squared residual, the count, and the count times one less.
     """
-    sums, usual = np.zeros((3, len(mean))), np.empty(len(mean))
-    between, poisson, pairs = sums[0], sums[1], sums[2]
     for tile in range(len(observed)):
-        count, inverse, own = observed[tile], 1 / mass[tile], exposure[tile]
-        if len(own) == 1:
-            for gene in range(len(mean)):
-                usual[gene] = mean[gene] * own[0]
-        else:
-            for gene in range(len(mean)):
-                usual[gene] = mean[gene] * own[gene]
+        count, inverse, size = observed[tile], 1 / mass[tile], exposure[tile]
+        fitted, residual, is_shared = expected[tile], residuals[tile], exposure.shape[1] == 1
         for gene in range(len(mean)):
-            between[gene] += (count[gene] - usual[gene]) ** 2 * inverse
+            usual = mean[gene] * (size[0] if is_shared else size[gene])
+            fitted[gene], residual[gene] = usual + 1e-20, count[gene] - usual
+        for gene in range(len(mean)):
+            between[gene] += np.float64(residual[gene]) ** 2 * inverse
             poisson[gene] += count[gene] * inverse
             pairs[gene] += count[gene] * (count[gene] - 1) * inverse
-        rounded, residual = expected[tile], residuals[tile]
-        for gene in range(len(mean)):
-            rounded[gene] = usual[gene] + 1e-20
-            fold = np.float32(count[gene] - usual[gene]) / np.float32(_OFFSET + usual[gene])
-            residual[gene] = max(fold, np.float32(-1 + 1e-7))
-    return sums
 
 
 @kernel(fastmath=True)
-def _standardise(logs: Singles, expected: Singles, dispersion: Singles, unevenness: Floats) -> None:
-    """Remove the logarithms' bias, which is about half their variance, and scale their Poisson noise to 1."""
+def _standardise(
+    logs: Singles, residuals: Singles, expected: Singles, dispersion: Singles, unevenness: Singles, offset: np.float32
+) -> None:
+    """Remove the logarithms' bias, which is about half their variance. Scale them and the residuals to unit noise."""
     for tile in range(len(logs)):
-        value, usual, share = logs[tile], expected[tile], np.float32(unevenness[tile])
+        value, residual, usual, share = logs[tile], residuals[tile], expected[tile], unevenness[tile]
         for gene in range(len(value)):
-            shifted = np.float32(_OFFSET) + usual[gene]
+            shifted, scale = offset + usual[gene], np.float32(1) / np.sqrt(usual[gene])
             variance = usual[gene] * (np.float32(1) + dispersion[gene] * share * usual[gene])
             bias = variance / (np.float32(2) * shifted * shifted + variance)
-            value[gene] = (value[gene] + bias) * shifted / np.sqrt(usual[gene])
+            value[gene] = (value[gene] + bias) * shifted * scale
+            residual[gene] *= scale

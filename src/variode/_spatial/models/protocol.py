@@ -14,10 +14,11 @@ from variode._spatial.sums import Summer, Sums
 
 
 class Pooled(NamedTuple):
-    """The normal score and the named effects of each unit of samples, (U, C, G)."""
+    """The normal score and the named effects of each unit of samples, (U, C, G). `dof` defaults to the residual one."""
 
     z: Floats
     effects: dict[str, Effects]
+    dof: Floats | None = None
 
 
 class Description(NamedTuple):

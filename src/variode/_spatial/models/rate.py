@@ -8,25 +8,23 @@ from typing import ClassVar
 
 import numpy as np
 
-from variode._arrays import Each, ratio
+from variode._arrays import Each, Floats, ratio
 from variode._spatial.combine.effects import Pool
-from variode._spatial.combine.sections import combine_tests, pool_scores
-from variode._spatial.counts import Counter
+from variode._spatial.combine.sections import merge_tile_tests
+from variode._spatial.counts import Counter, Counts
+from variode._spatial.field import constants
+from variode._spatial.field.contrasts import EDGE, LEVEL
 from variode._spatial.field.covariance import Correlation
-from variode._spatial.field.tile_tests import EDGE, LEVEL, TileTests
+from variode._spatial.field.tile_tests import TileFit, TileTests
 from variode._spatial.field.tiling import Tiling
-from variode._spatial.models.fit import Fit
+from variode._spatial.models.fit import tile_fit
 from variode._spatial.models.fold_changes import TO_LOG2, CountFit, CountModel, UnitCounts, count_fit
-from variode._spatial.models.log_scale import LEAST_VARIANCE, LogScale
+from variode._spatial.models.log_scale import LogScale
 from variode._spatial.models.plain import PlainTest
 from variode._spatial.models.protocol import Pooled
 from variode._spatial.sample import Sample
 from variode._spatial.scores import Effects
 from variode._spatial.sums import Sums
-
-#: Shares of the error rate that go to the edge, slope and level tests.
-TEST_SHARES = np.array([0.75, 0.15, 0.1])
-_TYPICAL_FIELD = 0.25  # the prior's median for the field's standard deviation, on the log scale
 
 
 @dataclass(frozen=True)
@@ -44,12 +42,12 @@ class Rate(CountModel):
 
     def pool(self, fits: CountFit, pool: Pool) -> Pooled:
         """Add each test's scores over the samples, then merge the tests."""
-        effects, (z, _) = self.fold_changes(fits, pool), pool_scores(fits.test, pool)
-        merged = combine_tests(z[:, :, :-1], TEST_SHARES, effects.estimate, z[:, :, -1])
+        effects = self.fold_changes(fits, pool)
+        z, dof = merge_tile_tests(fits.test, pool, effects.estimate)
         weights = np.square(fits.test.precision[:, :, EDGE])
         (step, error), total = np.moveaxis(fits.test.border, 2, 0), pool(weights)
         border = ratio(pool(weights * step), total), ratio(pool(np.square(weights * error)), total**2, np.inf)
-        return Pooled(merged, {"log2fc": effects, "border_log2fc": Effects.of_linear(*border)})
+        return Pooled(z, {"log2fc": effects, "border_log2fc": Effects.of_linear(*border)}, dof)
 
     def in_units(self, sample: Sample) -> UnitCounts:
         """Prepare a comparison of conditions."""
@@ -61,45 +59,42 @@ class RateInTissue:
 
     def __init__(self, sample: Sample, correlation: Correlation) -> None:
         self.sample = sample
-        depth = sample.depth / sample.depth.mean()
-        self.tiling = tiling = Tiling(sample, depth, correlation)
-        self.counter, self.plain = Counter(sample, tiling.atom), PlainTest(sample)
+        self.tiling = Tiling(sample, sample.depth / sample.depth.mean())
+        self.tests = TileTests(self.tiling, correlation)
+        self.counter, self.plain = Counter(sample, self.tiling.atom), PlainTest(sample)
         self.summers = self.counter.summers
-        mass = tiling.tiles.mass
-        by_atom = sample.predictors(tiling.atom, depth)[sample.tested].T * self.counter.exposure
-        self.tests = TileTests(tiling, tiling.add_up(by_atom).T / mass)
-        #: The mean depth of a cell, over all counts and over those that carry each comparison.
-        self.depth = float(tiling.tiles.squares.sum() / mass.sum())
-        self.own_depth = np.square(self.tests.directions[EDGE]) @ (tiling.tiles.squares / mass)[:, None]
 
     def fit(self, sums: list[Sums]) -> CountFit:
         """Fit a panel of genes."""
-        sample, counts = self.sample, self.counter.read(sums)
+        counts = self.counter.read(sums)
         scale = LogScale(self.tiling, counts, has_covariates=self.counter.patterns is not None)
-        noise = 1 + self.depth * scale.overdispersion
-        fit = self.tests.fit(scale.values, noise, _TYPICAL_FIELD**2 * counts.mean / noise)
-
-        # The logarithm of a tile that varies more is lower on average, and a scattered label's wide tiles vary less.
-        fit = fit._replace(z=fit.z + fit.mismatch * np.sqrt(fit.variance) * (0.5 / scale.gain).astype(np.float32))
-        # Overdispersion costs more in deep cells, and the two sides of a comparison may differ in depth.
-        added = ((self.own_depth - self.depth) * scale.overdispersion).astype(np.float32)
-        variance = fit.variance + added * np.minimum(fit.variance / noise.astype(np.float32), 1)
-        variance = np.maximum(variance, LEAST_VARIANCE)
-        fit = fit.with_variance(variance * counts.inflation[sample.tested].astype(np.float32))
-        count_skew = fit.lopsided_counts * scale.count_skew() / (fit.variance * np.sqrt(fit.variance))
-        z, (plain_z, plain_precision) = self.tests.normal_scores(fit, count_skew), self.plain(counts)
-        z = np.copysign(np.minimum(np.abs(z), self.tests.most_gain * np.abs(plain_z)), z)
-
-        slopes = scale.slopes(*(sample.by_side(own)[sample.tested] for own in (counts.by_label, counts.label_exposure)))
-        error = ratio(np.ones(1), fit.precision[EDGE] * slopes.secant)
-        test = Fit(
-            z=np.stack([*z, plain_z], axis=1),
-            precision=np.stack([*fit.precision * np.sqrt(counts.mean), plain_precision], axis=1),
-            excess=ratio(np.maximum(variance[LEVEL] - slopes.poisson, 0), self.plain.spread * slopes.squared_slope),
-            border=np.stack([fit.z[EDGE] * error, error], axis=1),
-            log_range=fit.log_range,
-            spatial_fraction=fit.spatial_fraction,
-            aic_spatial=fit.aic_spatial,
-            aic_nonspatial=fit.aic_nonspatial,
-        )
+        typical_field = constants.TYPICAL_FIELD**2 * counts.mean / scale.cell_noise
+        tiles = self.tests.fit(scale.values, scale.cell_noise, typical_field, counts.inflation[self.sample.tested])
+        plain_z, plain_precision = self.plain(counts)
+        excess = self._excess_variances(counts, scale, tiles)
+        border = self._border_step(counts, scale, tiles, excess[EDGE])
+        test = tile_fit(tiles, np.sqrt(counts.mean), plain_z, plain_precision, excess[LEVEL], border)
         return count_fit(self.sample, counts, test)
+
+    def _excess_variances(self, counts: Counts, scale: LogScale, tiles: TileFit) -> Floats:
+        """Return each contrast's variance beyond Poisson's (3, C, G), as a log fold change.
+
+        A fold change is a ratio of means, which hot spots move more than they move logarithms. So the variance starts
+        from the counts of independent tiles, and the field multiplies it as it does on the log scale.
+        """
+        poisson = ratio(np.ones(1), counts.mean)
+        beyond_poisson = np.maximum(self.tests.modes.residual_variance(scale.pearson) - 1, 0)
+        independent = poisson + ratio(beyond_poisson * counts.mean, counts.mean_square_rate())
+        by_field = tiles.interval_variance * self.tests.spread / np.maximum(tiles.residual_variance, 1)
+        excess: Floats = np.maximum(independent * by_field - poisson, 0) / self.plain.spread
+        return excess
+
+    def _border_step(self, counts: Counts, scale: LogScale, tiles: TileFit, excess: Floats) -> Floats:
+        """Return the log ratio of the two sides less the drift that the edge test finds, and its error; (C, 2, G)."""
+        sample, gap = self.sample, self.sample.side_gaps[:, None]
+        observed, exposure = (sample.by_side(sums)[sample.tested] for sums in (counts.by_label, counts.label_exposure))
+        # Half a count on each side keeps an empty one's logarithm finite.
+        low, high = np.moveaxis((observed + 0.5) / (exposure * counts.mean + 0.5), 1, 0)
+        drift = ratio(tiles.effect[LEVEL] - tiles.effect[EDGE], scale.per_log_rate(low, high))
+        variance = ((1 / (observed + 0.5)).sum(axis=1) / gap**2 + excess) * counts.inflation[sample.tested]
+        return np.stack([np.log(high / low) / gap - drift, np.sqrt(variance)], axis=1)

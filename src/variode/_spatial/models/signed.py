@@ -10,20 +10,20 @@ import numpy as np
 
 from variode._arrays import Each, Floats, ratio
 from variode._spatial.combine.effects import Pool
-from variode._spatial.combine.sections import combine_tests, pool_fields, pool_scores
+from variode._spatial.combine.sections import merge_tile_tests, pool_fields, pool_scores
 from variode._spatial.counts import Counter
+from variode._spatial.field import constants
+from variode._spatial.field.contrasts import EDGE, LEVEL
 from variode._spatial.field.covariance import Correlation
-from variode._spatial.field.tile_tests import EDGE, LEVEL, TileTests
+from variode._spatial.field.tile_tests import TileTests
 from variode._spatial.field.tiling import Tiling
-from variode._spatial.models.fit import Fit
+from variode._spatial.models.fit import Fit, tile_fit
 from variode._spatial.models.lmm import LogSummer, unit_means
 from variode._spatial.models.protocol import Description, Pooled, UnitLevels
-from variode._spatial.models.rate import TEST_SHARES
 from variode._spatial.sample import Sample
 from variode._spatial.scores import DIFFERENCE, Effects
 from variode._spatial.sums import Sums
 
-_TYPICAL_FIELD = 0.1  # the prior's median for the field's variance over the noise; scores are mostly a cell's own noise
 _ROUNDING = 1e-13  # of the sum of squares: a smaller spread is a constant
 # Tiles may differ a thousand times as much as their cells do before single precision loses the cells.
 _LEAST_NOISE = 1e-6
@@ -44,6 +44,7 @@ class Signed:
     correlation: Correlation
     reported: ClassVar[dict[str, float]] = {DIFFERENCE: 1.0, "border_difference": 1.0}
     tested: ClassVar[str] = DIFFERENCE
+    is_log_rate: ClassVar[bool] = False
 
     def in_tissue(self, sample: Sample, each: Each) -> "SignedInTissue":
         """Prepare one sample."""
@@ -52,10 +53,9 @@ class Signed:
     def pool(self, fits: SignedFit, pool: Pool) -> Pooled:
         """Weight the samples by their precision, then merge the tests."""
         difference, border = (_pool_estimates(values, pool) for values in (fits.difference, fits.test.border))
-        z = pool_scores(fits.test, pool)[0]
-        merged = combine_tests(z[:, :, :-1], TEST_SHARES, difference.estimate, z[:, :, -1])
+        z, dof = merge_tile_tests(fits.test, pool, difference.estimate)
         effects = dict(zip(self.reported, (difference, border), strict=True))
-        return Pooled(np.where(np.isfinite(difference.variance), merged, np.nan), effects)
+        return Pooled(np.where(np.isfinite(difference.variance), z, np.nan), effects, dof)
 
     def totals(self, fits: SignedFit) -> Floats:
         """Return 1 where a feature varies in a sample."""
@@ -77,12 +77,12 @@ class SignedInTissue:
 
     def __init__(self, sample: Sample, correlation: Correlation) -> None:
         self.sample, ones = sample, np.ones(len(sample.cells))
-        self.tiling = tiling = Tiling(sample, ones, correlation)
+        self.tiling = tiling = Tiling(sample, ones)
         self.counter = Counter(sample, tiling.atom)
         self.adjusted = LogSummer(sample, tiling.atom, self.counter, is_counts=False)
         self.summers, self.sizes = self.adjusted.summers, np.bincount(tiling.atom) * 1.0
         predictors = sample.predictors(tiling.atom, ones)[sample.tested]
-        self.tests = TileTests(tiling, tiling.add_up((predictors * self.sizes).T).T / tiling.tiles.mass)
+        self.tests = TileTests(tiling, correlation)
         self.centred = predictors - predictors @ self.sizes[:, None] / len(ones)
         self.spread = np.square(self.centred) @ self.sizes[:, None]
 
@@ -99,23 +99,16 @@ class SignedInTissue:
         unit = np.sqrt(np.maximum(within, _LEAST_NOISE * spread / n_cells))
 
         ones = np.ones(len(unit))
-        fit = self.tests.fit((values / unit).astype(np.float32), ones, _TYPICAL_FIELD * ones)
-        fit = fit.with_variance(fit.variance * inflation.astype(np.float32))
-        slope = self.centred @ centred / self.spread
-        residual = np.maximum(spread - slope**2 * self.spread, _LEAST_NOISE * spread) / sample.dof
-        plain_precision = np.sqrt(self.spread / (residual * inflation))
-        border_error = unit / fit.precision[EDGE] * varies
-        test = Fit(
-            z=np.stack([*self.tests.normal_scores(fit), slope * plain_precision], axis=1) * varies,
-            precision=np.stack([*fit.precision / unit, plain_precision], axis=1) * varies,
-            excess=np.zeros(slope.shape),
-            border=np.stack([fit.z[EDGE] * border_error, border_error], axis=1),
-            log_range=fit.log_range,
-            spatial_fraction=fit.spatial_fraction,
-            aic_spatial=fit.aic_spatial,
-            aic_nonspatial=fit.aic_nonspatial,
+        tiles = self.tests.fit(
+            (values / unit).astype(np.float32), ones, constants.TYPICAL_SIGNED_FIELD**2 * ones, inflation
         )
-        difference = np.stack([slope, unit * np.sqrt(fit.variance[LEVEL] / self.spread)], axis=1) * varies
+        slope = self.centred @ centred / self.spread * varies
+        residual = np.maximum(spread - slope**2 * self.spread, _LEAST_NOISE * spread) / sample.dof
+        plain_precision = np.sqrt(self.spread / (residual * inflation)) * varies
+        errors = unit * np.sqrt(tiles.interval_variance * inflation) * varies
+        border = np.stack([unit * tiles.effect[EDGE], errors[EDGE]], axis=1)
+        test = tile_fit(tiles, varies / unit, slope * plain_precision, plain_precision, np.zeros(slope.shape), border)
+        difference = np.stack([slope, errors[LEVEL]], axis=1)
         by_side = sample.by_side(self.counter.to_labels @ sums[0].values.whole())[sample.tested]
         return SignedFit(test, difference, by_side)
 
