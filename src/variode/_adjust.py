@@ -25,7 +25,7 @@ def check_correction(method: str) -> None:
 def adjust_pvalues(p: ArrayLike, method: str) -> Floats:
     """Adjust along the first axis. Values that are not finite come back as NaN and do not count as tests."""
     pvalues = np.asarray(p, dtype=np.float64)
-    adjusted = np.full(pvalues.shape, np.nan)
+    adjusted = np.full_like(pvalues, np.nan)
     for family in np.ndindex(pvalues.shape[1:]):
         tested = (np.flatnonzero(np.isfinite(pvalues[:, *family])), *family)
         if len(tested[0]):

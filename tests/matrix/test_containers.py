@@ -18,6 +18,7 @@ from variode._input.counts import expression as expression_module
 from variode._input.counts.expression import read_expression
 from variode._matrix import blocks, grid, in_memory, jobs, tiles
 from variode._parallel import Workers, stoppable
+from variode._trees import join_genes
 
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
@@ -54,12 +55,12 @@ def summarise(block, cells):
 
 
 def finish(sums, genes):
-    return {"weighted": sums[0].T, "squares": sums[1].toarray()[0], "gene": np.arange(genes.start, genes.stop)}
+    return {"weighted": sums[0], "squares": sums[1].toarray()[0], "gene": np.arange(genes.start, genes.stop)}
 
 
-def transpose(block, genes):
+def densify(block, genes):
     check_block(block)
-    return {"values": block.toarray().T, "gene": np.arange(genes.start, genes.stop)}
+    return {"values": block.toarray(), "gene": np.arange(genes.start, genes.stop)}
 
 
 def read(adata, n_jobs=2, mask_var=MASK):
@@ -68,7 +69,9 @@ def read(adata, n_jobs=2, mask_var=MASK):
 
 
 def sums_of(expression, summarise=summarise, bytes_per_gene=32):
-    return expression.reduce(summarise, finish, bytes_per_gene=bytes_per_gene, panel=8, description="Summing")
+    return join_genes(
+        expression.reduce_panels(summarise, finish, bytes_per_gene=bytes_per_gene, panel=8, description="")
+    )
 
 
 def check_answers(adata):
@@ -80,10 +83,10 @@ def check_answers(adata):
     np.testing.assert_array_equal(found, (COUNTS * weights[kinds]).sum(axis=1) * (kinds >= 0))
     found = expression.group_sums(kinds, scale=np.full(len(kinds), 0.5))
     np.testing.assert_array_equal(found, [tested[kinds == kind].sum(axis=0) / 2 for kind in (0, 1)])
-    sums, fits = sums_of(expression), expression.map_genes(transpose, panel=8, description="Fitting")
-    np.testing.assert_allclose(sums["weighted"], tested.T @ WEIGHTS, rtol=1e-12)
+    sums, fits = sums_of(expression), join_genes(expression.map_panels(densify, panel=8, description=""))
+    np.testing.assert_allclose(sums["weighted"], WEIGHTS.T @ tested, rtol=1e-12)
     np.testing.assert_array_equal(sums["squares"], np.square(tested).sum(axis=0))
-    np.testing.assert_array_equal(fits["values"], tested.T)
+    np.testing.assert_array_equal(fits["values"], tested)
     np.testing.assert_array_equal([sums["gene"], fits["gene"]], [np.arange(MASK.sum())] * 2)
 
 
@@ -150,7 +153,7 @@ sys.modules["dask"] = None
 import anndata, variode._input.counts.expression as e
 x = e.read_expression(anndata.read_h5ad("counts.h5ad", backed="r"), layer=None, library_size=None, mask_obs=None,
                       mask_var=None, need_counts=True, workers=e.Workers())
-print(int(x.map_genes(lambda block, genes: {"sum": block.sum(axis=0)}, description="")["sum"].sum()))
+print(int(sum(x.map_panels(lambda block, genes: block.sum(), description=""))))
 """
     printed = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert int(printed.stdout) == COUNTS.sum()
@@ -180,12 +183,12 @@ def test_panels_of_a_sparse_matrix_are_cut_out_together(container, monkeypatch):
     monkeypatch.setattr(jobs, "SMALL_BLOCK", 10**6)
     for module in (jobs, in_memory):
         monkeypatch.setattr(module, "LARGE_BLOCK", 10**6)
-    widths, deal = [], blocks._deal
-    monkeypatch.setattr(blocks, "_deal", lambda *arguments: widths.append(len(arguments[2])) or deal(*arguments))
+    widths, deal = [], blocks._cut_several
+    monkeypatch.setattr(blocks, "_cut_several", lambda *arguments: widths.append(len(arguments[2])) or deal(*arguments))
     expression = read(ad.AnnData(container(COUNTS)), n_jobs=1)
-    sums = expression.reduce(summarise, finish, bytes_per_gene=32, panel=3, description="Summing")
+    sums = join_genes(expression.reduce_panels(summarise, finish, bytes_per_gene=32, panel=3, description=""))
     assert max(widths) > 2
-    np.testing.assert_allclose(sums["weighted"], COUNTS[:, MASK].T @ WEIGHTS, rtol=1e-12)
+    np.testing.assert_allclose(sums["weighted"], WEIGHTS.T @ COUNTS[:, MASK], rtol=1e-12)
 
 
 def test_an_interrupt_ends_the_tasks_under_way():
@@ -217,7 +220,7 @@ def test_each_chunk_is_read_once_per_pass():
     assert len(reads) == 10
     sums_of(expression, bytes_per_gene=1)
     assert len(reads) == 20
-    expression.map_genes(transpose, panel=8, description="Fitting")
+    join_genes(expression.map_panels(densify, panel=8, description=""))
     assert len(reads) == 30
 
 
@@ -277,4 +280,4 @@ class TestCluster:
         expression = read(ad.AnnData(da.from_array(COUNTS, chunks=(10, -1))))
         sums = sums_of(expression, Witness(tmp_path, kill_at=150), bytes_per_gene=1)
         assert (tmp_path / "killed").exists()
-        np.testing.assert_allclose(sums["weighted"], COUNTS[:, MASK].T @ WEIGHTS, rtol=1e-12)
+        np.testing.assert_allclose(sums["weighted"], WEIGHTS.T @ COUNTS[:, MASK], rtol=1e-12)

@@ -13,7 +13,6 @@ from variode._enrichment.correlation import Correlations, set_correlation
 from variode._enrichment.regions import Regions, across_replicates, in_tissue
 from variode._input.columns.labels import read_labels
 from variode._input.columns.trend_table import read_trend_table
-from variode._input.counts.group_sums import sum_by_group
 from variode._input.question import read_trend
 from variode._input.request import Inputs, Request, read_inputs
 from variode._input.study import Study
@@ -73,7 +72,7 @@ def _sums(inputs: Inputs, params: dict[str, Any], region: Indices) -> Iterable[t
     """Return the sums (genes, regions) and their exposure: of the cells, or of each type in mixed spots."""
     if inputs.proportions is None:
         exposure = np.bincount(region[inputs.used], inputs.depth[inputs.used])
-        return [(None, sum_by_group(inputs.expression, region), exposure)]
+        return [(None, inputs.expression.group_sums(region).T, exposure)]
     from variode._analysis.mixtures import sum_types
 
     sizes = np.array(params["molecules_per_cell"])

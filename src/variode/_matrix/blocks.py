@@ -69,7 +69,7 @@ def _row_spans(piece: sp.csr_array, rows: slice, columns: slice) -> tuple[NDArra
     return starts, stops
 
 
-def _deal(piece: sp.csr_array, rows: slice, panels: list[NDArray[np.intp]]) -> list[sp.csr_array]:
+def _cut_several(piece: sp.csr_array, rows: slice, panels: list[NDArray[np.intp]]) -> list[sp.csr_array]:
     """Copy the blocks of several sets of columns, which ascend, in one walk along each row."""
     first, last = int(panels[0][0]), int(panels[-1][-1])
     # The columns between the sets go to one more block, which is thrown away.
@@ -139,7 +139,9 @@ class Selection:
         """Return the :meth:`block` of each of consecutive panels."""
         if len(panels) == 1 or not isinstance(piece, sp.csr_array):
             return [self.block(piece, cells, genes, origin) for genes in panels]
-        blocks = _deal(piece, shifted(cells, -origin[0]), [self.gene_index[genes] - origin[1] for genes in panels])
+        blocks = _cut_several(
+            piece, shifted(cells, -origin[0]), [self.gene_index[genes] - origin[1] for genes in panels]
+        )
         return [self._counts(block, cells, genes) for block, genes in zip(blocks, panels, strict=True)]
 
     def _counts(self, block: sp.csr_array, cells: slice, genes: slice) -> sp.csr_array:

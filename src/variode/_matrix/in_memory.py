@@ -73,7 +73,11 @@ class MemoryMatrix:
 
     def _panels_per_stripe(self, job: Reduction[Any], chunks: list[list[slice]]) -> int:
         """Return how many panels to cut out at once. They keep their chunks, so this changes no digit."""
-        if isinstance(self.piece, np.ndarray) or self.piece.format != "csr" or any(own != chunks[0] for own in chunks):
+        if (
+            isinstance(self.piece, np.ndarray)
+            or self.piece.format != "csr"
+            or any(rows != chunks[0] for rows in chunks)
+        ):
             return 1
         per_panel = max(self.piece.size * job.panel / self.shape[1], 1)
         wanted = _ROW_COST * self.shape[0] / per_panel

@@ -7,13 +7,11 @@ from operator import iadd
 from typing import Any, Protocol
 
 import scipy.sparse as sp
-from numpy.typing import NDArray
 
 from variode._matrix.blocks import Piece, Selection
 from variode._parallel import stoppable
 
 type Summary = tuple[Any, ...]
-type GeneResults = dict[str, NDArray[Any]]
 type Visit[T] = Callable[[sp.csr_array, slice, slice], T]
 
 #: Stored values in a block that should stay in the processor's cache.
@@ -38,7 +36,7 @@ def accumulate(total: Summary, part: Summary) -> Summary:
 
 @dataclass(frozen=True)
 class Reduction[R]:
-    """Summaries that add over cells, and what to make of their sums; see `Expression.reduce`."""
+    """Summaries that add over cells, and what to make of their sums; see `Expression.reduce_panels`."""
 
     selection: Selection
     summarise: Callable[[sp.csr_array, slice], Summary]
@@ -67,7 +65,7 @@ class Reduction[R]:
 
 @dataclass(frozen=True)
 class GeneFit[R]:
-    """A function of all cells, for one panel of genes at a time; see `Expression.map_genes`."""
+    """A function of all cells, for one panel of genes at a time; see `Expression.map_panels`."""
 
     selection: Selection
     fit: Callable[[sp.csr_array, slice], R]

@@ -13,7 +13,6 @@ from variode._arrays import Floats, Indices, renumber
 from variode._input.columns.labels import Labels, read_labels
 from variode._input.columns.trend_table import read_trend_table
 from variode._input.counts.depth import ROW_SUMS
-from variode._input.counts.group_sums import sum_by_group
 from variode._input.question import read_trend
 from variode._input.request import Inputs, Request, read_inputs
 from variode._input.table import Data
@@ -50,7 +49,7 @@ def read_genes(data: Data, adata: AnnData, key: str, kind: str, genes: Collectio
 
 def dense_values(inputs: Inputs) -> Floats:
     """Return the values of the few genes that were opened, as (genes, cells)."""
-    return inputs.expression.map_genes(_dense, description="Reading genes")["values"]
+    return np.vstack(inputs.expression.map_panels(_dense, description="Reading genes"))
 
 
 class ShownCells:
@@ -93,7 +92,7 @@ class ShownCells:
         sizes, part_of = [int(codes.max()) + 1 for codes in labels], np.full(len(used), -1)
         keys, part_of[used] = renumber(np.ravel_multi_index([codes[used] for codes in labels], sizes))
         depth = np.bincount(part_of[used], self.depth[used]).astype(float)
-        return sum_by_group(self.inputs.expression, part_of)[self._order], depth, list(np.unravel_index(keys, sizes))
+        return self.inputs.expression.group_sums(part_of).T[self._order], depth, list(np.unravel_index(keys, sizes))
 
     def bins(self, n: int) -> tuple[Indices, Floats]:
         """Cut a trend's predictor into up to `n` bins of about as many cells: each cell's bin, and the bins' means."""
@@ -127,5 +126,5 @@ def _code(names: tuple[str, ...], name: str, source: str) -> int:
     return names.index(name)
 
 
-def _dense(block: sp.csr_array, genes: slice) -> dict[str, Floats]:
-    return {"values": block.T.toarray()}
+def _dense(block: sp.csr_array, genes: slice) -> Floats:
+    return np.asarray(block.T.toarray())

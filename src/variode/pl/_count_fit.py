@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from scipy.special import betainc, pdtr
 
 from variode._arrays import Floats, ratio
-from variode._input.columns.covariates import read_covariates
+from variode._input.columns.covariates import have_covariates
 from variode._input.columns.labels import read_labels
 from variode._input.table import Data, open_table
 from variode._results.selection import Label
@@ -92,7 +92,7 @@ def _read_cells(adata: AnnData, key: str, fit: pd.Series, group: str | None) -> 
     if params["library_key"] is not None:
         sections = read_labels(adata, params["library_key"], argument="library_key").codes
         used &= sections >= 0
-    used &= read_covariates(adata, params["covariates"], used=used).complete
+    used &= have_covariates(adata, params["covariates"])
     counts, sections = dense_values(read)[0, used], sections[used]
     depth = read.depth[used] if params["offset"] else np.ones(len(counts))
     if not np.allclose([counts.mean(), fit["rate_poisson"] * depth.mean()], fit["mean"], rtol=1e-4):

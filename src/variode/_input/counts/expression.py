@@ -25,10 +25,9 @@ from variode._input.recognition.recovery import recover_counts
 from variode._input.table import read_mask
 from variode._matrix.blocks import Selection
 from variode._matrix.containers import open_matrix
-from variode._matrix.jobs import LARGE_BLOCK, GeneFit, GeneResults, Reduction, Summary
+from variode._matrix.jobs import LARGE_BLOCK, GeneFit, Reduction, Summary
 from variode._notes import note
 from variode._parallel import Workers
-from variode._trees import map_arrays
 
 
 @dataclass(frozen=True)
@@ -91,20 +90,6 @@ class Expression:
         surveyed = None if self.survey is None else self.survey.group_sums(genes, groups, scale)
         return self.matrix.group_sums(genes, groups, scale) if surveyed is None else surveyed
 
-    def reduce(
-        self,
-        summarise: Callable[[sp.csr_array, slice], Summary],
-        finish: Callable[[Summary, slice], GeneResults],
-        *,
-        bytes_per_gene: int,
-        panel: int = 256,
-        description: str,
-    ) -> GeneResults:
-        """Like :meth:`reduce_panels`, for named arrays with genes on the first axis, which are concatenated."""
-        return _concatenate(
-            self.reduce_panels(summarise, finish, bytes_per_gene=bytes_per_gene, panel=panel, description=description)
-        )
-
     def reduce_panels[R](
         self,
         summarise: Callable[[sp.csr_array, slice], Summary],
@@ -130,16 +115,10 @@ class Expression:
         description
             Label of the progress bar.
         """
-        job = Reduction(
-            Selection(self.gene_index, self.matrix.to_counts), summarise, finish, int(bytes_per_gene), panel
+        selection = Selection(self.gene_index, self.matrix.to_counts)
+        return self.matrix.stored.reduce(
+            Reduction(selection, summarise, finish, int(bytes_per_gene), panel), description
         )
-        return self.matrix.stored.reduce(job, description)
-
-    def map_genes(
-        self, fit: Callable[[sp.csr_array, slice], GeneResults], *, panel: int = 256, description: str
-    ) -> GeneResults:
-        """Like :meth:`map_panels`, for named arrays with genes on the first axis, which are concatenated."""
-        return _concatenate(self.map_panels(fit, panel=panel, description=description))
 
     def map_panels[R](self, fit: Callable[[sp.csr_array, slice], R], *, panel: int = 256, description: str) -> list[R]:
         """Return ``fit(block, genes)`` for blocks of all cells and at most `panel` genes, fewer if large."""
@@ -223,8 +202,3 @@ def read_expression(
         survey=survey,
         section_totals=survey.by_section,
     )
-
-
-def _concatenate(panels: list[GeneResults]) -> GeneResults:
-    """Join named arrays that have genes on the first axis."""
-    return map_arrays(lambda *arrays: np.concatenate(arrays), *panels)

@@ -9,6 +9,7 @@ from variode._arrays import Floats, Indices, ratio, renumber, summing
 from variode._jit import kernel
 from variode._spatial.covariates import Patterns
 from variode._spatial.sample import Sample
+from variode._spatial.sums import Summer
 
 #: The powers of the cells' residuals that the null distribution needs, besides the first two.
 POWERS = (3, 4, 6, 8)
@@ -37,7 +38,7 @@ class CountResiduals:
         self.rows, self.tile, self.depth = sample.cells, tile, sample.depth / sample.depth.mean()
         self.patterns = Patterns(sample) if sample.covariates.shape[1] else None
         self.pattern = np.zeros_like(tile) if self.patterns is None else self.patterns.of_cell
-        self.exposure = np.bincount(self.pattern, self.depth)
+        self.exposure, self.summer = np.bincount(self.pattern, self.depth), Summer(sample, self.pattern, self.depth)
         n_patterns = len(self.exposure)
         keys, atom = (
             np.unique(tile * n_patterns + self.pattern, return_inverse=True) if n_patterns > 1 else renumber(tile)
@@ -58,9 +59,7 @@ class CountResiduals:
         """Return the residuals of a block that has every row of the matrix."""
         # Copies, since arrays that reach a dask worker are read-only and would be compiled for anew.
         rows, tile, pattern, depth = (np.array(a) for a in (self.rows, self.tile, self.pattern, self.depth))
-        counts = np.zeros((len(self.exposure), block.shape[1]))
-        _sum_patterns(block.indptr, block.indices, block.data, rows, pattern, counts)
-        rates, scales, found = self.of_zeros(counts)
+        rates, scales, found = self.of_zeros(self.summer(block, slice(0, block.shape[0])).values.whole())
         replace_stored(block.indptr, block.indices, block.data, rows, tile, pattern, depth, rates, scales, *found[:3])
         return found
 
@@ -105,17 +104,6 @@ class ValueResiduals:
 def _size(values: Floats) -> Floats:
     sizes: Floats = np.sqrt(np.einsum("cg,cg->g", values, values))
     return sizes
-
-
-@kernel
-def _sum_patterns(
-    indptr: Indices, indices: Indices, data: Floats, rows: Indices, pattern: Indices, counts: Floats
-) -> None:
-    for cell in range(len(rows)):
-        total = counts[pattern[cell]]
-        # Unsigned indices spare the checks for negative ones.
-        for entry in range(np.uint32(indptr[rows[cell]]), np.uint32(indptr[rows[cell] + 1])):
-            total[np.uint32(indices[entry])] += data[entry]
 
 
 @kernel
