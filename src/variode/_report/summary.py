@@ -78,7 +78,7 @@ def _spatial_test(params: Params, result: Result) -> Summary:
         table["significant"] = is_discovery.sum(axis=0).tolist()
 
     remarks = _left_out(result, noun, table[""])
-    if effect_column(columns) == "log2fc" and np.isfinite(scale := effect_scale(result)).all():
+    if n_tested.any() and effect_column(columns) == "log2fc" and np.isfinite(scale := effect_scale(result)).all():
         typical = _median_detectable(result) * scale
         table["detectable"] = [fold(size) if np.isfinite(size) else "" for size in typical]
         over = " over the predictor's usual range" * (params["test"] == Kind.TREND)
@@ -194,7 +194,7 @@ def _enrichment(params: Params, tables: Tables) -> Summary:
     }
     counts = pd.DataFrame(marks).groupby(np.array(rankings), sort=False).sum()
     opening = [
-        f"variode tested {counted(sets['term'].nunique(), 'gene set')} on the rankings of {params['key']!r}.",
+        f"variode looked for {counted(sets['term'].nunique(), 'gene set')} in the rankings of {params['key']!r}.",
         "The p-values allow for the correlation between a set's genes."
         if params["allow_correlation"]
         else "The p-values take a set's genes as independent, so in tissue they are too small.",

@@ -47,8 +47,9 @@ class StoredCall(NamedTuple):
 
 
 def result_keys(adata: AnnData) -> list[str]:
-    """List the keys of the results in the object, without their companions."""
-    return [key for key, entry in adata.uns.items() if _is_result(entry) and entry["kind"] not in COMPANIONS]
+    """List the keys of the results in the object, without their companions: spatial tests first, then by name."""
+    keys = [key for key, entry in adata.uns.items() if _is_result(entry) and entry["kind"] not in COMPANIONS]
+    return sorted(keys, key=lambda key: (not holds(adata, key, "spatial_de"), key))
 
 
 def holds(adata: AnnData, key: str, kind: str) -> bool:

@@ -91,7 +91,7 @@ def explain(
     'gene01, D1 vs rest: significantly raised.'
     """
     table, sections_key = open_table(adata, table_key), companion_key(key, SECTIONS_KIND)
-    result = of_genes(read_result(table, key, kind=KIND), gene, argument="gene")
+    result = of_genes(read_result(table, key, kind=KIND), str(gene), argument="gene")
     rows, gene_rows = tidy(select(result, group, where)), tidy(result)
     if len(rows) > _MOST_EXPLAINED:
         raise ValueError(
@@ -99,7 +99,7 @@ def explain(
         )
     effects = None
     if holds(table, sections_key, SECTIONS_KIND):
-        by_section = of_genes(read_result(table, sections_key, kind=SECTIONS_KIND), gene)
+        by_section = of_genes(read_result(table, sections_key, kind=SECTIONS_KIND), str(gene))
         effects = (with_both_sides(by_section) if result.params["test"] == Kind.PAIR else by_section).table()
     paragraphs = []
     for _, row in rows.iterrows():
