@@ -44,6 +44,11 @@ def test_log_distance_depends_on_neither_the_unit_nor_the_order(cells):
     assert "border_distance" not in cells.obs
 
 
+def test_sections_that_overlap_are_found_without_being_named(cells):
+    named = vd.pp.neighbourhood_composition(cells, "kind", library_key="sample", copy=True)
+    pd.testing.assert_frame_equal(vd.pp.neighbourhood_composition(cells, "kind", copy=True), named)
+
+
 def test_a_lone_drawn_region_and_a_wide_gap(cells, capsys, monkeypatch):
     cells = cells[:200].copy()
     cells.obs["drawn"] = np.where(cells.obsm["spatial"][:, 0] < 40, "tumour", None)
@@ -104,7 +109,6 @@ def test_cells_without_a_position_can_be_masked(cells):
 @pytest.mark.parametrize(
     ("function", "options", "message"),
     [
-        ("distance_to_border", {"groups": "tumour", "library_key": None}, "library_key="),
         ("distance_to_border", {"groups": "tumor"}, "not among the labels"),
         ("distance_to_border", {"groups": "tumour", "key_added": "kind"}, "would replace"),
         ("distance_to_border", {"groups": "a", "groupby": "sample"}, "no border"),

@@ -48,10 +48,6 @@ def count_fit(
     ----------
     gene
         The gene's name.
-
-    Returns
-    -------
-    The axes, unless the figure is shown.
     """
     table = open_table(adata, table_key)
     params = read_params(table, key, KIND)

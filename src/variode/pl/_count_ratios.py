@@ -35,10 +35,6 @@ def count_ratios(
     ----------
     against
         The `key_added` of another run, as the "before".
-
-    Returns
-    -------
-    The axes, unless the figure is shown.
     """
     ratios = get.zero_inflation_ratios(open_table(adata, table_key), key=key, against=against, alpha=alpha)
     scopes = [scope for scope in _SCOPES if (ratios["scope"] == scope).any()]

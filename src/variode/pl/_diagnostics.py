@@ -23,10 +23,6 @@ def null_check(
     """Plot the p-values of :func:`variode.tl.null_check` against uniform ones. A sound test follows the diagonal.
 
     The parameters are those of :func:`volcano`.
-
-    Returns
-    -------
-    The axes, unless the figure is shown.
     """
     quantiles = get.null_check_df(adata, table="quantiles", key=key, table_key=table_key)
     summary = get.null_check_df(adata, key=key, table_key=table_key).query("shape == 'all'").set_index("test")

@@ -48,10 +48,6 @@ def dotplot(
         The genes to show, as a list or as a dict of lists by heading; by default each comparison's first discoveries.
     n_genes
         The most from one comparison; by default 5, fewer if there are many comparisons, and 20 if there is one.
-
-    Returns
-    -------
-    The axes, unless the figure is shown.
     """
     tests = Tests(adata, groups, where=where, gene_symbols=gene_symbols, key=key, table_key=table_key)
     effect, names = tests.need_effect("vd.pl.heatmap"), short_names(tests.table)

@@ -37,10 +37,10 @@ def explain(
 ) -> list[Axes] | None:
     """Show why a gene is, or is not, a discovery, as :func:`variode.get.explain` says it in words.
 
-    The panels are the gene's map, its expression under each label or along the predictor, and its estimated effect. A
-    grey band holds 95% of the effects that the gene's drift, or the variation between replicates, gives by chance. A
-    test without a sign has no such panel, and one within the cell types of mixed spots has only that. All other
-    parameters are those of :func:`markers`.
+    The panels are the gene's map, its expression under each label or along the predictor, with sections' baselines
+    taken out, and its estimated effect. A grey band holds 95% of the effects that the gene's drift, or the variation
+    between replicates, gives by chance. A test without a sign has no such panel, and one within the cell types of mixed
+    spots has only that. All other parameters are those of :func:`markers`.
 
     Parameters
     ----------

@@ -40,10 +40,6 @@ def gsea(
         The group or groups to show; by default all.
     n_sets
         How many sets to show. Each comparison in turn gives the set with its lowest p-value.
-
-    Returns
-    -------
-    The axes, unless the figure is shown.
     """
     if n_sets < 1:
         raise ValueError(f"n_sets must be at least 1; got {n_sets}.")

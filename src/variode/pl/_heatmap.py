@@ -44,10 +44,6 @@ def heatmap(
     Colours are counts per depth, against the gene's average over the rows of the block, with differences between
     sections taken out. A dot marks a discovery. The rows of a trend are bins of its predictor, and those of
     conditions in one stratum are the replicates. The parameters are those of :func:`dotplot`.
-
-    Returns
-    -------
-    The axes, unless the figure is shown.
     """
     tests = Tests(adata, groups, where=where, gene_symbols=gene_symbols, key=key, table_key=table_key)
     tests.need_whole_cells()

@@ -32,10 +32,6 @@ def model_preference(
     There is a pair of bars for each stratum of `within` (test with ``within="sample"`` for sections), or else for each
     group. Expression is high if the share of cells with a count is above that pair's median. The parameters are
     those of :func:`volcano`.
-
-    Returns
-    -------
-    The axes, unless the figure is shown.
     """
     tests, by = _tests(open_table(adata, table_key), key, where, ["aic_spatial", "aic_nonspatial", "pct_group"])
     with_count = tests["pct_group"] * tests["n_group"] + tests["pct_reference"] * tests["n_reference"]
@@ -72,10 +68,6 @@ def pvalue_comparison(
 
     A running median is drawn for each stratum of `within` (test with ``within="sample"`` for sections), or else for
     each group. Both axes are logarithmic above about 1. The parameters are those of :func:`volcano`.
-
-    Returns
-    -------
-    The axes, unless the figure is shown.
     """
     table = open_table(adata, table_key)
     tests, by = _tests(table, key, where, ["z", "z_nonspatial"])

@@ -38,10 +38,6 @@ def spatially_variable_genes(
         The genes to name; by default the first `n_genes` variable ones.
     key
         The `key_added` of :func:`variode.tl.spatially_variable_genes`.
-
-    Returns
-    -------
-    The axes, unless the figure is shown.
     """
     rows = get.spatially_variable_genes_df(adata, key=key, table_key=table_key)
     title = []

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from variode._docs import with_shared_parameters
 from variode._input.table import Data
 from variode._results.selection import Label, Where
 from variode._results.verdicts import ALPHA
@@ -16,6 +17,7 @@ from variode.pl._genes import Genes
 from variode.pl._tests import Direction, Tests
 
 
+@with_shared_parameters
 def volcano(
     adata: Data,
     group: Label | None = None,
@@ -38,8 +40,6 @@ def volcano(
 
     Parameters
     ----------
-    adata
-        An AnnData, or a SpatialData with `table_key`.
     group
         The group whose comparison to show; not needed if there is only one.
     genes
@@ -58,18 +58,12 @@ def volcano(
         The column of `var` by which genes are shown, and named in `genes`.
     key
         The `key_added` of :func:`variode.tl.spatial_de` or :func:`variode.tl.spatial_trend`.
-    table_key
-        The table of a SpatialData.
     figsize
         The width and height of a new figure, in inches; by default they follow its contents.
     ax
         The axes to draw on; by default those of a new figure. Plots with several panels take a sequence.
     show
-        Whether to show the figure; by default ``scanpy.settings.autoshow``.
-
-    Returns
-    -------
-    The axes, unless the figure is shown.
+        Whether to show the figure, in place of returning its axes; by default ``scanpy.settings.autoshow``.
     """
     tests = Tests(adata, group, where=where, gene_symbols=gene_symbols, key=key, table_key=table_key)
     effect, rows = tests.need_effect("vd.pl.heatmap"), one_comparison(tests.table)
