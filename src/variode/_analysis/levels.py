@@ -36,6 +36,6 @@ def build_levels(
         errors.append(np.where(is_known, np.sqrt(levels.variance) * factor, np.nan))
     if not rows:
         return None
-    name = "log2_rate" if getattr(model, "is_log_rate", False) else "mean"
+    name = "log2_rate" if model.is_log_rate else "mean"
     columns = {name: np.vstack(values).T, f"{name}_se": np.vstack(errors).T}
     return build_result(genes, columns=columns, categories={}, runs=pd.DataFrame(rows), params={}, extra={})

@@ -97,7 +97,7 @@ def run_test(
         scores, fits = correct_for_clustering(question, Answer(comparisons, scores), fits, cells, inputs, model)
     if types is not None:
         scores = with_spillover(scores, comparisons, cells, types, inputs)
-    answer = question.conclude(Answer(comparisons, scores, is_log_rate=getattr(model, "is_log_rate", False), fits=fits))
+    answer = question.conclude(Answer(comparisons, scores, is_log_rate=model.is_log_rate, fits=fits))
 
     params = {"test": question.kind.value} | question.params | inputs.params() | settings.params() | clustering
     params["cell_type_key"] = types.key if types else None

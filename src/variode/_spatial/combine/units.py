@@ -27,11 +27,11 @@ def across_replicates(
     counts are, and a difference between units allows for the counts' skew.
     """
     is_mean = not layouts[0].is_difference
-    of_counts = next(iter(model.reported)) if getattr(model, "is_log_rate", False) else None
+    of_counts = next(iter(model.reported)) if model.is_log_rate else None
 
     def run(test: Callable[..., Outcome], name: str) -> Outcome:
         blocks = [block[name] for block in by_unit]
-        if getattr(model, "is_log_rate", False):
+        if model.is_log_rate:
             return test(blocks, layouts, is_skewed=name == of_counts and not is_mean)
         # Variances are moderated across features, so each feature is first divided by its sampling error.
         unit = _typical_error(blocks[0])
