@@ -1,7 +1,9 @@
-"""Error rates and power across replicates, beside pseudobulk PyDESeq2, on simulated studies.
+"""Error rates and power across replicates, beside pseudobulk PyDESeq2, on simulated studies and real patients.
 
-Usage: python benchmarks/replicates.py [rates] [variances] [pydeseq2] [formulas] [joint] [cohort]
+Usage: python benchmarks/replicates.py [rates] [variances] [pydeseq2] [formulas] [joint] [patients] [splits]
+       [cohort] [columns] [FILE.h5ad]
 
+`patients` and `splits` deal the eight patients of `vd.datasets.her2()`, or of the file, to conditions at random.
 Power is compared at an equal true error rate: each method's threshold is the 5% quantile of its null genes' p-values.
 """
 
@@ -9,6 +11,7 @@ import sys
 import time
 import tracemalloc
 import warnings
+from functools import cache
 
 import anndata as ad
 import numpy as np
@@ -17,7 +20,7 @@ import scanpy as sc
 import scipy.sparse as sp
 
 import variode as vd
-from _common import print_table
+from _common import best_seconds, load, print_table
 
 OPTIONS = {"library_key": "sample", "replicate_key": "patient", "copy": True, "show_progress_bar": False}
 SIZES, SEEDS = (3, 5, 10), range(3)
@@ -73,11 +76,11 @@ def with_pydeseq2(adata, design, contrast, columns):
     samples = adata.obs.groupby("patient", observed=True)[columns].first().rename(index=str).loc[bulk.obs_names]
     counts = pd.DataFrame(bulk.layers["sum"].astype(int), index=bulk.obs_names, columns=bulk.var_names)
     with warnings.catch_warnings(action="ignore"):
-        fitted = DeseqDataSet(counts=counts, metadata=samples, design=design, quiet=True)
+        fitted = DeseqDataSet(counts=counts, metadata=samples, design=design, quiet=True, n_cpus=1)
         fitted.deseq2()
-        tested = DeseqStats(fitted, contrast=contrast, quiet=True)
+        tested = DeseqStats(fitted, contrast=contrast, quiet=True, n_cpus=1)
         tested.summary()
-    return tested.results_df.rename(columns={"pvalue": "pval", "log2FoldChange": "log2fc"})
+    return tested.results_df.rename(columns={"pvalue": "pval", "padj": "pval_adj", "log2FoldChange": "log2fc"})
 
 
 def error_and_power(table, is_true):
@@ -157,6 +160,70 @@ def joint():
     yield {"Test": "Four domains × two conditions of 4"} | found
 
 
+@cache
+def summed_patients(n_genes):
+    """One row of counts for each patient, of a random choice among the genes with 200 counts or more."""
+    files = [name for name in sys.argv if name.endswith(".h5ad")]
+    summed = sc.get.aggregate(load(files[0]) if files else vd.datasets.her2(), "patient", "sum")
+    counts = np.asarray(summed.layers["sum"]).astype(int)
+    return np.random.default_rng(0).permutation(counts[:, counts.sum(axis=0) >= 200], axis=1)[:, :n_genes]
+
+
+def dealt(counts, arms, rng, changed=0.0):
+    """Give random patients the `arms`. A share of the genes is thinned fourfold, in the first arm or in the others."""
+    counts, draw = rng.permutation(counts)[: len(arms)], rng.random(counts.shape[1])
+    is_thinned = np.where((np.array(arms) == arms[0])[:, None], draw < changed / 2, draw > 1 - changed / 2)
+    obs = pd.DataFrame({"arm": arms, "sample": range(len(arms)), "patient": range(len(arms))}).rename(index=str)
+    adata = ad.AnnData(sp.csr_matrix(rng.binomial(counts, np.where(is_thinned, 0.25, 1))), obs=obs)
+    adata.var["is_true"] = is_thinned.any(axis=0)
+    return adata
+
+
+def patients(n_splits=10):
+    rng, test = np.random.default_rng(0), ("~ arm", ["arm", "a", "b"], ["arm"])
+    for arms in ("aabb", "aaabbb", "aaabbbbb"):
+        studies = [dealt(summed_patients(1000), list(arms), rng, changed=0.1) for _ in range(n_splits)]
+        is_true = np.concatenate([adata.var["is_true"] for adata in studies])
+        for method, tables in {
+            "variode": [with_variode(adata, "arm", reference="b") for adata in studies],
+            "PyDESeq2": [with_pydeseq2(adata, *test) for adata in studies],
+        }.items():
+            table = pd.concat(tables)
+            (error, power), is_found = error_and_power(table, is_true), (table["pval_adj"] < 0.05).to_numpy()
+            yield {
+                "Patients": f"{arms.count('a')} against {arms.count('b')}",
+                "Method": method,
+                "Null p < 0.05": f"{error:.1%}",
+                "Null p < 0.001": f"{(table['pval'][~is_true] < 0.001).mean():.2%}",
+                "Power at an equal error rate": f"{power:.0%}",
+                "Found at 5% FDR": f"{is_found[is_true].mean():.0%}",
+                "False among those found": f"{is_found[~is_true].sum()} of {is_found.sum()}",
+            }
+
+
+def splits(n_splits=100):
+    rng = np.random.default_rng(0)
+    for arms in ("aabb", "aaabbb", "aabbbbbb", "aaabbbbb", "aabbccdd"):
+        options = {"joint": True} if "c" in arms else {"reference": "b"}
+        studies = (dealt(summed_patients(3000), list(arms), rng) for _ in range(n_splits))
+        tables = [with_variode(adata, "arm", **options) for adata in studies]
+        pvals = pd.concat(tables)["pval"]
+        yield {
+            "Patients": " against ".join(str(arms.count(arm)) for arm in dict.fromkeys(arms)),
+            "p < 0.05": f"{(pvals < 0.05).mean():.1%}",
+            "p < 0.001": f"{(pvals < 0.001).mean():.2%}",
+            "Splits with a discovery": f"{np.mean([(table['pval_adj'] < 0.05).any() for table in tables]):.0%}",
+        }
+
+
+def columns():
+    for n_genes, n_columns in ((300, 10), (300, 30), (18_000, 10), (18_000, 30)):
+        adata = vd.datasets.tissue(5000, n_genes)
+        adata.obsm["shares"] = np.random.default_rng(0).dirichlet([0.5] * n_columns, adata.n_obs)
+        took = best_seconds(lambda: vd.tl.spatial_trend(adata, "shares", show_progress_bar=False), 2)  # noqa: B023
+        yield {"Genes": n_genes, "Columns in along=": n_columns, "Seconds": f"{took:.1f}"}
+
+
 def cohort():
     for n, n_genes in ((600, 20_000), (5000, 20_000)):
         adata = summed_study(crossed(n // 2, arm=["a", "b"]), np.zeros(n), n_genes)
@@ -169,6 +236,6 @@ def cohort():
 
 
 if __name__ == "__main__":
-    for part in (rates, variances, pydeseq2, formulas, joint, cohort):
+    for part in (rates, variances, pydeseq2, formulas, joint, patients, splits, cohort, columns):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             print_table(part.__name__, part())
