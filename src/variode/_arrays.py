@@ -41,6 +41,12 @@ def ratio(top: Floats, bottom: Floats | Indices | np.floating[Any], otherwise: f
     return out
 
 
+def grid_posterior(log_density: Floats) -> Floats:
+    """Normalise over the first axis. Unlike scipy's softmax, it makes no denormal numbers, which are slow."""
+    density = np.exp(np.maximum(log_density - log_density.max(axis=0), -50))
+    return np.asarray(density / density.sum(axis=0))
+
+
 def independent_columns(correlation: Floats) -> list[int]:
     """Return the columns that those before them do not explain, given the products of columns of about unit size."""
     kept, left = [], correlation

@@ -98,13 +98,13 @@ def scan_types(
     def prepare(sample: Sample) -> TileRates:
         return TileRates(sample, mixture.shares, mixture.reference[sample.cells].tocsc(), mixture.leaks)
 
-    for index, (own, codes, problem) in enumerate(zip(samples, replicates, problems, strict=True)):
+    for index, (stratum, codes, problem) in enumerate(zip(samples, replicates, problems, strict=True)):
         if problem is not None:
             left += [problem] * n_types
             continue
         with serial_blas():
-            tiles = inputs.workers.map(prepare, own, "Fitting tiles")
-            scans = TypeScans(own, tiles, n_types, codes if inputs.study.has_replicates else None)
+            tiles = inputs.workers.map(prepare, stratum, "Fitting tiles")
+            scans = TypeScans(stratum, tiles, n_types, codes if inputs.study.has_replicates else None)
         if scans.pools:
             panels = expression.map_panels(scans.fit, description="Testing genes")
             found[:, index, list(scans.pools)] = join_genes(panels)

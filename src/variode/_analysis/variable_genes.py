@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -38,26 +39,27 @@ def find_variable_genes(inputs: Inputs, corr_method: str) -> Result:
     study, xy = inputs.study, inputs.coordinates()
     strata = study.by_stratum(np.flatnonzero(inputs.used))
     samples = [_samples(inputs, xy, rows) for rows in strata.values()]
-    replicates = [study.replicates.codes[[sample.cells[0] for sample in own]] for own in samples]
+    replicates = [study.replicates.codes[[sample.cells[0] for sample in stratum]] for stratum in samples]
     n_replicates = np.array([len(set(codes)) * study.has_replicates for codes in replicates])
     problems = [
-        Status.FEW_CELLS if not own else Status.FEW_REPLICATES if count == 1 else None
-        for own, count in zip(samples, n_replicates, strict=True)
+        Status.FEW_CELLS if not stratum else Status.FEW_REPLICATES if count == 1 else None
+        for stratum, count in zip(samples, n_replicates, strict=True)
     ]
     tested = np.flatnonzero([problem is None for problem in problems])
     if not len(tested):
         raise ValueError(_CURES[problems[0] or Status.FEW_CELLS])
     described = pd.DataFrame(({} if study.strata is None else {"within": list(strata)}), index=range(len(strata)))
     labels = [[] if name is None else [name] for name in strata]
-    described["n_cells"] = [sum(len(sample.cells) for sample in own) for own in samples]
-    described["n_sections"], described["n_replicates"] = [len(own) for own in samples], n_replicates
+    described["n_cells"] = [sum(len(sample.cells) for sample in stratum) for stratum in samples]
+    described["n_sections"], described["n_replicates"] = [len(stratum) for stratum in samples], n_replicates
 
     if inputs.proportions is None:
-        everyone, tile = [sample for own in samples for sample in own], np.full(len(xy), -1)
-        for sample, tiles in zip(everyone, inputs.workers.map(cut_tiles, [own.xy for own in everyone]), strict=True):
+        everyone, tile = [sample for stratum in samples for sample in stratum], np.full(len(xy), -1)
+        tilings = inputs.workers.map(cut_tiles, [sample.xy for sample in everyone])
+        for sample, tiles in zip(everyone, tilings, strict=True):
             tile[sample.cells] = tiles
         inputs = inputs.steady_across(_regions(everyone, tile))
-        samples = [[replace(sample, depth=inputs.depth[sample.cells]) for sample in own] for own in samples]
+        samples = [[replace(sample, depth=inputs.depth[sample.cells]) for sample in stratum] for stratum in samples]
         found = np.full((len(Variation._fields), len(strata), len(inputs.expression.genes)), np.nan)
         for batch in runs(np.array([len(samples[index]) for index in tested]), _SAMPLES_PER_PASS):
             found[:, tested[batch]] = _scan(inputs, tile, [(samples[i], replicates[i]) for i in tested[batch]])
@@ -66,9 +68,10 @@ def find_variable_genes(inputs: Inputs, corr_method: str) -> Result:
 
         names = inputs.proportions.names
         found, problems = scan_types(inputs, inputs.proportions, samples, replicates, problems)
-        labels = [[*own, name] for own in labels for name in names]
+        labels = [[*label, name] for label in labels for name in names]
         described = described.loc[described.index.repeat(len(names))].assign(cell_type=names * len(strata))
-    if untested := [f"{', '.join(own)}: {problem}" for own, problem in zip(labels, problems, strict=True) if problem]:
+    untested = [f"{', '.join(label)}: {problem}" for label, problem in zip(labels, problems, strict=True) if problem]
+    if untested:
         warnings.warn(f"Not tested, and left as NaN: {listing(untested, 10)}.", stacklevel=3)
     share, length, pval, mean = found.transpose(0, 2, 1)
 
@@ -98,8 +101,8 @@ def _regions(samples: list[Sample], tile: Indices) -> Indices:
     """Return the regions across which the depth is held steady, or a few abundant genes would move all the others."""
     regions = np.full(len(tile), -1)
     for number, sample in enumerate(samples):
-        own = tile[sample.cells]
-        regions[sample.cells] = number * _N_REGIONS + own * _N_REGIONS // (own.max() + 1)
+        tiles = tile[sample.cells]
+        regions[sample.cells] = number * _N_REGIONS + tiles * _N_REGIONS // (tiles.max() + 1)
     return regions
 
 
@@ -111,39 +114,38 @@ def _samples(inputs: Inputs, xy: Floats, rows: Indices) -> list[Sample]:
         covariates = inputs.covariates.matrix[cells]
         covariates -= covariates.mean(axis=0)
         covariates = covariates[:, independent_columns(covariates.T @ covariates / len(cells))]
-        if len(cells) >= FEWEST_CELLS + covariates.shape[1] and np.ptp(own := xy[cells], axis=0).any():
+        if len(cells) >= FEWEST_CELLS + covariates.shape[1] and np.ptp(places := xy[cells], axis=0).any():
             no_design = np.zeros_like(cells), np.zeros((len(cells), 0)), _NO_COMPARISON
-            samples.append(Sample(cells, own, inputs.depth[cells], covariates, *no_design))
+            samples.append(Sample(cells, places, inputs.depth[cells], covariates, *no_design))
     return samples
 
 
 def _scan(inputs: Inputs, tile: Indices, strata: list[tuple[list[Sample], Indices]]) -> Variation:
     """Return arrays of strata by genes, from each stratum's samples and their replicates."""
-    expression, samples = inputs.expression, [sample for own, _ in strata for sample in own]
-    scans = inputs.workers.map(
-        lambda own: SampleScan(own, is_counts=expression.is_counts, tile=tile[own.cells]), samples, "Factorising"
-    )
-    members = between(np.cumsum([0, *(len(own) for own, _ in strata)]))
+    expression, samples = inputs.expression, [sample for stratum, _ in strata for sample in stratum]
+    prepare = partial(SampleScan, is_counts=expression.is_counts)
+    scans = inputs.workers.map(lambda sample: prepare(sample, tile=tile[sample.cells]), samples, "Factorising")
+    members = between(np.cumsum([0, *(len(stratum) for stratum, _ in strata)]))
     replicates = [codes if inputs.study.has_replicates else None for _, codes in strata]
-    pools = ScanPools([ScanPool(scans[own], codes) for own, codes in zip(members, replicates, strict=True)])
+    pools = ScanPools([ScanPool(scans[span], codes) for span, codes in zip(members, replicates, strict=True)])
 
-    plain = [own for scan in scans if isinstance(own := scan.residuals, CountResiduals) and own.patterns is None]
+    plain = [fit for scan in scans if isinstance(fit := scan.residuals, CountResiduals) and fit.patterns is None]
     n_tiles, n_cells = sum(len(scan.modes.vectors) for scan in scans), sum(scan.n_cells for scan in scans)
     is_tall = n_cells >= _STREAMED_TILE * n_tiles and n_tiles * len(expression.var_names) <= _MOST_STREAMED
     if not (is_tall and len(plain) == len(scans)):
         return stack(join_genes(expression.map_panels(pools.fit, panel=pools.panel, description="Testing genes")))
     found = select(tuple(_stream(expression, plain)), np.s_[..., expression.gene_index])
     scores = inputs.workers.map(lambda number: scans[number].score(found[number]), range(len(scans)))
-    return stack([pool.join(scores[own]) for pool, own in zip(pools.pools, members, strict=True)])
+    return stack([pool.join(scores[span]) for pool, span in zip(pools.pools, members, strict=True)])
 
 
 def _stream(expression: Expression, samples: list[CountResiduals]) -> list[Residuals]:
     """Return the residuals of every gene of the matrix, from its totals and one more pass."""
     matrix, sample = expression.matrix, np.full(expression.n_cells, -1)
-    for number, own in enumerate(samples):
-        sample[own.rows] = number
+    for number, residuals in enumerate(samples):
+        sample[residuals.rows] = number
     totals = expression.group_sums(sample, np.arange(len(expression.var_names)))
-    fits = [own.of_zeros(total[None]) for own, total in zip(samples, totals, strict=True)]
+    fits = [residuals.of_zeros(total[None]) for residuals, total in zip(samples, totals, strict=True)]
     found, stream = [fit[2] for fit in fits], Stream(samples, [fit[:2] for fit in fits])
     for _, columns, parts in matrix.scan(stream, "Testing genes"):
         for number, tiles, sums, squares, powers in parts:

@@ -52,7 +52,7 @@ class WithinTypes(Wrapper):
                 continue
             labels = [comparison.labels | {"cell_type": name} for name in self.names]
             if comparison.family is None:
-                yield from (replace(comparison, labels=own) for own in labels)
+                yield from (replace(comparison, labels=of_type) for of_type in labels)
                 continue
             if comparison.family not in families:
                 families[comparison.family] = self._repeated(comparison.family)
@@ -74,7 +74,7 @@ class WithinTypes(Wrapper):
         return replace(self.parts.conclude(replace(answer, scores=scores, fits={})), when_empty=Status.NOT_EXPRESSED)
 
     def _repeated(self, family: Family) -> Family:
-        n_types, own = self.shares.shape[1], family.samples[0].hypothesis
+        n_types, shared = self.shares.shape[1], family.samples[0].hypothesis
         n_covariates = max(Spots.of(sample, self.shares).covariates.shape[1] for sample in family.samples)
         n_columns = len(self.names) * (2 + n_covariates)
         if n_columns > MAX_COLUMNS:
@@ -84,8 +84,10 @@ class WithinTypes(Wrapper):
             )
         if family.between_samples:
             return family
-        each = np.repeat(np.arange(len(own)), n_types)
-        hypothesis = Hypothesis(own.on_labels[each], own.on_columns[each], own.to_levels[each], own.baselines)
+        each = np.repeat(np.arange(len(shared)), n_types)
+        hypothesis = Hypothesis(
+            shared.on_labels[each], shared.on_columns[each], shared.to_levels[each], shared.baselines
+        )
         return replace(family, samples=[replace(sample, hypothesis=hypothesis) for sample in family.samples])
 
     def _statuses(self, comparison: Comparison, family: Family) -> list[Status]:
@@ -94,22 +96,25 @@ class WithinTypes(Wrapper):
             spots = Spots.of(family.samples[0], self.shares)
             codes = [spots[rows].statuses() for rows in split(family.samples[0].labels)]
         else:
-            codes = [Sides(own, comparison.index).statuses(Spots.of(own, self.shares)) for own in comparison.samples]
-        return [Status.OK if Status.OK.code in own else list(Status)[own[0]] for own in np.transpose(codes)]
+            codes = [
+                Sides(sample, comparison.index).statuses(Spots.of(sample, self.shares)) for sample in comparison.samples
+            ]
+        return [Status.OK if Status.OK.code in of_type else list(Status)[of_type[0]] for of_type in np.transpose(codes)]
 
     def _without_leaks(self, scores: list[Scores | None], scale: float) -> list[Scores | None]:
-        tested = {kind: own for kind, own in enumerate(scores) if own is not None and own.estimates}
+        tested = {kind: of_type for kind, of_type in enumerate(scores) if of_type is not None and of_type.estimates}
         if not tested:
             return scores
-        z = np.nan_to_num([own.z for own in tested.values()])
-        levels = np.array([own.summaries["rate_group"] + own.summaries["rate_reference"] for own in tested.values()])
-        effects = np.nan_to_num([own.estimates["log2fc"].value for own in tested.values()]) * scale * np.log(2)
+        z = np.nan_to_num([of_type.z for of_type in tested.values()])
+        summaries = [of_type.summaries for of_type in tested.values()]
+        levels = np.array([rates["rate_group"] + rates["rate_reference"] for rates in summaries])
+        effects = np.nan_to_num([of_type.estimates["log2fc"].value for of_type in tested.values()]) * scale * np.log(2)
         shares = leaked_share(levels * np.tanh(effects / 2), z, self.leaks[np.ix_(list(tested), list(tested))])
-        for (kind, own), share in zip(tested.items(), shares, strict=True):
-            (value, error), details = own.estimates["log2fc"], own.details | {"leak": share}
+        for (kind, of_type), share in zip(tested.items(), shares, strict=True):
+            (value, error), details = of_type.estimates["log2fc"], of_type.details | {"leak": share}
             widened = np.hypot(error, details.pop("misfit") / (scale * np.log(2)))
-            scores[kind] = own._replace(
-                z=own.z * (1 - share) * ratio(error, widened, 1.0),
+            scores[kind] = of_type._replace(
+                z=of_type.z * (1 - share) * ratio(error, widened, 1.0),
                 estimates={"log2fc": Estimate(value * (1 - share), widened)},
                 details=details,
             )

@@ -10,9 +10,9 @@ import numpy as np
 
 from variode._arrays import Floats, ratio
 
-#: Rarer genes have too few counts to show whether they change, and in GeoMx they are background.
+#: Rarer genes have too few counts to show whether they change.
 JUDGED_GENES = 2000
-_FEWEST_GENES = 10  # fewer have no mode to speak of
+_FEWEST_GENES = 10  # fewer have no clear mode
 #: Width of the Gaussian window round the mode, in the peak's standard deviations. Wider ones drift to a second peak.
 _WINDOW = 1.25
 _LEAST_SPREAD = 0.03  # log ratios this close to the mode count as unchanged however many counts there are
@@ -22,7 +22,7 @@ _MOST_GENES_WORTH = 5
 #: Spreads of log ratios between which a peak stops being a set of unchanged genes; cell types lie beyond.
 _NO_PEAK = (0.35, 0.55)
 _STEADY_Z = 3.0  # standard deviations from the peak; few unchanged genes lie farther out
-#: The mode is believed if this share of the genes stays near it in every label, or else this number of them.
+#: The mode is used if this share of the genes stays near it in every label, or else this number of them.
 _MAJORITY = (0.55, 0.7)
 _MULTITUDE = (300, 600)
 #: Shifts of the log depth between which correcting begins and is complete, as shares of the genes' own scatter.
@@ -52,15 +52,15 @@ def balance(observed: Floats, expected: Floats) -> Balance:
     scatter = spread**2 + noise
     farthest = ((log_ratios - mode) ** 2 / scatter).max(axis=0)
     is_steady = farthest < _STEADY_Z**2
-    belief = np.maximum(_ramp(is_steady.mean(), _MAJORITY), _ramp(float(is_steady.sum()), _MULTITUDE))
-    belief *= 1 - _ramp(float(np.median(spread)), _NO_PEAK)
-    weights[judged] = kept = _caps(observed) * np.exp(-belief * farthest / (2 * _WINDOW**2))
+    confidence = np.maximum(_ramp(is_steady.mean(), _MAJORITY), _ramp(float(is_steady.sum()), _MULTITUDE))
+    confidence *= 1 - _ramp(float(np.median(spread)), _NO_PEAK)
+    weights[judged] = steady = _caps(observed) * np.exp(-confidence * farthest / (2 * _WINDOW**2))
 
-    shift = np.abs(_log_ratios(observed @ kept[:, None], expected @ kept[:, None])[0][:, 0])
-    shares = kept * totals[judged] / (kept @ totals[judged])
-    doubt = np.sqrt(scatter @ shares**2)
-    harm = (shift - 2 * doubt) / np.minimum(np.sqrt(scatter.min(axis=1)), _WIDEST_SCATTER)
-    return Balance(weights, float(_ramp(harm.max(), _HARMFUL_SHIFT)))
+    shift = np.abs(_log_ratios(observed @ steady[:, None], expected @ steady[:, None])[0][:, 0])
+    shares = steady * totals[judged] / (steady @ totals[judged])
+    error = np.sqrt(scatter @ shares**2)
+    relative_shift = (shift - 2 * error) / np.minimum(np.sqrt(scatter.min(axis=1)), _WIDEST_SCATTER)
+    return Balance(weights, float(_ramp(relative_shift.max(), _HARMFUL_SHIFT)))
 
 
 def find_peak(values: Floats, noise: Floats) -> tuple[Floats, Floats]:

@@ -79,7 +79,7 @@ def quantile_bins(values: Floats, used: NDArray[np.bool_]) -> Indices:
 
 
 def _levelling(replicate: Indices, total: Floats) -> Floats:
-    """Return the factors that bring deep replicates down to the median one, so that none speaks for its label."""
+    """Return the factors that bring deep replicates down to the median one, so that none dominates its label."""
     depths = np.bincount(replicate, total)
     return np.asarray(np.minimum(np.median(depths) / depths, 1)[replicate])
 

@@ -50,7 +50,7 @@ def not_counts_error(adata: AnnData, layer: str | None, survey: Survey, *, need_
     elif survey.has_negative:
         found = "negative values, as after scaling"
     else:
-        found = "fractional values from which counts cannot be recovered beyond doubt"
+        found = "fractional values from which counts cannot be recovered with certainty"
         cure = cure or (
             f"{_STORE_COUNTS} If these are expected counts, as from Proseg or bin2cell, round them: "
             f"adata.layers['rounded'] = np.rint({name}), then pass layer='rounded'. If they are log-normalised, "

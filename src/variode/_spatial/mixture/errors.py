@@ -8,7 +8,7 @@ from variode._arrays import Floats, ratio
 from variode._spatial.mixture.rates import Counts, Design, dense, few_genes
 from variode._trees import join_genes, stack
 
-# How far a type's share may be wrong on one side against the other, before the genes have spoken.
+# Prior standard deviation of the error in a type's share on one side, relative to the other.
 _PRIOR_SD = 0.15
 # A gene counts for less the more standard errors it lies from the others, and for next to nothing at three times this.
 _WIDTH = 2.0
@@ -56,11 +56,11 @@ def _descend(values: Floats, precision: Floats, rates: Floats, windows: Floats) 
     slopes, products = np.zeros((len(values), size)), (rates[:, None] * rates).reshape(size * size, -1)
     for window in windows:
         squares = np.square(values - slopes @ rates) * precision
-        trust = np.exp(-np.minimum(squares / (2 * (window * _WIDTH) ** 2), 50))  # denormal numbers are slow
-        weights = trust * precision
+        inlier = np.exp(-np.minimum(squares / (2 * (window * _WIDTH) ** 2), 50))  # denormal numbers are slow
+        weights = inlier * precision
         covariance = np.linalg.inv((weights @ products.T).reshape(-1, size, size) + np.eye(size) / _PRIOR_SD**2)
         slopes = np.einsum("rij,rj->ri", covariance, (weights * values) @ rates.T)
-    return _WIDTH**2 * (1 - trust).sum(axis=1) + np.square(slopes / _PRIOR_SD).sum(axis=1) / 2, slopes, covariance
+    return _WIDTH**2 * (1 - inlier).sum(axis=1) + np.square(slopes / _PRIOR_SD).sum(axis=1) / 2, slopes, covariance
 
 
 def measure_leaks(design: Design, counts: Counts) -> Floats:
@@ -75,8 +75,10 @@ def measure_leaks(design: Design, counts: Counts) -> Floats:
     bounds = ratio((rates + 2 * errors)[:, None], np.where(is_clear, rates - 2 * errors, 0)[None], np.inf)
     markers, kinds = np.argsort(bounds, axis=2, kind="stable")[:, :, :_N_MARKERS], np.arange(len(rates))
     found = is_clear[kinds[:, None], markers]
-    taken, own = ((found * rates[rows, markers]).sum(axis=2) for rows in (kinds[:, None, None], kinds[:, None]))
-    leaks = ratio(taken, own, np.nan)
+    in_target, in_source = (
+        (found * rates[rows, markers]).sum(axis=2) for rows in (kinds[:, None, None], kinds[:, None])
+    )
+    leaks = ratio(in_target, in_source, np.nan)
     np.fill_diagonal(leaks, 0)
     return leaks
 
@@ -84,7 +86,9 @@ def measure_leaks(design: Design, counts: Counts) -> Floats:
 def _plain_fit(design: Design, counts: Floats) -> tuple[Floats, Floats]:
     """Return rates and their errors under weights that all genes share, since a marker's own would hide its leak."""
     rates = design.solver @ counts
-    return rates, np.sqrt(design.solver**2 @ np.square((counts - design.columns @ rates) * design.unshrink[:, None]))
+    return rates, np.sqrt(
+        design.solver**2 @ np.square((counts - design.columns @ rates) * design.residual_scale[:, None])
+    )
 
 
 def leaked_share(changes: Floats, z: Floats, leaks: Floats) -> Floats:

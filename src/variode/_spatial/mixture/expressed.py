@@ -14,32 +14,32 @@ _LEAST_SHARE = 0.05
 _COMMON_ERRORS, _SIDE_ERRORS = 2.0, 4.5
 
 
-def is_expressed_overall(rates: Floats, variances: Floats, own_counts: Floats, counts: Floats) -> NDArray[np.bool_]:
+def is_expressed_overall(rates: Floats, variances: Floats, type_counts: Floats, counts: Floats) -> NDArray[np.bool_]:
     """Mark the rates that are clearly above 0, and whose counts are a fair share of all types' `counts`."""
-    return (rates > _COMMON_ERRORS * np.sqrt(variances)) & (own_counts > _LEAST_SHARE * counts)
+    return (rates > _COMMON_ERRORS * np.sqrt(variances)) & (type_counts > _LEAST_SHARE * counts)
 
 
 def is_expressed(
-    common: Floats, common_variance: Floats, rates: Floats, variances: Floats, own_counts: Floats, counts: Floats
+    common: Floats, common_variance: Floats, rates: Floats, variances: Floats, type_counts: Floats, counts: Floats
 ) -> NDArray[np.bool_]:
     """Mark the genes (C, G) that the type clearly adds to, overall or on one side. Arguments are as in `TypeFit`."""
-    overall = is_expressed_overall(common, common_variance, own_counts.sum(axis=1), counts.sum(axis=1))
-    on_a_side = (rates > _SIDE_ERRORS * np.sqrt(variances)) & (own_counts > _LEAST_SHARE * counts)
+    overall = is_expressed_overall(common, common_variance, type_counts.sum(axis=1), counts.sum(axis=1))
+    on_a_side = (rates > _SIDE_ERRORS * np.sqrt(variances)) & (type_counts > _LEAST_SHARE * counts)
     expressed: NDArray[np.bool_] = (overall | on_a_side.any(axis=1)) & (counts.sum(axis=1) > 0)
     return expressed
 
 
 def describe_types(
-    expressed: NDArray[np.bool_], rates: Floats, bias: Floats, own_counts: Floats, counts: Floats, n_spots: Floats
+    expressed: NDArray[np.bool_], rates: Floats, bias: Floats, type_counts: Floats, counts: Floats, n_spots: Floats
 ) -> Description:
     """Give each side's rate and the type's share of the gene. There is nothing to test where it is not `expressed`.
 
     `bias` has been taken from the rates' difference. The detail `misfit` is how wrong that may leave their log ratio.
     """
-    own, everything = np.maximum(own_counts, 0).sum(axis=1), counts.sum(axis=1)
+    of_type, of_all = np.maximum(type_counts, 0).sum(axis=1), counts.sum(axis=1)
     rates = np.maximum(rates, 0)
     summaries = {"rate_group": rates[:, 1], "rate_reference": rates[:, 0]}
-    summaries["type_share"] = np.minimum(ratio(own, everything), 1)
-    summaries["mean_expression"] = ratio(np.minimum(own, everything), n_spots)
+    summaries["type_share"] = np.minimum(ratio(of_type, of_all), 1)
+    summaries["mean_expression"] = ratio(np.minimum(of_type, of_all), n_spots)
     misfit = MISFIT * ratio(np.abs(bias), rates.mean(axis=1))
-    return Description(np.clip(own, 1, np.maximum(everything, 1)) * expressed, summaries, {"misfit": misfit})
+    return Description(np.clip(of_type, 1, np.maximum(of_all, 1)) * expressed, summaries, {"misfit": misfit})

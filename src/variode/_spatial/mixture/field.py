@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from variode._arrays import Floats, ratio
+from variode._arrays import Floats, grid_posterior, ratio
 from variode._spatial.field.covariance import Blobs, Fields
 
 N_RATIOS = 12  # from a field that is lost in the noise to one that is 30 times as strong
@@ -19,13 +19,13 @@ PATCHY_DOF = 30
 class FieldCost(NamedTuple):
     """For the level test and then the edge test, (2, G), in units of the comparison's standard error without a field.
 
-    `shift` is added to the difference, `inflation` is its variance, and `doubt` one over that variance's degrees of
-    freedom. `imposed` (K, G) is the variance that the field gives each type's difference.
+    `shift` is added to the difference, `inflation` is its variance, and `inverse_dof` one over that variance's
+    degrees of freedom. `imposed` (K, G) is the variance that the field gives each type's difference.
     """
 
     shift: Floats
     inflation: Floats
-    doubt: Floats
+    inverse_dof: Floats
     imposed: Floats
 
 
@@ -41,26 +41,26 @@ class TypeField:
         axes = np.linalg.qr(np.column_stack([root, root * predictor]), mode="complete").Q
         axes[:, 1] *= np.copysign(1, axes[:, 1] @ (root * predictor))
         correlations = atoms.own_correlations(fields)
-        # Tissue varies at two scales. A field with one range settles on the finer, and denies the drift.
+        # Tissue varies at two scales. A field with one range fits the finer, and underestimates the broad variance.
         both = correlations[0] + BROAD_SHARE * (correlations[-2] - correlations[0])
         correlations = np.concatenate([correlations, both[None]])
         covariances = axes.T @ (correlations * np.outer(root, root)) @ axes
         values, vectors = np.linalg.eigh(covariances[:, 2:, 2:])
         values = np.maximum(values, 1e-9)
         self.vectors = np.ascontiguousarray((axes[:, 2:] @ vectors).mT)
-        own, cross = covariances[:, 1, 1, None], covariances[:, 1:2, 2:] @ vectors
+        along, cross = covariances[:, 1, 1, None], covariances[:, 1:2, 2:] @ vectors
 
         lowest, highest = 0.25 / values.max(axis=1, initial=1e-9), 30 / np.maximum(np.median(values, axis=1), 1e-4)
         self.ratios = ratios = np.pad(np.geomspace(lowest, highest, N_RATIOS, axis=1), ((0, 0), (1, 0)))
         self.shrink = 1 / (1 + ratios[:, :, None] * values[:, None])
         #: Predicts, from the residuals, what the field has put into the difference.
         self.kriging = ratios[:, :, None] * self.shrink * cross
-        level = 1 + ratios * own
+        level = 1 + ratios * along
         edge = level - ratios * (self.kriging * cross).sum(axis=2)
         self.inflation = np.maximum(np.stack([level.ravel(), edge.ravel()]), 1)
         # Where the composition drifts, the field passes in part for the rates of the types that drift with it.
         moved = (effects @ correlations * effects).sum(axis=2).T
-        self.imposed = (ratio(moved, moved[kind])[:, :, None] * (ratios * own)).reshape(len(moved), -1)
+        self.imposed = (ratio(moved, moved[kind])[:, :, None] * (ratios * along)).reshape(len(moved), -1)
         self.imposed[kind] = 0
 
         # Given a field, the prior is flat in the logarithms of its range and ratio.
@@ -76,9 +76,7 @@ class TypeField:
         shifts = -(self.kriging @ rotated).reshape(-1, n_genes)
         scale = ((self.shrink @ np.square(rotated, out=rotated)).reshape(-1, n_genes) + NOISE_DOF) / dof
         log_scale = np.log(scale)
-        posterior = self.log_prior - dof / 2 * log_scale
-        posterior = np.exp(np.maximum(posterior - posterior.max(axis=0), -100))  # the floor spares denormal numbers
-        posterior /= posterior.sum(axis=0)
+        posterior = grid_posterior(self.log_prior - dof / 2 * log_scale)
 
         shift = np.einsum("pg,pg->g", posterior, shifts)
         level, edge = self.inflation[:, :, None]
@@ -87,6 +85,6 @@ class TypeField:
         spread = np.maximum(np.einsum("pg,tpg,tpg->tg", posterior, logs, logs) - mean**2, 0)
         squares = np.square(residuals)
         patchiness = np.maximum(1 - ratio(3 * squares.mean(axis=0) ** 2, np.square(squares).mean(axis=0), 1.0), 0)
-        # The grid point, the scale at that point and the field's shape are each in doubt.
-        doubt, imposed = spread / 2 + 1 / dof + patchiness / PATCHY_DOF, self.imposed @ (posterior * scale)
-        return FieldCost(np.stack([np.zeros(n_genes), shift]), np.exp(mean), doubt, imposed)
+        # The grid point, the scale at that point and the field's shape are each uncertain.
+        inverse_dof, imposed = spread / 2 + 1 / dof + patchiness / PATCHY_DOF, self.imposed @ (posterior * scale)
+        return FieldCost(np.stack([np.zeros(n_genes), shift]), np.exp(mean), inverse_dof, imposed)

@@ -76,7 +76,7 @@ class MixtureModel:
         whole = select(_Rates.of(fits, everything), 0)
         # Each sample has allowed for a misfit of its own, but their mean does not average it away.
         bias = ratio(whole.bias, whole.span) * np.sqrt(1 - 1 / np.maximum((fits.span > 0).sum(axis=0), 1))
-        sums = fits.own_counts.sum(axis=0), fits.counts.sum(axis=0)
+        sums = fits.type_counts.sum(axis=0), fits.counts.sum(axis=0)
         description = describe_types(_expressed(fits), whole.rates, bias, *sums, sizes.sum(axis=(0, 2))[:, None])
         description.details["z_nonspatial"] = _scores(fits, everything)[0, :, 2]
         return description
@@ -138,5 +138,5 @@ def _scores(fits: TypeFit, pool: Pool) -> Floats:
 def _expressed(fits: TypeFit) -> NDArray[np.bool_]:
     """Decide over all samples together (C, G), so that no replicate is kept or dropped for its own rate."""
     whole = _Rates.of(fits, Pool(np.zeros(len(fits.z), dtype=np.intp)))
-    sums = fits.own_counts.sum(axis=0), fits.counts.sum(axis=0)
+    sums = fits.type_counts.sum(axis=0), fits.counts.sum(axis=0)
     return is_expressed(whole.common[0], whole.common_variance[0], whole.rates[0], whole.variances[0], *sums)

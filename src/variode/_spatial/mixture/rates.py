@@ -9,7 +9,7 @@ from variode._arrays import Floats, Indices, ratio, spans
 from variode._jit import kernel
 
 # Of a gene's mean rate. A spot in which the fit expects nothing would otherwise get all the weight.
-BACKGROUND = 0.05
+LEAST_RATE = 0.05
 # Of one spot's information: enough to solve for a type that is absent, too little to move any other.
 RIDGE = 1e-4
 FIRST_DISPERSION = 0.1  # only weighs the spots for the first estimate of it
@@ -42,8 +42,8 @@ class Design:
         #: The inverse information, and each coefficient's weights (P, n), were the variance proportional to depth.
         self.inverse = self.invert(1 / depth[:, None])[0]
         self.solver = self.inverse @ (columns / depth[:, None]).T
-        # A spot that a coefficient rests on alone has no residual to speak of; the bound keeps it from blowing up.
-        self.unshrink = 1 / np.sqrt(np.maximum(1 - np.einsum("sp,ps->s", columns, self.solver), 0.1))
+        # A spot that a coefficient rests on alone has a residual near 0; the bound limits its correction for leverage.
+        self.residual_scale = 1 / np.sqrt(np.maximum(1 - np.einsum("sp,ps->s", columns, self.solver), 0.1))
 
     def invert(self, weights: Floats) -> Floats:
         """Return the inverse information (G, P, P) under each gene's `weights` (n, G)."""
@@ -99,14 +99,14 @@ class CommonRates:
         self.counts = counts = dense(counts)
         self.depth = design.depth
         self.mean = counts.sum(axis=0) / design.depth.sum()
-        self.background = BACKGROUND * np.maximum(self.mean, 1 / design.depth.sum())
+        self.least_rate = LEAST_RATE * np.maximum(self.mean, 1 / design.depth.sum())
         self.dispersion = np.full(counts.shape[1], FIRST_DISPERSION)
         self.weights, weighted = np.empty((2, *counts.shape))
         self.rates: Floats = design.solver @ counts
         for _ in range(N_ROUNDS):
             fitted = design.columns @ self.rates
-            _fit_dispersion(counts, fitted, self.depth, self.background, design.unshrink, self.dispersion)
-            _weigh(counts, fitted, self.depth, self.background, self.dispersion, self.weights, weighted)
+            _fit_dispersion(counts, fitted, self.depth, self.least_rate, design.residual_scale, self.dispersion)
+            _weigh(counts, fitted, self.depth, self.least_rate, self.dispersion, self.weights, weighted)
             self.inverse = design.invert(self.weights)
             self.rates = design.solve(self.inverse, weighted)
         self.weighted = weighted
@@ -117,17 +117,23 @@ class CommonRates:
         return np.diagonal(self.inverse, axis1=1, axis2=2).T
 
     def noise(
-        self, design: Design, coefficients: Floats, contrasts: Floats, atom: Indices, levers: Floats, changes: Floats
+        self,
+        design: Design,
+        coefficients: Floats,
+        contrasts: Floats,
+        atom: Indices,
+        null_shifts: Floats,
+        changes: Floats,
     ) -> Noise:
         """Return the noise of K estimates from a fit with these `coefficients`.
 
         `contrasts` (G, K, P) are the estimates' rows of the inverse information. The hypothesis about type k moves the
-        spots' means by ``levers[:, k]`` times ``changes[k]``.
+        spots' means by ``null_shifts[:, k]`` times ``changes[k]``.
         """
         n_types, n_genes = changes.shape
         noise = Noise._make([*np.zeros((3, atom.max() + 1, n_types, n_genes)), np.zeros((n_types, n_genes))])
-        spots = design.columns, design.unshrink, self.depth, atom, np.ascontiguousarray(levers)
-        genes = self.background, self.dispersion, contrasts.transpose(1, 2, 0).copy(), np.ascontiguousarray(changes)
+        spots = design.columns, design.residual_scale, self.depth, atom, np.ascontiguousarray(null_shifts)
+        genes = self.least_rate, self.dispersion, contrasts.transpose(1, 2, 0).copy(), np.ascontiguousarray(changes)
         _add_noise(self.counts, design.columns @ coefficients, self.weights, *spots, *genes, *noise)
         return noise
 
@@ -139,13 +145,13 @@ class CommonRates:
 
 @kernel
 def _fit_dispersion(
-    counts: Floats, fitted: Floats, depth: Floats, background: Floats, unshrink: Floats, dispersion: Floats
+    counts: Floats, fitted: Floats, depth: Floats, least_rate: Floats, residual_scale: Floats, dispersion: Floats
 ) -> None:
     excess, expected = np.zeros(len(dispersion)), np.zeros(len(dispersion))
     for spot in range(len(counts)):
-        count, fit, size, factor = counts[spot], fitted[spot], depth[spot], unshrink[spot]
+        count, fit, size, factor = counts[spot], fitted[spot], depth[spot], residual_scale[spot]
         for gene in range(len(count)):
-            mean = max(fit[gene], 0.0) + size * background[gene]
+            mean = max(fit[gene], 0.0) + size * least_rate[gene]
             weight = 1 / (mean + dispersion[gene] * mean * mean)
             excess[gene] += weight * (((count[gene] - fit[gene]) * factor) ** 2 - mean)
             expected[gene] += weight * mean * mean
@@ -158,7 +164,7 @@ def _weigh(
     counts: Floats,
     fitted: Floats,
     depth: Floats,
-    background: Floats,
+    least_rate: Floats,
     dispersion: Floats,
     weights: Floats,
     weighted: Floats,
@@ -166,7 +172,7 @@ def _weigh(
     for spot in range(len(counts)):
         count, fit, size, weight, product = counts[spot], fitted[spot], depth[spot], weights[spot], weighted[spot]
         for gene in range(len(count)):
-            mean = max(fit[gene], 0.0) + size * background[gene]
+            mean = max(fit[gene], 0.0) + size * least_rate[gene]
             weight[gene] = 1 / (mean + dispersion[gene] * mean * mean)
         for gene in range(len(count)):
             product[gene] = weight[gene] * count[gene]
@@ -178,11 +184,11 @@ def _add_noise(
     fitted: Floats,
     weights: Floats,
     columns: Floats,
-    unshrink: Floats,
+    residual_scale: Floats,
     depth: Floats,
     atom: Indices,
-    levers: Floats,
-    background: Floats,
+    null_shifts: Floats,
+    least_rate: Floats,
     dispersion: Floats,
     contrasts: Floats,
     changes: Floats,
@@ -192,27 +198,27 @@ def _add_noise(
     null: Floats,
 ) -> None:
     n_genes = counts.shape[1]
-    residual, variance, pull = np.empty(n_genes), np.empty(n_genes), np.empty(n_genes)
+    residual, variance, influence = np.empty(n_genes), np.empty(n_genes), np.empty(n_genes)
     for spot in range(len(counts)):
-        count, fit, weight, size, factor = counts[spot], fitted[spot], weights[spot], depth[spot], unshrink[spot]
+        count, fit, weight, size, factor = counts[spot], fitted[spot], weights[spot], depth[spot], residual_scale[spot]
         for gene in range(n_genes):
-            mean = max(fit[gene], 0.0) + size * background[gene]
+            mean = max(fit[gene], 0.0) + size * least_rate[gene]
             residual[gene] = weight[gene] * (count[gene] - fit[gene]) * factor
             variance[gene] = weight[gene] ** 2 * (mean + dispersion[gene] * mean * mean)
         for kind in range(len(contrasts)):
-            pull[:] = 0
+            influence[:] = 0
             for column in range(columns.shape[1]):
                 value, contrast = columns[spot, column], contrasts[kind, column]
                 if value != 0:
                     for gene in range(n_genes):
-                        pull[gene] += value * contrast[gene]
+                        influence[gene] += value * contrast[gene]
             error, model, seen = errors[atom[spot], kind], modelled[atom[spot], kind], observed[atom[spot], kind]
             for gene in range(n_genes):
-                term = pull[gene] * residual[gene]
+                term = influence[gene] * residual[gene]
                 error[gene] += term
                 seen[gene] += term * term
-                model[gene] += pull[gene] ** 2 * variance[gene]
-            total, change, lever = null[kind], changes[kind], levers[spot, kind]
+                model[gene] += influence[gene] ** 2 * variance[gene]
+            total, change, null_shift = null[kind], changes[kind], null_shifts[spot, kind]
             for gene in range(n_genes):
-                mean = max(fit[gene] + lever * change[gene], 0.0) + size * background[gene]
-                total[gene] += (pull[gene] * weight[gene]) ** 2 * (mean + dispersion[gene] * mean * mean)
+                mean = max(fit[gene] + null_shift * change[gene], 0.0) + size * least_rate[gene]
+                total[gene] += (influence[gene] * weight[gene]) ** 2 * (mean + dispersion[gene] * mean * mean)

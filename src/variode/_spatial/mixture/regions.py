@@ -20,7 +20,7 @@ class TypeSums:
         self.parts = []
         for rows in samples:
             design, weights = spots[rows].design(), spots[rows].distinct().T
-            to_regions = sp.vstack([summing(region[rows], n_regions, own) for own in weights], format="csr")
+            to_regions = sp.vstack([summing(region[rows], n_regions, of_type) for of_type in weights], format="csr")
             self.exposure += (to_regions.power(2) @ design.depth).reshape(n_types, -1)
             self.parts.append((rows, to_regions, to_regions @ design.columns, design.solver))
 

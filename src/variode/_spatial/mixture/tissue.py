@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from variode._arrays import Each, Floats, Indices, ratio, renumber, summing
+from variode._normal import score_of_t
 from variode._spatial.field.covariance import Blobs, Correlation, Fields, spacing_and_diameter
 from variode._spatial.mixture.errors import SCATTER, Bias, fit_bias
 from variode._spatial.mixture.field import TypeField
@@ -28,7 +29,7 @@ class TypeFit(NamedTuple):
     ----------
     z, precision
         (C, 3, G): normal scores of the level, the edge and the non-spatial test, and their growth with the effect.
-    rates, variances, own_counts, counts
+    rates, variances, type_counts, counts
         (C, 2, G): on each side, the type's rate and its variance, the counts that this implies, and all types' counts.
     common, common_variance
         (C, G): the type's rate if it is the same on both sides.
@@ -40,7 +41,7 @@ class TypeFit(NamedTuple):
     precision: Floats
     rates: Floats
     variances: Floats
-    own_counts: Floats
+    type_counts: Floats
     counts: Floats
     common: Floats
     common_variance: Floats
@@ -49,14 +50,14 @@ class TypeFit(NamedTuple):
 
 
 class _Differences(NamedTuple):
-    """For the three tests, (3, K, G): the difference of rates, its variance if it is truly 0, and the doubt in that.
+    """For the three tests, (3, K, G): the difference of rates, its null variance, and 1 / that variance's dof.
 
     `rates` and `variances` are those of the sides, (2, K, G).
     """
 
     change: Floats
     variance: Floats
-    doubt: Floats
+    inverse_dof: Floats
     rates: Floats
     variances: Floats
 
@@ -68,7 +69,7 @@ class _Comparison:
         self.sides = sides = Sides(sample, index)
         self.is_usable = sides.statuses(spots) == Status.OK.code
         self.design = spots.design(1 - sides.membership, sides.membership)
-        self.levers = spots.exposure * (0.5 - sides.membership)[:, None]
+        self.null_shifts = spots.exposure * (0.5 - sides.membership)[:, None]
         keys, self.atom = renumber(2 * tile + sides.is_upper)
         self.atom_sides = np.stack([keys % 2 == 0, keys % 2 == 1]) * 1.0
         self.to_sides = np.stack([~sides.is_upper, sides.is_upper]) * 1.0
@@ -80,11 +81,11 @@ class _Comparison:
         information += 1e-3 * information.mean(axis=0) + 1e-30  # so that every atom has a place
         self.mass = summing(self.atom, len(keys)) @ information
         self.fields, n_types = {}, len(self.is_usable)
-        pulls = self.design.solver[n_types : 2 * n_types] - self.design.solver[:n_types]
+        influence = self.design.solver[n_types : 2 * n_types] - self.design.solver[:n_types]
         for kind in np.flatnonzero(self.is_usable):
             atoms = Blobs.of_cells(sample.xy, information[:, kind]).merged(self.atom, len(keys))
             predictor = np.bincount(self.atom, information[:, kind] * sides.membership) / atoms.mass
-            effects = summing(self.atom, len(keys), spots.exposure[:, kind]) @ pulls.T
+            effects = summing(self.atom, len(keys), spots.exposure[:, kind]) @ influence.T
             self.fields[kind] = TypeField(atoms, predictor, fields, effects.T, int(kind))
 
     def differences(self, common: CommonRates) -> _Differences:
@@ -94,27 +95,27 @@ class _Comparison:
         inverse = self.design.invert(common.weights)
         coefficients = self.design.solve(inverse, common.weighted)
         change, contrasts = coefficients[upper] - coefficients[lower], inverse[:, upper] - inverse[:, lower]
-        noise = common.noise(self.design, coefficients, contrasts, self.atom, self.levers, change)
+        noise = common.noise(self.design, coefficients, contrasts, self.atom, self.null_shifts, change)
 
-        # A small side may lack a gene's few wild spots by chance, so the whole section has a say in the noise.
+        # A small side may lack a gene's few wild spots by chance, so its noise is at least the section's.
         by_atom = np.einsum("ak,akg->kg", self.mass, ratio(noise.observed, noise.modelled))
         usual = common.scale(by_atom, self.mass.sum(axis=0)[:, None])
         scale = np.maximum(common.scale(noise.observed.sum(axis=0), noise.modelled.sum(axis=0)), usual)
         null = noise.null * scale + 1e-300
 
-        shift, inflation, doubt = np.zeros((3, 3, *change.shape))
+        shift, inflation, inverse_dof = np.zeros((3, 3, *change.shape))
         inflation += 1
         imposed = np.zeros_like(change)
         signs = (self.atom_sides[1] - self.atom_sides[0])[:, None]
         for kind, field in self.fields.items():
             residuals = signs * noise.errors[:, kind] / np.sqrt(noise.modelled[:, kind] * usual[kind] + 1e-300)
-            shift[:2, kind], inflation[:2, kind], doubt[:2, kind], on_others = field.cost(residuals)
+            shift[:2, kind], inflation[:2, kind], inverse_dof[:2, kind], on_others = field.cost(residuals)
             imposed += on_others * noise.modelled[:, kind].sum(axis=0) * usual[kind]
         # A type's own residuals show some of what the others' fields do to it, so the two are not added.
         inflation[:2] = np.maximum(inflation[:2], 1 + imposed / null)
         rates = np.stack([coefficients[lower], coefficients[upper]])
         variances = np.tensordot(self.atom_sides, noise.modelled, axes=1) * scale * inflation[0]
-        return _Differences(change + shift * np.sqrt(null), null * inflation, doubt, rates, variances)
+        return _Differences(change + shift * np.sqrt(null), null * inflation, inverse_dof, rates, variances)
 
     def fit(self, common: CommonRates, biases: list[Bias]) -> TypeFit:
         """Take out what errors in the proportions have put in, and score what is left. Types are on the first axis."""
@@ -123,10 +124,8 @@ class _Comparison:
         covariance = common.inverse[:, :n_types, :n_types]
         bias, added = stack([(each.of(level), each.variance(level, covariance)) for each in (*biases, biases[0])])
         variance = found.variance + added
-        t, doubt = (found.change - bias) / np.sqrt(variance), found.doubt * (found.variance / variance) ** 2
-        # Doubt about the variance makes this a t statistic, and Wallace's formula turns that into a normal score.
-        spread = t**2 * doubt + 1e-300
-        z = t * np.sqrt(np.log1p(spread) / spread * np.maximum(1 - doubt / 2, 0.25))
+        inverse_dof = found.inverse_dof * (found.variance / variance) ** 2  # Satterthwaite's rule
+        z = score_of_t((found.change - bias) / np.sqrt(variance), 1 / np.maximum(inverse_dof, 1e-9))
         precision = np.maximum(level, np.sqrt(level_variance)) * self.sides.span / np.sqrt(variance)
 
         rates = found.rates + np.stack([bias[0], -bias[0]]) / 2
@@ -154,7 +153,11 @@ class MixedTissue:
 
         def measure(counts: Counts) -> tuple[Floats, Floats, tuple[_Differences, ...]]:
             common = CommonRates(self.design, counts)
-            return common.rates[:n_types], common.mean, tuple(own.differences(common) for own in self.comparisons)
+            return (
+                common.rates[:n_types],
+                common.mean,
+                tuple(comparison.differences(common) for comparison in self.comparisons),
+            )
 
         rates, means, differences = join_genes(each(measure, few_genes(reference)))
         floor = SCATTER * (np.maximum(rates, 0) + means)
@@ -172,7 +175,12 @@ class MixedTissue:
         for part in few_genes(counts if len(fitted) == len(is_seen) else counts.take(fitted, axis=1)):
             common = CommonRates(self.design, part)
             parts.append(
-                stack([own.fit(common, bias) for own, bias in zip(self.comparisons, self.biases, strict=True)])
+                stack(
+                    [
+                        comparison.fit(common, bias)
+                        for comparison, bias in zip(self.comparisons, self.biases, strict=True)
+                    ]
+                )
             )
         place = np.where(is_seen, fitted.searchsorted(np.arange(len(is_seen))), 0)
         return map_arrays(lambda values: values.reshape(-1, *values.shape[2:])[..., place] * is_seen, join_genes(parts))

@@ -38,8 +38,8 @@ class MixedUnits:
         changes, scale, scatter = rates - common, np.maximum(common, 0) + means, _FIRST_SCATTER
         # Changed genes stand out only against the scatter that the others really have, which the first round shows.
         for _ in range(2):
-            own = zip(changes, variances * (means > 0), strict=True)
-            self.biases = [fit_bias(change, variance, common, scatter * scale) for change, variance in own]
+            by_unit = zip(changes, variances * (means > 0), strict=True)
+            self.biases = [fit_bias(change, variance, common, scatter * scale) for change, variance in by_unit]
             left = ratio(changes - np.stack([bias.of(common) for bias in self.biases]), scale)
             scatter = max(float(np.median(np.abs(left[self.is_usable][:, means > 0]))) / _NORMAL_MEDIAN, SCATTER)
 
@@ -54,11 +54,11 @@ class MixedUnits:
         sides = [side[:, None, None] for side in self.to_sides]
         side_rates = np.stack([self._mean(rates, side) for side in sides], axis=1)
         side_variances = np.stack([self._mean(variances, side, power=2) for side in sides], axis=1)
-        own_counts = np.einsum("su,ukg->ksg", self.to_sides, rates * self.exposure)
+        type_counts = np.einsum("su,ukg->ksg", self.to_sides, rates * self.exposure)
         all_counts = np.einsum("su,uk,ug->ksg", self.to_sides, self.is_usable, counts)
-        expressed = is_expressed(common, common_variance, side_rates, side_variances, own_counts, all_counts)
+        expressed = is_expressed(common, common_variance, side_rates, side_variances, type_counts, all_counts)
         bias = self._mean(biases, sides[1]) - self._mean(biases, sides[0])
-        description = describe_types(expressed, side_rates, bias, own_counts, all_counts, self.n_spots)
+        description = describe_types(expressed, side_rates, bias, type_counts, all_counts, self.n_spots)
         difference = side_rates[:, 1] - side_rates[:, 0]
         description.details["z_nonspatial"] = ratio(difference, np.sqrt(side_variances.sum(axis=1)))
 
@@ -99,5 +99,5 @@ class MixedUnits:
         common, squares = CommonRates(design, counts), design.solver[:n_types] ** 2
         rates = design.solver @ common.counts
         modelled = squares @ (1 / common.weights)
-        observed = squares @ np.square((common.counts - design.columns @ rates) * design.unshrink[:, None])
+        observed = squares @ np.square((common.counts - design.columns @ rates) * design.residual_scale[:, None])
         return rates[:n_types], modelled * common.scale(observed, modelled), common.counts.sum(axis=0)

@@ -43,11 +43,13 @@ class TileRates:
         self.exposure = spots.exposure.sum(axis=0)[:, None]
         tiles = [replace(spots, covariates=spots.covariates[:, :0])[rows] for rows in self.rows]
         #: (K, T)
-        self.is_usable = np.stack([own.statuses() == Status.OK.code for own in tiles], axis=1)
+        self.is_usable = np.stack([part.statuses() == Status.OK.code for part in tiles], axis=1)
         self.is_usable &= self.is_usable.sum(axis=1, keepdims=True) >= FEWEST_TILES
-        self.solvers = [own.design().solver for own in tiles]
+        self.solvers = [part.design().solver for part in tiles]
         self.centres = summing(tile, len(tiles)) @ sample.xy / np.bincount(tile)[:, None]
-        self.neighbours = {kind: _neighbours(self.centres, own) for kind, own in enumerate(self.is_usable) if own.any()}
+        self.neighbours = {
+            kind: _neighbours(self.centres, usable) for kind, usable in enumerate(self.is_usable) if usable.any()
+        }
 
         def measure(counts: Counts) -> tuple[Floats, Floats, Floats, Floats]:
             common = CommonRates(self.design, counts)
@@ -63,8 +65,8 @@ class TileRates:
         rates, (departures, variances) = common.rates[:n_types], self._departures(common)
         departures[self.is_usable] -= self.bias.of(rates)
         variances[self.is_usable] += self.bias.variance(rates, common.inverse[:, :n_types, :n_types])
-        own_counts = rates * self.exposure
-        expressed = is_expressed_overall(rates, common.variances[:n_types], own_counts, common.counts.sum(axis=0))
+        type_counts = rates * self.exposure
+        expressed = is_expressed_overall(rates, common.variances[:n_types], type_counts, common.counts.sum(axis=0))
         precision = ratio(self.is_usable[:, :, None] * expressed[:, None] * 1.0, variances)
 
         # Variation from tile to tile is noise too. Without it the precise tiles, which lie together, would stand out.
@@ -72,7 +74,7 @@ class TileRates:
         excess = (precision * _centred(departures, precision) ** 2).sum(axis=1) - n_usable
         precision /= 1 + precision * ratio(np.maximum(excess, 0), precision.sum(axis=1))[:, None]
         departures = self._without_leaks(_centred(departures, precision), precision)
-        return _centred(departures, precision) * np.sqrt(precision), own_counts * expressed
+        return _centred(departures, precision) * np.sqrt(precision), type_counts * expressed
 
     def _departures(self, common: CommonRates) -> tuple[Floats, Floats]:
         residuals = common.counts - self.design.columns @ common.rates
@@ -110,19 +112,19 @@ class TypeScans:
         self, samples: Sequence[Sample], tiles: Sequence[TileRates], n_types: int, replicates: Indices | None
     ) -> None:
         self.tiles = tiles
-        starts = np.cumsum([0, *(len(own.rows) for own in tiles)])
+        starts = np.cumsum([0, *(len(rates.rows) for rates in tiles)])
         #: For each of the first `n_types` types that any sample can test.
         self.pools: dict[int, ScanPool] = {}
         for kind in range(n_types):
-            if able := [index for index, own in enumerate(tiles) if own.is_usable[kind].any()]:
+            if able := [index for index, rates in enumerate(tiles) if rates.is_usable[kind].any()]:
                 scans = [_scan_of_tiles(samples[index], tiles[index], kind, starts[index]) for index in able]
                 self.pools[kind] = ScanPool(scans, None if replicates is None else replicates[able])
 
     def fit(self, block: sp.csr_array, genes: slice) -> Variation:
         """Return arrays of `pools` by genes. `mean` is the type's counts per spot, if it expresses the gene, or 0."""
-        found = [join_genes([own(part) for part in few_genes(block[own.cells].tocsc())]) for own in self.tiles]
+        found = [join_genes([rates(part) for part in few_genes(block[rates.cells].tocsc())]) for rates in self.tiles]
         values = np.concatenate([values for values, _ in found], axis=1)
-        means = np.sum([counts for _, counts in found], axis=0) / sum(len(own.cells) for own in self.tiles)
+        means = np.sum([counts for _, counts in found], axis=0) / sum(len(rates.cells) for rates in self.tiles)
         return stack([pool(sp.csr_array(values[kind]))._replace(mean=means[kind]) for kind, pool in self.pools.items()])
 
 
@@ -142,10 +144,16 @@ def _size_score(spots: Spots, reference: Counts) -> Floats:
 
 def _scan_of_tiles(sample: Sample, tiles: TileRates, kind: int, start: int) -> SampleScan:
     """Scan a sample whose cells are the type's tiles, in a matrix that has them from row `start`."""
-    own = np.flatnonzero(tiles.is_usable[kind])
-    nothing = np.zeros((len(own), 0))
+    usable = np.flatnonzero(tiles.is_usable[kind])
+    nothing = np.zeros((len(usable), 0))
     as_cells = Sample(
-        start + own, tiles.centres[own], np.ones(len(own)), nothing, np.zeros_like(own), nothing, sample.hypothesis
+        start + usable,
+        tiles.centres[usable],
+        np.ones(len(usable)),
+        nothing,
+        np.zeros_like(usable),
+        nothing,
+        sample.hypothesis,
     )
     return SampleScan(as_cells, is_counts=False)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from variode._arrays import Floats, between, ratio
+from variode._arrays import Floats, between, grid_posterior, ratio
 from variode._spatial.field.covariance import exponential
 from variode._spatial.variable.modes import Modes
 
@@ -44,9 +44,7 @@ class Extent:
         within = np.maximum(squares.sum(axis=0) - np.einsum("t,tg,tg->g", self.self_share, sums, sums), 0)
         within *= self.n_within / (1 - self.self_share).sum() if self.n_within else 0
         noise = np.maximum((self.noise_shares @ by_band + within) / self.dof, 1e-300)
-        posterior = -0.5 * (self.dof * np.log(noise) + self.log_determinants[:, None])
-        posterior = np.exp(np.maximum(posterior - posterior.max(axis=0), -50))  # denormal numbers are slow
-        posterior /= posterior.sum(axis=0)
+        posterior = grid_posterior(-0.5 * (self.dof * np.log(noise) + self.log_determinants[:, None]))
         # The expected energy of the field given the data, which unlike the grid's own ratio varies smoothly with them.
         shrunk = 1 - self.noise_shares
         weights = posterior * self.shared

@@ -71,8 +71,8 @@ class Modes:
         for _ in range(2):  # from the left and from the right
             covariance = (covariance - fitted @ (fitted.T @ covariance)).T
         values, vectors = np.linalg.eigh(covariance)
-        kept = np.flatnonzero(values > _NO_VARIANCE * n_tiles)[::-1]
-        values, self.vectors = values[kept], np.ascontiguousarray(vectors[:, kept])
+        order = np.flatnonzero(values > _NO_VARIANCE * n_tiles)[::-1]
+        values, self.vectors = values[order], np.ascontiguousarray(vectors[:, order])
 
         # The most powerful test for a field that is just detectable weights a mode by signal over signal plus noise.
         halves = values[(np.array(_KERNEL_SHARES) * len(values)).astype(np.intp)] if len(values) else np.zeros(0)
@@ -97,11 +97,11 @@ class Modes:
         sums = np.zeros((len(self.weights), len(Loops._fields)))
         for index, (weights, diagonal) in enumerate(zip(self.weights, self.diagonals, strict=True)):
             half = self.vectors * np.sqrt(weights)
-            kernel, own = half @ half.T, diagonal * self.self_share
+            kernel, same_cell = half @ half.T, diagonal * self.self_share
             squared = np.square(kernel)
-            np.fill_diagonal(squared, diagonal * (diagonal - own))
+            np.fill_diagonal(squared, diagonal * (diagonal - same_cell))
             edges = [squared.sum(), np.vdot(squared, kernel), np.vdot(squared * kernel, kernel)]
-            np.fill_diagonal(kernel, diagonal - own)
+            np.fill_diagonal(kernel, diagonal - same_cell)
             paths = kernel @ kernel.T
             sums[index] = *edges, np.vdot(paths, kernel), np.vdot(paths, squared), np.vdot(paths, paths)
             self.profile_squares[index] = self.profiles.T @ squared @ self.profiles

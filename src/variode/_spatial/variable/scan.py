@@ -81,7 +81,7 @@ class ScanPool:
         if self.replicates is None:
             pval = pvalues(cumulants.sum(axis=0))
         else:
-            pval = in_most(np.stack([pvalues(cumulants[own].sum(axis=0)) for own in split(self.replicates)]))
+            pval = in_most(np.stack([pvalues(cumulants[members].sum(axis=0)) for members in split(self.replicates)]))
         total, weight, log_range = sums.sum(axis=0)
         n_cells, tested = sum(scan.n_cells for scan in self.scans), np.where(np.isnan(pval), np.nan, 1)
         length_scale = np.exp(ratio(log_range, weight, np.nan))

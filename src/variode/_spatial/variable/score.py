@@ -41,10 +41,10 @@ def _crowding(modes: Modes, squares: Floats) -> Floats:
     with itself is left out, since one large count would pass for crowding.
     """
     fitted, squared = modes.profiles.T @ squares, np.square(squares)
-    own = np.einsum("ltk,tk->lt", modes.profiles @ modes.profile_squares, modes.profiles)
-    observed = ((modes.profile_squares @ fitted) * fitted).sum(axis=1) - own @ squared
+    same_tile = np.einsum("ltk,tk->lt", modes.profiles @ modes.profile_squares, modes.profiles)
+    observed = ((modes.profile_squares @ fitted) * fitted).sum(axis=1) - same_tile @ squared
     n_tiles = len(squares)
-    even = (modes.loops.double * n_tiles**2 - own.sum(axis=1, keepdims=True)) / max(n_tiles * (n_tiles - 1), 1)
+    even = (modes.loops.double * n_tiles**2 - same_tile.sum(axis=1, keepdims=True)) / max(n_tiles * (n_tiles - 1), 1)
     pairs = squares.sum(axis=0) ** 2 - squared.sum(axis=0)
     return np.maximum(ratio(observed, even * pairs * (pairs > _NO_PAIRS * squared.sum(axis=0))), 1)
 

@@ -19,17 +19,19 @@ class Stream:
     """What each rectangle of the matrix needs. `fits` holds each sample's rates (1, G) and scales (tiles, G)."""
 
     def __init__(self, samples: Sequence[CountResiduals], fits: Sequence[tuple[Floats, Floats]]) -> None:
-        self.samples = [(own.rows, own.tile, own.depth, *fit) for own, fit in zip(samples, fits, strict=True)]
+        self.samples = [
+            (sample.rows, sample.tile, sample.depth, *fit) for sample, fit in zip(samples, fits, strict=True)
+        ]
 
     def __call__(self, counts: sp.csr_array, cells: slice, columns: slice) -> list[Part]:
         """Return, for each sample with cells here, its number, their tiles, and what they add to its residuals."""
         parts = []
         for number, (rows, tile, depth, rates, scales) in enumerate(self.samples):
-            mine = slice(*rows.searchsorted([cells.start, cells.stop]))
-            if mine.stop > mine.start:
-                tiles, local = renumber(tile[mine])
+            inside = slice(*rows.searchsorted([cells.start, cells.stop]))
+            if inside.stop > inside.start:
+                tiles, local = renumber(tile[inside])
                 sums, squares, powers = (np.zeros((n, counts.shape[1])) for n in (len(tiles), len(tiles), len(POWERS)))
-                per_cell = rows[mine] - cells.start, local, np.zeros_like(local), depth[mine].copy()
+                per_cell = rows[inside] - cells.start, local, np.zeros_like(local), depth[inside].copy()
                 fitted = rates[:, columns].copy(), np.ascontiguousarray(scales[tiles, columns])
                 replace_stored(counts.indptr, counts.indices, counts.data, *per_cell, *fitted, sums, squares, powers)
                 parts.append((number, tiles, sums, squares, powers))
