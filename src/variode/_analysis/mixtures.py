@@ -91,7 +91,7 @@ def scan_types(
     """
     n_types, expression = len(proportions.names), inputs.expression
     check_size(n_types, inputs.study, inputs.adata.n_vars)
-    mixture = measure_mixture(inputs, proportions, np.zeros(expression.n_cells, dtype=np.intp))
+    mixture = measure_mixture(inputs, proportions)
     found = np.full((len(Variation._fields), len(samples), n_types, len(expression.genes)), np.nan)
     left: list[Status | None] = []
 
@@ -104,7 +104,7 @@ def scan_types(
             continue
         with serial_blas():
             tiles = inputs.workers.map(prepare, stratum, "Fitting tiles")
-            scans = TypeScans(stratum, tiles, n_types, codes if inputs.study.has_replicates else None)
+            scans = TypeScans(stratum, tiles, codes if inputs.study.has_replicates else None)
         if scans.pools:
             panels = expression.map_panels(scans.fit, description="Testing genes")
             found[:, index, list(scans.pools)] = join_genes(panels)
@@ -125,14 +125,14 @@ def sum_types(inputs: Inputs, proportions: Proportions, sizes: Floats, region: I
     return join_genes(inputs.expression.map_panels(sums, description="Summing regions")).mT, sums.exposure
 
 
-def measure_mixture(inputs: Inputs, proportions: Proportions, labels: Indices) -> Mixture:
+def measure_mixture(inputs: Inputs, proportions: Proportions, labels: Indices | None = None) -> Mixture:
     """Turn the proportions into shares of molecules, and measure how well they keep the types apart."""
     (genes, reference), used = _reference_counts(inputs), np.flatnonzero(inputs.used)
     sections = [used[part] for part in split(inputs.study.samples.codes[used])]
     with serial_blas():
         sizes = molecules_per_cell(proportions.table, inputs.depth, reference, sections)
         shares, depth = as_shares(proportions.table * sizes), inputs.depth
-        if inputs.request.unlisted_types:
+        if labels is not None and inputs.request.unlisted_types:
             shares = _with_unlisted(inputs, shares, reference, genes, sections, labels)
         leaks = np.stack(
             [

@@ -27,7 +27,6 @@ def spatially_variable_genes(
     covariates: str | Sequence[str] = (),
     within: str | Sequence[str] | None = None,
     proportions: str | None = None,
-    unlisted_types: bool = True,
     library_key: str | None = None,
     replicate_key: str | None = None,
     alpha: float = 0.05,

@@ -27,21 +27,29 @@ _FEWEST_MARKERS, _MARKER_FOLD = 3, 3.0
 _STRAY_COUNTS = 3.0  # added to a marker's expected count, so that a few molecules make no marker
 #: The listed type that it follows most must keep as many, of the first fold, and the new type lack them by the second.
 _RETAINED_FOLD, _LACKING_FOLD = 2.0, 5.0
+#: A type that is spread more evenly over the labels makes no false discovery, and fitting it would only cost power.
+_LEAST_IMBALANCE = 2.0
 
 
 class Unlisted(NamedTuple):
-    """A type's `share` of each spot's molecules, and the columns of its `markers`, the clearest first."""
+    """A type's `share` of each spot's molecules, and the columns of its `markers`, the clearest first.
+
+    `imbalance` is the largest factor between labels in its amount, relative to the listed type that it follows.
+    """
 
     share: Floats
     markers: Indices
+    imbalance: float
 
 
 def find_unlisted(shares: Floats, depth: Floats, counts: sp.csr_array, labels: list[Indices]) -> list[Unlisted]:
-    """Return the types that `shares` (n, K) lacks. Each one's share is of what the later ones leave.
+    """Return the types that `shares` (n, K) lacks and that differ in amount between labels.
 
     `labels` hold the rows of each label that is compared. The listed types have separate rates in each, so a change
     between labels, however large, is not taken for a new type.
     """
+    if len(labels) < 2:
+        return []
     totals = counts.sum(axis=0)
     genes = np.argsort(-totals, kind="stable")[: _MOST_VALUES // len(depth)]
     genes = genes[totals[genes] > _MARKER_FOLD * _STRAY_COUNTS]
@@ -53,9 +61,9 @@ def find_unlisted(shares: Floats, depth: Floats, counts: sp.csr_array, labels: l
         if not (types := [fit for fit in fits if fit is not None]):
             break
         best = min(types, key=lambda fit: misfit(with_type(shares, fit.share), depth, values))
-        found.append(Unlisted(best.share, genes[best.markers]))
+        found.append(best._replace(markers=genes[best.markers]))
         shares = with_type(shares, best.share)
-    return found
+    return [each for each in found if each.imbalance > _LEAST_IMBALANCE]
 
 
 def with_type(shares: Floats, share: Floats) -> Floats:
@@ -100,7 +108,9 @@ def _try_type(
     retained = markers(nearest, _RETAINED_FOLD)
     n_lacking = np.count_nonzero(rates[nearest, retained] > _LACKING_FOLD * rates[-1, retained])
     found = genes[markers(-1, _MARKER_FOLD)]
-    return Unlisted(share, found) if min(len(found), n_lacking) >= _FEWEST_MARKERS else None
+    amounts = [(share[rows] @ depth[rows] + 1) / (shares[rows, nearest] @ depth[rows] + 1) for rows in labels]
+    imbalance = max(amounts) / min(amounts)
+    return Unlisted(share, found, imbalance) if min(len(found), n_lacking) >= _FEWEST_MARKERS else None
 
 
 def _fit_type(

@@ -108,14 +108,12 @@ class TileRates:
 class TypeScans:
     """The samples of one stratum. With `replicates`, a code per sample, the claim is about most replicates."""
 
-    def __init__(
-        self, samples: Sequence[Sample], tiles: Sequence[TileRates], n_types: int, replicates: Indices | None
-    ) -> None:
+    def __init__(self, samples: Sequence[Sample], tiles: Sequence[TileRates], replicates: Indices | None) -> None:
         self.tiles = tiles
         starts = np.cumsum([0, *(len(rates.rows) for rates in tiles)])
-        #: For each of the first `n_types` types that any sample can test.
+        #: For each type that any sample can test.
         self.pools: dict[int, ScanPool] = {}
-        for kind in range(n_types):
+        for kind in range(len(tiles[0].is_usable)):
             if able := [index for index, rates in enumerate(tiles) if rates.is_usable[kind].any()]:
                 scans = [_scan_of_tiles(samples[index], tiles[index], kind, starts[index]) for index in able]
                 self.pools[kind] = ScanPool(scans, None if replicates is None else replicates[able])
