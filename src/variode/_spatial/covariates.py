@@ -41,6 +41,26 @@ class _Moments(NamedTuple):
     within: Floats  # (G, k, k) sums of products about those means
 
 
+class _Block:
+    """The `patterns` of one block, and the `columns` that vary in it. Of many indicators, a small block has few."""
+
+    def __init__(self, patterns: slice, design: Floats) -> None:
+        self.patterns, self.origin = patterns, design[patterns.start]
+        self.columns = np.flatnonzero(np.ptp(design[patterns], axis=0))
+        self._first, self._second = np.triu_indices(len(self.columns) + 1)
+        #: The two columns of each product that `sums` returns.
+        self.pairs = tuple(self.columns[index] for index in np.triu_indices(len(self.columns)))
+
+    def sums(self, design: Floats, slopes: Floats, exposure: Floats) -> list[Floats]:
+        """Sum the fitted exposure (1, G), and its products with each column and each pair, less their `origin`."""
+        total = np.zeros((len(self._first), len(slopes)))
+        n_rows = max(_VALUES_AT_ONCE // sum(total.shape), 128)
+        for rows in spans(self.patterns.stop, n_rows, self.patterns.start):
+            terms = np.vstack([np.ones(rows.stop - rows.start), (design[rows] - self.origin).T[self.columns]])
+            total += ((terms * exposure[rows])[self._first] * terms[self._second]) @ _exp(design[rows] @ slopes.T)
+        return np.split(total, [1, len(self.columns) + 1])
+
+
 class Patterns:
     """The distinct rows of a sample's design. With categorical covariates there are few, and fits skip the cells.
 
@@ -73,6 +93,7 @@ class Patterns:
         self.design = ratio(columns[firsts] - columns.mean(axis=0), columns.std(axis=0))
         self.block = blocks[firsts]
         self.to_blocks = summing(self.block, blocks.max() + 1)
+        self.blocks = [_Block(patterns, self.design) for patterns in between(self.to_blocks.indptr)]
 
     def fit_rates(self, counts: Floats, exposure: Floats) -> CovariateFit:
         """Fit a Poisson regression to counts (N, G). The effect is a factor whose mean is 1."""
@@ -116,22 +137,17 @@ class Patterns:
 
     def _moments(self, slopes: Floats, exposure: Floats, totals: Floats) -> _Moments:
         """Return the moments if each block's total (G, B) is shared among its patterns as `slopes` (G, k) predict."""
-        (n_genes, n_blocks), size = totals.shape, slopes.shape[1] + 1
+        size = slopes.shape[1]
         slopes = slopes if slopes.any() else slopes[:1]  # at the start, one set of sums serves all genes
-        # With a constant before the columns, the first `size` products are the constant and the columns themselves.
-        first, second = np.triu_indices(size)
-        sums, products = np.empty((n_genes, n_blocks, size)), np.zeros((len(first), n_genes))
-        n_rows = max(_VALUES_AT_ONCE // (len(slopes) + len(first)), 128)
-        for block, patterns in stoppable(enumerate(between(self.to_blocks.indptr))):
-            in_block = np.zeros((len(first), len(slopes)))
-            for rows in spans(patterns.stop, n_rows, patterns.start):
-                terms = np.vstack([np.ones(rows.stop - rows.start), self.design[rows].T])
-                in_block += ((terms * exposure[rows])[first] * terms[second]) @ _exp(self.design[rows] @ slopes.T)
-            sums[:, block] = in_block[:size].T
-            products += in_block * (totals[:, block] / in_block[0])
-        means, about_zero = sums[:, :, 1:] / sums[:, :, :1], np.empty((n_genes, size, size))
-        about_zero[:, first, second] = about_zero[:, second, first] = products.T
-        return _Moments(sums[:, :, 0], means, about_zero[:, 1:, 1:] - (means.mT * totals[:, None]) @ means)
+        fitted, means = np.empty(totals.shape), np.zeros((*totals.shape, size))
+        upper = np.zeros((size, size, len(totals)))
+        for number, block in stoppable(enumerate(self.blocks)):
+            in_block, of_columns, of_pairs = block.sums(self.design, slopes, exposure)
+            fitted[:, number], means[:, number, block.columns] = in_block[0], (of_columns / in_block).T
+            upper[block.pairs] += of_pairs * (totals[:, number] / in_block)
+        products = np.where(np.tri(size, dtype=bool), upper.T, upper.T.mT)
+        within = products - (means.mT * totals[:, None]) @ means
+        return _Moments(fitted, means + [block.origin for block in self.blocks], within)
 
     def _inflation(self, moments: _Moments, weights: Floats, information: Floats) -> Floats:
         """Return how many times each predictor's variance grows because the covariates' effects are estimated.
