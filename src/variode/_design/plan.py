@@ -15,7 +15,7 @@ from variode._spatial.sample import Family
 from variode._status import UntestableError
 
 MAX_COMPARISONS = 5000  # each may need a set-up of its own, of some 20 ms
-MAX_TESTS = 20_000_000  # about 3.5 GB of results
+MAX_TESTS = 8_000_000  # they take about 3.7 GB at the peak, and up to two minutes if each comparison is a pair
 MAX_SECTION_EFFECTS = 100_000_000  # three numbers each: 2.4 GB
 MAX_UNIT_LEVELS = 100_000_000  # of one comparison of conditions, which holds about 100 bytes for each
 
