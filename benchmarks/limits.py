@@ -16,15 +16,16 @@ import pandas as pd
 import variode as vd
 from _common import print_table, seconds
 from variode._analysis import count_models, variogram
-from variode._input import question
+from variode._design import plan
 from variode._input.columns import covariates, levels, numbers, proportions, trend_table
 
 WHOLE = 20_000  # genes
+MOST_COMPARISONS = plan.MAX_TESTS // WHOLE
 DE, TREND, COUNTS = vd.tl.spatial_de, vd.tl.spatial_trend, vd.tl.zero_inflation_test
 #: Columns are named by their kind and size, and are made on demand.
 CASES = {
-    "labels": (DE, {"groupby": f"patches {question.MAX_GROUPS}"}),
-    "pairs": (DE, {"groupby": f"patches {int((2 * question.MAX_PAIRS) ** 0.5 + 0.5)}", "pairwise": True}),
+    "labels": (DE, {"groupby": f"patches {MOST_COMPARISONS}"}),
+    "pairs": (DE, {"groupby": f"patches {int((2 * MOST_COMPARISONS) ** 0.5 + 0.5)}", "pairwise": True}),
     "shares": (DE, {"groupby": "domain", "covariates": ["shares 6"]}),
     "covariates": (DE, {"groupby": "domain", "covariates": [f"scores {covariates.MAX_COLUMNS}"]}),
     "factors": (

@@ -1,6 +1,6 @@
 """Time the spatial tests beside the Wilcoxon tests of illico and scanpy, and beside GPBoost, on simulated tissue.
 
-Usage: python benchmarks/spatial_speed.py [peers] [calls] [gpboost] [cells] [startup]   (Linux)
+Usage: python benchmarks/spatial_speed.py [peers] [calls] [lmm] [gpboost] [cells] [startup]   (Linux)
 
 Calls are timed warm, as the best of three. The peers get log-normalised values and every core, and normalising is not
 counted.
@@ -175,6 +175,12 @@ def calls():
         yield row(f"`spatial_de`, {name} input", lambda adata, form=form: partial(de, form(adata), **QUIET))
 
 
+def lmm():
+    section = visium()
+    took, peer = warm_seconds(vd.tl.spatial_de, section, "domain", method="lmm"), wilcoxon_seconds(section, "domain")
+    yield {"lmm": f"{took:.2f}", "scanpy": f"{peer:.2f}", "Over scanpy": f"{took / peer:.2f}"}
+
+
 def gpboost():
     import gpboost
 
@@ -220,11 +226,11 @@ def cells():
 
 
 STARTUP = """
-import time, anndata
+import sys, time, anndata
+adata = anndata.read_h5ad(sys.argv[1])
 start = time.perf_counter()
 import variode as vd
 times = [time.perf_counter() - start]
-adata = vd.datasets.tissue(1000, 100)
 for _ in range(2):
     start = time.perf_counter()
     vd.tl.{tool}(adata, {arguments} show_progress_bar=False)
@@ -236,7 +242,9 @@ print(*times)
 def startup():
     for tool, arguments in {"spatial_de": "'domain',", "zero_inflation_test": ""}.items():
         with tempfile.TemporaryDirectory() as cache:
-            command = [sys.executable, "-c", STARTUP.format(tool=tool, arguments=arguments)]
+            # From a file, since simulating would import some of what the call needs.
+            whole(vd.datasets.tissue(1000, 1000)).write_h5ad(path := Path(cache, "section.h5ad"))
+            command = [sys.executable, "-c", STARTUP.format(tool=tool, arguments=arguments), path]
             environment = os.environ | {"NUMBA_CACHE_DIR": cache}
             cold, later = (subprocess.check_output(command, env=environment).split() for _ in range(2))
         times = {
@@ -249,6 +257,6 @@ def startup():
 
 
 if __name__ == "__main__":
-    for part in (peers, calls, gpboost, cells, startup):
+    for part in (peers, calls, lmm, gpboost, cells, startup):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             print_table(part.__name__, part())

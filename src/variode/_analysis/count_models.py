@@ -189,7 +189,7 @@ def _fit(expression: Expression, analysis: Analysis) -> dict[str, NDArray[Any]]:
     else:
         options["bytes_per_gene"] = analysis.bytes_per_gene
         panels = expression.reduce_panels(analysis.summarise, analysis.finish, **options)
-    return {name: np.ascontiguousarray(values.T) for name, values in join_genes(panels).items()}
+    return {name: values.T for name, values in join_genes(panels).items()}
 
 
 def _test(fits: dict[str, NDArray[Any]], settings: CountSettings) -> dict[str, NDArray[Any]]:

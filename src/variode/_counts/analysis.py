@@ -13,10 +13,11 @@ from variode._counts.layout import Placement, Predictors, Run, lay_out, with_cov
 from variode._counts.models import describe, fit_models
 from variode._counts.summary import Summary, bytes_per_gene, observe, summarise
 from variode._counts.zero_clusters import clustering
+from variode._parallel import stoppable
 
 _BATCH = 2**17  # genes times points in one array: enough to hide Python's overhead, and still in the cache
-_PANEL_BYTES = 2**25  # of one task's sums
-_PANEL_POINTS = 2**21  # genes times points in one task, which then takes a fraction of a second
+_PANEL_BYTES = 2**27  # of one task's sums; with many groups, narrower panels would leave mostly Python's overhead
+_PANEL_POINTS = 2**21  # genes times the points of the largest run, which then takes a fraction of a second
 # Cells with a count per covariate. With no more, the covariates single them out, and zeros pass for extra ones.
 _TESTABLE_COUNTS = 2
 
@@ -37,8 +38,8 @@ class Analysis:
 
     @property
     def panel(self) -> int:
-        """How many genes to take at once: few enough to stay in the cache, and to answer an interrupt soon."""
-        n_points = sum(len(run.points.offset) for *_, run in self.runs)
+        """How many genes to take at once: few enough to bound the memory, and to keep all threads busy."""
+        n_points = max(len(run.points.offset) for *_, run in self.runs)
         return int(np.clip(min(_PANEL_BYTES // self.bytes_per_gene, _PANEL_POINTS // n_points), 4, 1024))
 
     def summarise(self, block: sp.csr_array, cells: slice) -> tuple[Any, ...]:
@@ -51,7 +52,7 @@ class Analysis:
         summaries = [Summary(*sums[first : first + size]) for first in range(0, len(sums), size)]
         n_genes = summaries[0].small.shape[-1]
         results: Columns = {}
-        for column, (layout, index, run) in enumerate(self.runs):
+        for column, (layout, index, run) in stoppable(enumerate(self.runs)):
             for batch in spans(n_genes, _BATCH // len(run.points.offset)):
                 summary = Summary._make(part[..., batch] for part in summaries[layout])
                 counts = None if by_gene is None or run.rows is None else by_gene[batch].toarray().take(run.rows, 1)
