@@ -83,7 +83,7 @@ class GroupsDiffer(Question):
             group, reference = comparison.labels["group"], comparison.labels["reference"]
             if group in confined or (reference in confined and self.kind == Kind.PAIR):
                 note(str(problem))
-                n_cells = np.count_nonzero(self.codes[rows] == self.groups.labels.names.index(group))
+                n_cells = int(np.sum(self.codes[rows] == self.groups.labels.names.index(group)))
                 yield Comparison(comparison.labels, problem=problem, sizes=(n_cells, comparison.sizes[1]))
             else:
                 yield comparison

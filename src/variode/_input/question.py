@@ -13,7 +13,7 @@ from variode._input.columns.labels import Labels, read_labels
 from variode._input.columns.outliers import without_wild_values
 from variode._input.table import as_numbers, in_memory, obs_column
 from variode._kinds import Kind
-from variode._notes import note
+from variode._notes import note, note_left_out
 from variode._wording import suggestion
 
 MAX_GROUPS = 500  # a column with more is nearly always an id or a measurement
@@ -76,8 +76,7 @@ def read_groups(adata: AnnData, groupby: str, *, groups: object, reference: obje
             f"groupby={groupby!r} has {n_labels} labels; the limit is {MAX_GROUPS}. "
             "Merge labels or, if the column is a measurement, use vd.tl.spatial_trend."
         )
-    if n_missing := (labels.codes < 0).sum():
-        note(f"{n_missing:,} cells are left out, since they have no label in obs[{groupby!r}].")
+    note_left_out(labels.codes < 0, f"a label in obs[{groupby!r}]")
 
     chosen = _chosen(labels, groups)
     against_rest = isinstance(reference, str) and reference == "rest"
@@ -113,8 +112,7 @@ def read_trend(adata: AnnData, along: str | tuple[str, str]) -> Trend:
     values = without_wild_values(values, str(name))
     if np.isnan(values).all() or np.nanmin(values) == np.nanmax(values):
         raise ValueError(f"along={along!r} does not vary, or only in a few cells, so it has no trend to test.")
-    if n_missing := np.isnan(values).sum():
-        note(f"{n_missing:,} cells are left out, since they have no value of {name!r}.")
+    note_left_out(np.isnan(values), f"a value of {name!r}")
     return Trend(str(name), values)
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from variode._arrays import Indices, split
 from variode._input.columns.labels import Labels, read_labels
 from variode._input.table import as_keys
-from variode._notes import note
+from variode._notes import note_left_out
 
 MAX_SAMPLES = 20_000  # above the largest cohorts; more are fields of view or cells
 _JOIN = " | "
@@ -99,8 +99,7 @@ def read_study(
         has_sections=bool(given),
         has_replicates="replicate_key" in given,
     )
-    if n_missing := (~study.known).sum():
-        note(f"{n_missing:,} cells are left out, since their section, replicate, condition or stratum is missing.")
+    note_left_out(~study.known, "a section, replicate, condition or stratum")
     return study
 
 

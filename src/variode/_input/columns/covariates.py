@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from variode._arrays import Floats, Indices, independent_columns
 from variode._input.columns.labels import Labels, as_labels
 from variode._input.table import as_keys, as_numbers, in_memory, obs_column
-from variode._notes import note
+from variode._notes import note_left_out
 from variode._wording import listing, suggestion
 
 MAX_LEVELS = 200  # of the largest categorical covariate, which costs little to fit
@@ -52,8 +52,7 @@ def read_covariates(adata: AnnData, covariates: str | Sequence[str] | None, *, u
     rows = used & complete
     if not rows.any():
         raise ValueError(f"No cell has a value for every one of covariates={keys}. Name only those with values.")
-    if n_incomplete := (used & ~complete).sum():
-        note(f"{n_incomplete:,} cells are left out, since they lack a covariate.")
+    note_left_out(used & ~complete, "a covariate")
     for key, column in zip(sources, columns, strict=True):
         _standardise(column, rows, key)
     independent = independent_columns(columns @ columns.T / rows.sum())

@@ -20,7 +20,7 @@ from variode._arrays import Floats, Indices
 from variode._input.columns.labels import Labels, as_labels, as_values, label_name
 from variode._input.study import Study
 from variode._input.table import as_numbers, column_names, obs_column
-from variode._notes import note
+from variode._notes import note, note_left_out
 from variode._wording import listing
 
 #: A label's text, or a number.
@@ -156,8 +156,7 @@ def read_variables(adata: AnnData, design: str) -> Variables:
     variables = Variables(design, formula, {name: _read_column(adata, name) for name in sorted(names)})
     if not names:
         raise ValueError(f"design={design!r} names no column of obs.")
-    if n_missing := (~variables.known).sum():
-        note(f"{n_missing:,} cells are left out, since they lack a value of a column of design=.")
+    note_left_out(~variables.known, "a value of a column of design=")
     return variables
 
 

@@ -11,7 +11,7 @@ from variode._arrays import Floats, Indices
 from variode._input.columns.covariates import check_columns, read_covariates
 from variode._input.columns.labels import Labels, as_labels, determines
 from variode._input.table import as_keys, obs_column
-from variode._notes import note
+from variode._notes import note_left_out
 
 MAX_LEVELS = 1000  # a column with more is nearly always a measurement or an id that was stored as text
 
@@ -22,8 +22,8 @@ def labelled_cells(used: Mask, columns: Mapping[str, Labels | None]) -> Mask:
     """Return the used cells that have a label in every column given."""
     used = used.copy()
     for argument, labels in columns.items():
-        if labels is not None and (n_missing := np.count_nonzero(used & (labels.codes < 0))):
-            note(f"{n_missing:,} cells are left out, since they have no label in {argument}.")
+        if labels is not None:
+            note_left_out(used & (labels.codes < 0), f"a label in {argument}")
             used &= labels.codes >= 0
             if not used.any():
                 raise ValueError(f"None of the cells in use has a label in {argument}. Check it, and mask_obs.")

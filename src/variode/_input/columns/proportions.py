@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from variode._arrays import Floats
 from variode._input.columns.numbers import read_obsm_table
-from variode._notes import note
+from variode._notes import note_left_out
 from variode._wording import listing, suggestion
 
 MAX_TYPES = 40  # a gene's cost grows with the square of this
@@ -55,6 +55,5 @@ def read_proportions(adata: AnnData, key: object) -> Proportions:
     proportions = Proportions(key, short, np.maximum(table, 0))
     if not proportions.known.any():
         raise ValueError(f"proportions={key!r} is 0 or missing in every spot. Do its barcodes match obs_names?")
-    if n_unknown := (~proportions.known).sum():
-        note(f"{n_unknown:,} spots are left out, since obsm[{key!r}] has no cell types for them.")
+    note_left_out(~proportions.known, f"cell types in obsm[{key!r}]", "spot")
     return proportions

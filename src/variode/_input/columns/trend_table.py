@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from variode._arrays import Floats
 from variode._input.columns.numbers import read_obsm_table
 from variode._input.columns.outliers import without_wild_values
-from variode._notes import note
+from variode._notes import note_left_out
 
 MAX_COLUMNS = 30  # each column is a test that is adjusted for all the others, so the cost grows with their cube
 _SAME_SUM = 0.01  # shares that were saved with two or three decimals still add up to within this
@@ -48,6 +48,5 @@ def read_trend_table(adata: AnnData, key: str) -> TrendTable:
     table = TrendTable(key, names, values, are_shares)
     if not np.ptp(values[table.known], axis=0).any():
         raise ValueError(f"along={key!r} does not vary, so it has no trend to test.")
-    if n_missing := (~table.known).sum():
-        note(f"{n_missing:,} cells are left out, since their row of obsm[{key!r}] is incomplete.")
+    note_left_out(~table.known, f"a complete row in obsm[{key!r}]")
     return table

@@ -26,7 +26,7 @@ from variode._input.table import read_mask
 from variode._matrix.blocks import Selection
 from variode._matrix.containers import open_matrix
 from variode._matrix.jobs import LARGE_BLOCK, GeneFit, Reduction, Summary
-from variode._notes import note
+from variode._notes import note, note_left_out
 from variode._parallel import Workers
 
 
@@ -185,8 +185,7 @@ def read_expression(
     used = wanted & (depth.values > 0)
     if not used.any():
         raise ValueError(f"No cell has any depth in {depth.source}. Check layer=, library_size= and mask_obs=.")
-    if n_empty := (wanted & ~used).sum():
-        note(f"{n_empty:,} cells are left out, since their depth is 0.")
+    note_left_out(wanted & ~used, "any depth")
     return Expression(
         gene_index=gene_index,
         depth=depth.values,

@@ -12,7 +12,7 @@ from variode._input.counts.expression import Expression
 from variode._input.counts.scans import CountMatrix
 from variode._input.table import read_mask
 from variode._matrix.containers import open_matrix
-from variode._notes import note
+from variode._notes import note_left_out
 from variode._parallel import Workers
 
 
@@ -22,8 +22,7 @@ def read_signed(
     """Return the columns of `values` as if they were genes. Every cell has depth 1, and the matrix is not read."""
     names, numbers = read_values(adata, values)
     wanted, is_complete = read_mask(adata, mask_obs, axis="obs"), ~np.isnan(numbers).any(axis=1)
-    if n_missing := (wanted & ~is_complete).sum():
-        note(f"{n_missing:,} cells are left out, since they lack one of the values.")
+    note_left_out(wanted & ~is_complete, "one of the values")
     numbers[~is_complete] = 0
     return Expression(
         gene_index=np.arange(len(names)),

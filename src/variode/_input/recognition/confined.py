@@ -20,8 +20,8 @@ def confined_labels(labels: Labels, study: Study, rows: Indices) -> dict[str, st
     samples, n_labels = study.samples.codes[rows], len(labels.names)
     replicate_of = np.zeros(samples.max() + 1, dtype=np.intp)
     replicate_of[samples] = study.replicates.codes[rows]
-    by_sample = np.bincount(samples * n_labels + labels.codes[rows], minlength=len(replicate_of) * n_labels)
-    by_sample = by_sample.reshape(-1, n_labels)
+    pairs = np.bincount(samples * n_labels + labels.codes[rows], minlength=len(replicate_of) * n_labels)
+    by_sample = pairs.reshape(-1, n_labels)
     fills_sample = by_sample >= by_sample.sum(axis=1, keepdims=True) - 1
     found = {}
     for code, name in enumerate(labels.names):

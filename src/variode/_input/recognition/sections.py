@@ -125,7 +125,7 @@ def _n_parts(codes: Indices) -> int:
 
 
 def _largest_part(rows: Indices, codes: Indices) -> Indices:
-    return rows[codes[rows] + 1 == np.bincount(codes[rows] + 1, minlength=1).argmax()]
+    return np.compress(codes[rows] + 1 == np.bincount(codes[rows] + 1, minlength=1).argmax(), rows)
 
 
 def _libraries_in_use(adata: AnnData, rows: Indices) -> str | None:
