@@ -162,7 +162,7 @@ def test_results_survive_saving(adata, sets, tmp_path, suffix):
     pd.testing.assert_frame_equal(vd.get.gsea_df(loaded), expected)
     pd.testing.assert_frame_equal(vd.tl.gsea(loaded, sets, copy=True), expected)
     assert set(vd.get.gsea_df(loaded, "L2/3")["group"]) == {"L2/3"}
-    assert (loaded.uns["gsea"]["kind"], loaded.uns["gsea"]["format_version"]) == ("gsea", 2)
+    assert (loaded.uns["gsea"]["kind"], loaded.uns["gsea"]["format_version"]) == ("gsea", 3)
 
 
 def test_correlation_recovers_a_known_value():
