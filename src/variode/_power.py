@@ -3,9 +3,9 @@
 from functools import cache
 
 import numpy as np
-from scipy.special import nctdtr, nctdtrinc, stdtrit
+from scipy.special import expit, logit, nctdtr, nctdtrinc, stdtrit
 
-from variode._arrays import Floats
+from variode._arrays import Floats, ratio
 
 #: A p-value that usually survives the correction for the number of genes, and the power asked for at it.
 LEVEL, POWER = 0.001, 0.8
@@ -15,6 +15,21 @@ _INVERSE_DOF = np.linspace(1e-4, 1, 41)  # log quantiles are almost linear in th
 def detectable_effect(error: Floats, dof: Floats) -> Floats:
     """Return the effect at which a two-sided test at `LEVEL` has the power `POWER`."""
     return error * _interpolate(_noncentrality(), dof)
+
+
+def detectable_rise(error: Floats, dof: Floats, estimate: Floats, total: Floats, share: Floats) -> Floats:
+    """Return the same for the log ratio of rates in a group that has this `share` of the cells, given `total` counts.
+
+    Counting noise changes with the ratio, most of all in a small group. So its part of the variance is set aside, and
+    the ratio that it alone would require is found on the arcsine scale, where it is constant. The result is infinite
+    if the counts are too few for any ratio.
+    """
+    log_odds, noncentrality = logit(share), _interpolate(_noncentrality(), dof)
+    in_group = total * expit(log_odds + estimate)
+    other_variance = np.maximum(error**2 - 1 / (in_group + 0.5) - 1 / (total - in_group + 0.5), 0)
+    angle = np.arcsin(np.sqrt(share)) + ratio(noncentrality, 2 * np.sqrt(total), np.nan)
+    for_counting = np.where(angle >= np.pi / 2, np.inf, np.log(np.tan(angle) ** 2) - log_odds)
+    return np.asarray(np.sqrt(for_counting**2 + noncentrality**2 * other_variance))
 
 
 def margin_of_error(error: Floats, dof: Floats) -> Floats:

@@ -166,6 +166,24 @@ def test_detectable_effects_agree_with_the_noncentral_t(dof):
     assert margin_of_error(one, dof * one) == pytest.approx(stats.t.isf(0.025, dof), rel=2e-3)
 
 
+@pytest.mark.parametrize(("share", "total"), [(0.02, 600), (0.5, 100), (0.9, 400)])
+def test_the_detectable_rise_is_found_about_four_times_in_five(share, total):
+    rng, n_cells = np.random.default_rng(0), 900
+    xy = rng.random((n_cells, 2))
+    distance = np.hypot(*(xy - 0.3).T)
+    inside = distance < np.quantile(distance, share)
+
+    def tested(log2fc):
+        rates = np.where(inside, 2**log2fc, 1)
+        counts = rng.poisson(total * rates[:, None] / rates.sum(), (n_cells, 300))
+        adata = ad.AnnData(counts, obs={"inside": inside, "depth": np.full(n_cells, 1e4)}, obsm={"spatial": xy})
+        return vd.tl.spatial_de(adata, "inside", groups=[True], library_size="depth", copy=True)
+
+    needed = tested(0.0)["detectable_log2fc"].median()
+    power = (tested(needed)["pval"] < 0.001).mean()
+    assert 0.6 < power < (0.9 if share > 0.05 else 0.99)  # the arcsine scale is cautious for a few expected counts
+
+
 @pytest.mark.parametrize(("key", "n_pilot", "n_added"), [("patients", 4, 6), ("conditions", 2, 16)])
 def test_power_is_that_of_a_t_test_with_more_replicates(study, key, n_pilot, n_added):
     where = {"within": "D1"} if key == "conditions" else {"group": "D1"}

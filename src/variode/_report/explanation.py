@@ -194,10 +194,10 @@ def _detectable(row: pd.Series, effect: str | None) -> str:
         return ""
     size = row[f"detectable_{effect}"] * _scale(row)
     amount = f"{rounded(size)} in {effect}" if _has_no_scale(row) else _amount(size, effect)
-    needed = f"would have to be {amount} to reach p < 0.001 four times in five."
+    found = f"of {amount} would usually reach p < 0.001."
     if row["test"] in (Kind.REST, Kind.PAIR) and np.isfinite(step := row.get(f"border_{effect}", np.nan)):
-        return f"Between close neighbours of the two sides it is {_change(step, effect)}. Such a step {needed}"
-    return f"A change {needed}"
+        return f"Between close neighbours of the two sides it is {_change(step, effect)}. A step up {found}"
+    return f"A rise {found}"
 
 
 def _rival(row: pd.Series, gene_rows: pd.DataFrame) -> pd.Series | None:

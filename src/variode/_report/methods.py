@@ -42,7 +42,8 @@ def methods_paragraph(call: StoredCall) -> str:
     software, *libraries = (f"{name} {call.versions[name]}" for name in _SOFTWARE if name in call.versions)
     if libraries:
         software += f" ({', '.join(libraries)})"
-    text = " ".join(_PARAGRAPHS[call.kind](call.params, call.content, software))
+    params = call.params | {"is_before_format_3": call.notes is None}
+    text = " ".join(_PARAGRAPHS[call.kind](params, call.content, software))
     references = [reference for citation, reference in _REFERENCES.items() if citation in text]
     return "\n".join([text, "", "References", *references]) if references else text
 
@@ -53,20 +54,22 @@ def _spatial_test(params: Params, result: Result, software: str) -> Iterator[str
     if params["test"] == Kind.CONTRAST:
         yield f"The contrasts were {joined(map(repr, runs['group'].unique()))}."
     yield from _reading(params)
-    is_between = bool({"paired", "unpaired", "partly paired"} & set(runs["design"])) and "condition" not in runs
+    designs = [design for design in runs["design"].unique() if design != "untested"]
+    sizes = [size for size in runs["n_replicates"].tolist() if size]
+    is_between = bool(sizes) and designs != ["replicates"] and "condition" not in runs  # whole samples are compared
     yield from _model(params, is_between=is_between)
-    if len(sizes := runs["n_replicates"][runs["n_replicates"] > 0]):
-        designs = joined(dict.fromkeys(runs["design"][sizes.index]))
+    if sizes:
+        pairing = "" if designs == ["replicates"] else f", {joined(designs)}"
         yield (
-            f"The {span(sizes.tolist())} replicates ({replicate_columns(params)}"
-            f"{f', {designs}' * (designs != 'replicates')}) were the observations. Their "
+            f"The {span(sizes)} replicates ({replicate_columns(params)}{pairing}) were the observations. Their "
             f"{'levels' if is_between else 'effects'} were compared by weighted least squares, with each {noun}'s "
             "variance moderated towards that of the others (Smyth, 2004)."
         )
-    elif (runs["design"] == "sections").any():
+    elif "sections" in designs:
+        shared = "" if params["is_before_format_3"] else ", allowing for the pattern that they shared"
         yield (
-            f"Sections ({params['library_key']!r}) were fitted separately and their evidence was pooled, so the "
-            "inference is about these sections."
+            f"Sections ({params['library_key']!r}) were fitted separately and their evidence was pooled{shared}, so "
+            "the inference is about these sections."
         )
     if params["test"] == Kind.CURVE:
         yield "The components of the curve were merged into one test."
@@ -107,6 +110,8 @@ def _model(params: Params, *, is_between: bool) -> Iterator[str]:
     field = f"a Gaussian random field with {_COVARIANCES[params['covariance']]} covariance"
     if params.get("proportions"):
         yield "Each spot's expected count was the sum of the cell types' own rates, weighted by their proportions."
+        if params.get("unlisted_types"):
+            yield "Types that the proportions lacked were sought in the counts and, if found, fitted as well."
         if not is_between:
             yield f"The spatial variation of each type's rate was modelled as {field}."
     elif is_between:
@@ -115,12 +120,14 @@ def _model(params: Params, *, is_between: bool) -> Iterator[str]:
     elif params["method"] == "lmm":
         yield f"Log-normalised values were fitted by a linear mixed model with {field} (Ospina et al., 2024)."
     else:
-        pooled = "scores averaged" if params.get("values") else "counts summed, and log-transformed,"
+        values = "Mean scores" if params.get("values") else "Log-transformed counts"
         yield (
-            f"To allow for spatial autocorrelation, nearby cells or spots had their {pooled} in tiles, which were "
-            f"modelled as fixed effects plus {field} plus independent noise. Inference was averaged over the posterior "
-            "of the field's range and variance."
+            f"{values} in small tiles of tissue were modelled as fixed effects, {field} for the spatial "
+            "autocorrelation, and independent noise. Estimates and their errors were averaged over the posterior "
+            "distribution of the field's range and variance."
         )
+        if not (params["replicate_key"] or params.get("condition_key")):
+            yield "Tests of the change between neighbouring tiles and of the overall change were merged into one."
 
 
 def _correction(params: Params, family: str, alpha: float) -> str:

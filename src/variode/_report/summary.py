@@ -80,11 +80,11 @@ def _spatial_test(params: Params, result: Result) -> Summary:
     remarks = _left_out(result, noun, table[""])
     if n_tested.any() and effect_column(columns) == "log2fc" and np.isfinite(scale := effect_scale(result)).all():
         typical = _median_detectable(result) * scale
-        table["detectable"] = [fold(size) if np.isfinite(size) else "" for size in typical]
+        table["detectable"] = [fold(size) for size in typical]
         over = " over the predictor's usual range" * (params["test"] == Kind.TREND)
         remarks.append(
-            f"Detectable: the change{over} that the median tested gene needs to be found. "
-            "Smaller ones are often missed."
+            f"Detectable: in the median tested gene, a rise this large{over} would usually be found. "
+            "Much smaller ones are often missed."
         )
     elif not is_discovery.any():
         remarks.append("Finding nothing does not show that nothing changes.")
@@ -136,7 +136,7 @@ def _median_detectable(result: Result) -> Floats:
     step = max(1, result.has_status(Status.OK).sum(axis=0).max() // _GENES_FOR_MEDIAN)
     some = replace(result, columns={name: values[::step] for name, values in result.columns.items()})
     sizes = np.sort(np.where(some.has_status(Status.OK), detectable(some, "log2fc"), np.nan), axis=0)  # NaN sorts last
-    return np.asarray(sizes[np.isfinite(sizes).sum(axis=0) // 2, np.arange(sizes.shape[1])])
+    return np.asarray(sizes[(~np.isnan(sizes)).sum(axis=0) // 2, np.arange(sizes.shape[1])])
 
 
 def _variable_genes(params: Params, result: Result) -> Summary:

@@ -12,13 +12,14 @@ import numpy as np
 from variode._arrays import Floats
 from variode._kinds import Kind
 from variode._normal import two_sided
-from variode._power import LEVEL, detectable_effect, margin_of_error
+from variode._power import LEVEL, detectable_effect, detectable_rise, margin_of_error
 from variode._results.result import Result
 from variode._status import Status
 
 ALPHA = 0.05  # for a discovery's adjusted p-value, and for any other p-value that is called small
 _CELLS_ALPHA = 0.01  # a non-spatial p-value that stands clearly apart from a spatial one above ALPHA
 _TWOFOLD = 1.0  # in log2; an interval that holds such a change cannot vouch for the absence of one
+_LN2 = float(np.log(2))
 _MOSTLY = 0.5  # the share of a change that is due to other cell types
 
 
@@ -57,10 +58,15 @@ def with_verdicts(result: Result) -> Result:
 
 
 def detectable(result: Result, effect: str) -> Floats:
-    """Return the sharp change that each gene would need to reach p < 0.001 four times in five."""
-    columns = result.columns
+    """Return the sharp rise that each gene would need to reach p < 0.001 four times in five."""
+    columns, runs = result.columns, result.runs
     border_error = columns.get(f"border_{effect}_se", np.nan)  # the test rests on the border, where it has one
-    return detectable_effect(np.where(np.isnan(border_error), columns[f"{effect}_se"], border_error), columns["dof"])
+    error = np.where(np.isnan(border_error), columns[f"{effect}_se"], border_error)
+    if effect != "log2fc" or result.params["test"] not in (Kind.REST, Kind.PAIR) or "condition" in runs:
+        return detectable_effect(error, columns["dof"])
+    n_group, n_reference = (runs[side].to_numpy().clip(1) for side in ("n_group", "n_reference"))
+    total, share = columns["mean_expression"] * (n_group + n_reference), n_group / (n_group + n_reference)
+    return detectable_rise(error * _LN2, columns["dof"], columns[effect] * _LN2, total, share) / _LN2
 
 
 def effect_scale(result: Result) -> Floats:

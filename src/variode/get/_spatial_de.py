@@ -70,7 +70,7 @@ def spatial_de_df(
         A linear trend's change over the usual range of its predictor, and the ends of that range: the 5th and 95th
         percentiles. `log2fc` is per unit.
     `detectable_log2fc`
-        The sharp change, in the unit of `log2fc`, that this gene would need to reach p < 0.001 four times in five.
+        The sharp rise, in the unit of `log2fc`, at which this gene would reach p < 0.001 about four times in five.
     `border_log2fc`, `border_log2fc_se`
         The step between neighbouring cells of the two sides. NaN with replicates; `method="lmm"` has none.
     `z`, `pval`, `pval_adj`
