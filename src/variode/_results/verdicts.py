@@ -62,7 +62,8 @@ def detectable(result: Result, effect: str) -> Floats:
     columns, runs = result.columns, result.runs
     border_error = columns.get(f"border_{effect}_se", np.nan)  # the test rests on the border, where it has one
     error = np.where(np.isnan(border_error), columns[f"{effect}_se"], border_error)
-    if effect != "log2fc" or result.params["test"] not in (Kind.REST, Kind.PAIR) or "condition" in runs:
+    has_two_sides = result.params["test"] in (Kind.REST, Kind.PAIR) and "condition" not in runs
+    if not has_two_sides or "mean_expression" not in columns:  # scores have no counts, and format 1 stored none
         return detectable_effect(error, columns["dof"])
     n_group, n_reference = (runs[side].to_numpy().clip(1) for side in ("n_group", "n_reference"))
     total, share = columns["mean_expression"] * (n_group + n_reference), n_group / (n_group + n_reference)
