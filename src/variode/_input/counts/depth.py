@@ -21,7 +21,7 @@ _WHOLE_CELL_SHARE = 0.9
 #: One with this many genes was not cut down to markers, whatever its share.
 _WHOLE_CELL_GENES = 5000
 #: One with this share can still show which of the cell's genes are steady.
-_TELLING_SHARE = 0.5
+_STEADY_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -68,14 +68,14 @@ def default_depth(
     """
     is_other = other_features(adata)
     in_others = matrix.sums_over(is_other)
-    own = survey.row_sums - in_others
-    key, total = trusted_total(adata, layer, own) or (None, own if divided_by is None else divided_by)
+    gene_sums = survey.row_sums - in_others
+    key, total = trusted_total(adata, layer, gene_sums) or (None, gene_sums if divided_by is None else divided_by)
     source = f"obs[{key!r}]" if key else ROW_SUMS if divided_by is None else SIZE_FACTORS
     if is_other.any() and (total >= survey.row_sums * (1 - ROUNDING)).all():
-        total = np.maximum(total - in_others, own)
+        total = np.maximum(total - in_others, gene_sums)
 
-    share, is_selection = float(own.sum() / max(total.sum(), 1)), _only_variable_genes_remain(adata)
-    if is_row_sum := np.allclose(total, own, rtol=ROUNDING):
+    share, is_selection = float(gene_sums.sum() / max(total.sum(), 1)), _only_variable_genes_remain(adata)
+    if is_row_sum := np.allclose(total, gene_sums, rtol=ROUNDING):
         _refuse_lost_total(adata, is_selection)
     elif not is_selection and (share >= _WHOLE_CELL_SHARE or adata.n_vars >= _WHOLE_CELL_GENES):
         source, share, is_row_sum = ROW_SUMS, 1.0, True
@@ -89,9 +89,9 @@ def default_depth(
     for genes, kind in ((is_other, "Controls and other features"), (is_unmeasured, "Genes that some sections lack")):
         if genes.any():
             note(f"{kind} ({genes.sum():,}) do not count towards the depth. To use your totals, pass library_size=.")
-    values = np.maximum((own if is_row_sum else total) - matrix.sums_over(is_unmeasured), 0)
-    is_telling = share >= _TELLING_SHARE and not is_selection
-    return Depth(values, source, is_row_sum, ~is_other & ~is_unmeasured & is_telling)
+    values = np.maximum((gene_sums if is_row_sum else total) - matrix.sums_over(is_unmeasured), 0)
+    shows_steady = share >= _STEADY_SHARE and not is_selection
+    return Depth(values, source, is_row_sum, ~is_other & ~is_unmeasured & shows_steady)
 
 
 def signal_depth(adata: AnnData, matrix: CountMatrix, survey: Survey) -> Depth:
