@@ -27,8 +27,9 @@ _FEWEST_MARKERS, _MARKER_FOLD = 3, 3.0
 _STRAY_COUNTS = 3.0  # added to a marker's expected count, so that a few molecules make no marker
 #: The listed type that it follows most must keep as many, of the first fold, and the new type lack them by the second.
 _RETAINED_FOLD, _LACKING_FOLD = 2.0, 5.0
-#: A type that is spread more evenly over the labels makes no false discovery, and fitting it would only cost power.
-_LEAST_IMBALANCE = 2.0
+#: A type's false discoveries grow with its log imbalance, and the power lost by fitting it grows with its share. So one
+#: with a tenth of the molecules must differ 1.3-fold between labels, and one with a third 2.3-fold.
+_IMBALANCE_PER_SHARE = 2.5
 
 
 class Unlisted(NamedTuple):
@@ -63,7 +64,7 @@ def find_unlisted(shares: Floats, depth: Floats, counts: sp.csr_array, labels: l
         best = min(types, key=lambda fit: misfit(with_type(shares, fit.share), depth, values))
         found.append(best._replace(markers=genes[best.markers]))
         shares = with_type(shares, best.share)
-    return [each for each in found if each.imbalance > _LEAST_IMBALANCE]
+    return [each for each in found if np.log(each.imbalance) > _IMBALANCE_PER_SHARE * each.share.mean()]
 
 
 def with_type(shares: Floats, share: Floats) -> Floats:
