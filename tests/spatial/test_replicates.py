@@ -76,6 +76,7 @@ def test_two_a_side_borrow_little_unless_their_variance_is_sampling_noise():
 def test_a_replicate_with_next_to_no_data_costs_no_power():
     rng, noise = np.random.default_rng(9), np.outer([0.02] * 5 + [5.0], np.ones(2000))
     values = rng.normal(size=noise.shape) * np.sqrt(noise + 0.02) + 0.4 * (np.arange(2000) < 200)
+    values[5] = (rng.poisson(0.05, 2000) - 0.05) * 10  # the rare count of a replicate with two spots
     five, six = (compare(values[:n], plan_mean(np.ones(n, dtype=bool)), noise[:n]) for n in (5, 6))
     assert (pvals(six)[:200] < 0.001).sum() >= 0.95 * (pvals(five)[:200] < 0.001).sum() > 100
 

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from variode._arrays import Floats
+from variode._arrays import Floats, Indices
 from variode._spatial.combine.unit_regression import Layout, residual_variances
 
 _BEST_SHARE, _FEWEST_BEST, _MOST_BEST = 0.1, 200, 1000  # of the genes; enough for a stable median
 _MEDIAN_CHI2 = 0.455  # with one degree of freedom
 _N_ROUNDS = 3  # of reweighting
 _FEWEST_RESIDUALS = 30  # for a condition to get a separate variance; they fix it within a factor of about 1.5
+_NEGLIGIBLE = 5.0  # times the median variance of like observations; what is lost is under a fifth of one
 
 
 class Between(NamedTuple):
@@ -35,7 +36,7 @@ def between_replicates(layout: Layout, values: Floats, noise: Floats) -> Between
     is_best = precision >= np.sort(precision)[-n_best:][0] * (1 - 1e-9)  # rounding must not break ties
     values, noise = values[:, is_best], noise[:, is_best]
     sampling = layout.mix.power(2) @ noise
-    condition = np.unique(layout.design[:, -layout.n_tested :].round(9), axis=0, return_inverse=True)[1]
+    condition = _row_codes(layout.design[:, -layout.n_tested :])
     sizes = np.bincount(condition)
 
     is_known = np.isfinite(sampling)
@@ -52,3 +53,22 @@ def between_replicates(layout: Layout, values: Floats, noise: Floats) -> Between
                 # Two replicates may resemble each other in most genes by chance, so they never gain weight.
                 variance[condition == code] = max(np.median(residuals), overall if sizes[code] == 2 else least)
     return Between(variance, float(np.median((variance[:, None] / (variance[:, None] + sampling))[is_known])))
+
+
+def without_negligible(layout: Layout, noise: Floats, between: Floats) -> Floats:
+    """Return the units' `noise` (U, G), made infinite where an observation has next to no weight.
+
+    Its residual comes from a count or two and is far from normal, so it would distort the variances and their prior.
+    Only observations with the same row of the design are compared, so no coefficient loses its data.
+    """
+    total = layout.mix.power(2) @ noise + between[:, None]
+    condition = _row_codes(np.hstack([layout.design, layout.baselines.reshape(len(total), -1)]))
+    is_negligible = np.zeros(total.shape, dtype=bool)
+    for code in np.flatnonzero(np.bincount(condition) > 2):
+        rows = condition == code
+        is_negligible[rows] = total[rows] > _NEGLIGIBLE * np.median(total[rows], axis=0)
+    return np.where(abs(layout.mix).T @ is_negligible > 0, np.inf, noise)
+
+
+def _row_codes(columns: Floats) -> Indices:
+    return np.unique(columns.round(9), axis=0, return_inverse=True)[1]

@@ -7,7 +7,7 @@ import numpy as np
 
 from variode._arrays import Floats, ratio
 from variode._normal import score_of_chi2, score_of_f, score_of_t, skew_corrected
-from variode._spatial.combine.between import between_replicates
+from variode._spatial.combine.between import between_replicates, without_negligible
 from variode._spatial.combine.joint import simes
 from variode._spatial.combine.moderation import moderate
 from variode._spatial.combine.unit_regression import Layout, UnitFit, regress
@@ -75,7 +75,7 @@ def _working_values(effects: Effects) -> Floats:
 
 def _moderated_fit(layout: Layout, values: Floats, noise: Floats, bounding: Floats) -> UnitFit:
     between = between_replicates(layout, values, noise)
-    fit = regress(layout, values, noise, bounding, between.variance)
+    fit = regress(layout, values, without_negligible(layout, noise, between.variance), bounding, between.variance)
     if (tested := np.isfinite(fit.scale)).any():
         moderated = moderate(fit.scale[tested], fit.dof[tested], fit.expected[tested], between.share)
         fit.scale[tested], fit.dof[tested] = moderated
