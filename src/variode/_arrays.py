@@ -49,12 +49,12 @@ def grid_posterior(log_density: Floats) -> Floats:
 
 def independent_columns(correlation: Floats) -> list[int]:
     """Return the columns that those before them do not explain, given the products of columns of about unit size."""
-    kept, left = [], correlation
+    independent, left = [], correlation
     for i in range(len(left)):
         if left[i, i] > _INDEPENDENT:
-            kept.append(i)
+            independent.append(i)
             left = left - np.outer(left[i], left[i]) / left[i, i]
-    return kept
+    return independent
 
 
 def renumber(keys: NDArray[np.integer[Any]]) -> tuple[Indices, Indices]:

@@ -76,7 +76,9 @@ def run_count_models(data: Data, adata: AnnData, settings: CountSettings, key: s
     shuffled = (
         _shuffled(adata, groups, cells, expression, settings.rng) if groups and settings.shuffled_baseline else None
     )
-    runs = _name_runs(groups, adjusted=cells.has_own_levels or covariates.shape[1] > 0, shuffled=shuffled is not None)
+    runs = _name_runs(
+        groups, adjusted=cells.levels_are_covariate or covariates.shape[1] > 0, shuffled=shuffled is not None
+    )
     _check_size(expression, len(runs))
     analysis = plan(cells, used, groups.codes if groups else None, shuffled)
     result = build_result(
@@ -163,7 +165,7 @@ def _name_runs(groups: Labels | None, *, adjusted: bool, shuffled: bool) -> pd.D
 
 def _describe_runs(analysis: Analysis, depth: Floats) -> pd.DataFrame:
     rows = [
-        (run.n_cells, np.median(depth[analysis.layouts[layout].place[:, 0] == index]), run.n_coefficients)
+        (run.n_cells, np.median(depth[analysis.layouts[layout].run == index]), run.n_coefficients)
         for layout, index, run in analysis.runs
     ]
     return pd.DataFrame(rows, columns=["n_cells", "median_depth", "n_coefficients"])

@@ -9,7 +9,7 @@ import pandas as pd
 from variode._arrays import Floats
 from variode._counts.curves import fit_curves
 from variode._counts.inference import MODELS, TESTS, aic
-from variode._counts.recommendation import Flags, inflated_within_groups, recommend, telling_genes
+from variode._counts.recommendation import Flags, inflated_within_groups, informative_genes, recommend
 from variode._results.result import Result
 from variode._results.zero_inflation import GROUP, NO_COVARIATES, SAMPLE_MOMENTS, SHUFFLED, TISSUE
 
@@ -74,7 +74,7 @@ def summary_table(result: Result, alpha: float) -> pd.DataFrame:
 
 def ratio_table(after: Result, before: Result | None, alpha: float) -> pd.DataFrame:
     """Compare the numbers of genes of two results with their verdicts; without `before`, of one with its baselines."""
-    pairs = _own_pairs(after.runs) if before is None else _matching_pairs(after.runs, before.runs)
+    pairs = _baseline_pairs(after.runs) if before is None else _matching_pairs(after.runs, before.runs)
     before = before or after
     shared = after.genes.intersection(before.genes)
     runs_after, runs_before = np.array(pairs).T
@@ -110,7 +110,7 @@ def _advise(columns: dict[str, Floats], calls: dict[str, Flags], n_cells: int, w
     """Recommend one run's model, and say what its extra zeros are. `within` marks the genes inflated inside groups."""
     fitted = columns["status"] == 0
     mean = columns["mean_poisson"][fitted]
-    for_dispersion, for_zeros = telling_genes(mean, columns["variance_poisson"][fitted] - mean + mean**2, n_cells)
+    for_dispersion, for_zeros = informative_genes(mean, columns["variance_poisson"][fitted] - mean + mean**2, n_cells)
     rejects = {test: calls[f"significant_{test}"][fitted] for test in TESTS}
     model = recommend(rejects, for_dispersion, for_zeros)
     reading = None if model is None else _NONE
@@ -151,7 +151,7 @@ def _share(some: Flags, among: Flags) -> float:
     return some.sum() / among.sum() if among.any() else np.nan
 
 
-def _own_pairs(runs: pd.DataFrame) -> list[tuple[int, int]]:
+def _baseline_pairs(runs: pd.DataFrame) -> list[tuple[int, int]]:
     """(after, before) within one result, whose first run is the tissue."""
     return [(0, run) if scope == NO_COVARIATES else (run, 0) for run, scope in enumerate(runs["scope"]) if run]
 

@@ -83,7 +83,7 @@ def plan(cells: Predictors, used: NDArray[np.bool_], groups: Indices | None, shu
     ]
     if has_covariates:
         runs.insert(1, (0, 0, layouts[0].runs[0]))
-    elif cells.has_own_levels:
+    elif cells.levels_are_covariate:
         layouts.append(lay_out(cells.unadjusted(), tissue))
         runs.insert(1, (len(layouts) - 1, 0, layouts[-1].runs[0]))
     return Analysis(layouts, runs)

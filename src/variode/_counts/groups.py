@@ -19,7 +19,7 @@ def cells_needed(group: Indices, level: Indices, n_covariates: int, n_groups: in
 
 
 def shuffle(group: Indices, section: Indices, identity: Sequence[NDArray[Any]], rng: np.random.Generator) -> Indices:
-    """Deal the group codes out again within each section. Predictors whose section is -1 keep theirs.
+    """Permute the group codes within each section. Cells whose section is -1 keep theirs.
 
     The draw goes by the cells' rank in the keys `identity`, so that it does not depend on the order of the rows.
     """

@@ -4,9 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
-from numpy.typing import NDArray
 
-from variode._arrays import Floats, Indices, independent_columns, renumber, split, summing
+from variode._arrays import Floats, Indices, centred, independent_columns, renumber, split
 from variode._counts.likelihood import Points
 from variode._counts.nodes import ORDER, log_depth, node_shares, place_nodes
 from variode._counts.tiling import LinkedTiles, cut_tiles, level_trends, link_tiles
@@ -16,7 +15,7 @@ from variode._counts.tiling import LinkedTiles, cut_tiles, level_trends, link_ti
 class Predictors:
     """What is known of each row of the count matrix. Rows whose `section` is -1 take no part.
 
-    Each `level` has its own rate, at a cost that is linear in their number. Levels are the sections, unless a
+    Each `level` has a rate, at a cost that is linear in their number. Levels are the sections, unless a
     categorical covariate has more; the sections are then among the `covariates`.
     """
 
@@ -27,8 +26,8 @@ class Predictors:
     xy: Floats | None
 
     @property
-    def has_own_levels(self) -> bool:
-        """Whether the levels are other than the sections."""
+    def levels_are_covariate(self) -> bool:
+        """Whether the levels are those of a covariate, and not the sections."""
         return self.level is not self.section
 
     def unadjusted(self) -> "Predictors":
@@ -60,7 +59,9 @@ class Placement:
     nodes: Floats  # (panels, ORDER)
     n_tiles: int
     offset: Floats  # (rows,)
-    place: NDArray[np.int32]  # (rows, 3) run, panel and tile; -1 for none
+    run: Indices  # (rows,) -1 for none, as in the next two
+    panel: Indices
+    tile: Indices
 
 
 def lay_out(cells: Predictors, run_of_row: Indices) -> Placement:
@@ -68,64 +69,63 @@ def lay_out(cells: Predictors, run_of_row: Indices) -> Placement:
     used = np.flatnonzero(run_of_row >= 0)
     offset, shares = np.zeros(len(run_of_row)), np.zeros((len(run_of_row), ORDER))
     offset[used] = log_depth(cells.depth[used])
-    place = np.full((len(run_of_row), 3), -1, dtype=np.int32)
-    place[:, 0] = run_of_row
+    panel_of_row, tile_of_row = np.full((2, len(run_of_row)), -1)
     runs, n_panels, n_tiles = [], 0, 0
     for run_rows in _divide(used, run_of_row):
         first_panel, nodes = n_panels, []
         for rows in _divide(run_rows, cells.level):
-            own, panel = place_nodes(offset[rows])
-            shares[rows], place[rows, 1] = node_shares(own, panel, offset[rows]), n_panels + panel
-            nodes.append(own.ravel())
-            n_panels += len(own)
+            level_nodes, panel = place_nodes(offset[rows])
+            shares[rows], panel_of_row[rows] = node_shares(level_nodes, panel, offset[rows]), n_panels + panel
+            nodes.append(level_nodes.ravel())
+            n_panels += len(level_nodes)
         bounds = np.cumsum([0, *map(len, nodes)])
-        weight = np.bincount(_nodes_of(place[run_rows, 1] - first_panel), shares[run_rows].ravel(), bounds[-1])
+        weight = np.bincount(_nodes_of(panel_of_row[run_rows] - first_panel), shares[run_rows].ravel(), bounds[-1])
 
         tilings, sections = [], _divide(run_rows, cells.section)
         for rows in sections if cells.xy is not None else ():
             xy = np.asarray(cells.xy)[rows]
             tile = cut_tiles(xy, len(sections))
-            members = (shares[rows].ravel(), (tile.repeat(ORDER), _nodes_of(place[rows, 1] - first_panel)))
-            tiling = link_tiles(n_tiles, tile, xy, offset[rows]).standing_for(sp.coo_array(members))
-            tilings.append(tiling.following(level_trends(tile, cells.level[rows])))
-            place[rows, 2] = n_tiles + tile
+            members = (shares[rows].ravel(), (tile.repeat(ORDER), _nodes_of(panel_of_row[rows] - first_panel)))
+            tiling = link_tiles(n_tiles, tile, xy, offset[rows]).with_members(sp.coo_array(members))
+            tilings.append(tiling.with_trends(level_trends(tile, cells.level[rows])))
+            tile_of_row[rows] = n_tiles + tile
             n_tiles = tiling.tiles.stop
         points = Points(np.concatenate(nodes), weight, np.empty((0, bounds[-1])), bounds)
         runs.append(Run(len(run_rows), points, slice(first_panel, n_panels), tilings))
     all_nodes = np.concatenate([run.points.offset for run in runs]).reshape(-1, ORDER)
-    return Placement(runs, all_nodes, n_tiles, offset, place)
+    return Placement(runs, all_nodes, n_tiles, offset, run_of_row, panel_of_row, tile_of_row)
 
 
 def with_covariates(layout: Placement, cells: Predictors) -> list[Run]:
     """Return the runs of an unadjusted layout with the cells as points, since covariates rule out interpolation."""
-    run_of_row, _, tile_of_row = layout.place.T
     runs = []
-    for run, run_rows in zip(layout.runs, _divide(np.flatnonzero(run_of_row >= 0), run_of_row), strict=True):
+    for run, run_rows in zip(layout.runs, _divide(np.flatnonzero(layout.run >= 0), layout.run), strict=True):
         levels = _divide(run_rows, cells.level)
         rows, bounds = np.concatenate(levels), np.cumsum([0, *map(len, levels)])
         design = _orthonormal(cells.covariates[rows], renumber(cells.level[rows])[1])
         tilings = []
-        for tiling, own in zip(run.tilings, split(cells.section[rows]), strict=False):
-            tile = (tile_of_row[rows[own]] - tiling.tiles.start).astype(np.intp)
-            members = sp.coo_array((np.ones(len(tile)), (tile, own)), shape=(len(tiling.sizes), len(rows)))
+        for tiling, section in zip(run.tilings, split(cells.section[rows]), strict=False):
+            tile = layout.tile[rows[section]] - tiling.tiles.start
+            members = sp.coo_array((np.ones(len(tile)), (tile, section)), shape=(len(tiling.sizes), len(rows)))
             means = members @ design.T / tiling.sizes[:, None]
-            tilings.append(tiling.standing_for(members).following(means, level_trends(tile, cells.level[rows[own]])))
+            of_levels = level_trends(tile, cells.level[rows[section]])
+            tilings.append(tiling.with_members(members).with_trends(means, of_levels))
         points = Points(layout.offset[rows], np.ones(len(rows)), design, bounds)
         runs.append(replace(run, points=points, tilings=tilings, rows=rows))
     return runs
 
 
-def _divide(rows: Indices, label: Indices | NDArray[np.int32]) -> list[Indices]:
+def _divide(rows: Indices, label: Indices) -> list[Indices]:
     """`rows`, divided by their label."""
-    return [rows[part] for part in split(label[rows].astype(np.intp))]
+    return [rows[part] for part in split(label[rows])]
 
 
-def _nodes_of(panel: NDArray[np.int32]) -> Indices:
+def _nodes_of(panel: Indices) -> Indices:
     return (ORDER * panel[:, None] + np.arange(ORDER)).ravel()
 
 
 def _orthonormal(covariates: Floats, level: Indices) -> Floats:
     """Return uncorrelated rows of unit variance that span what the columns add to the levels."""
-    centred = covariates - (summing(level, level.max() + 1) @ covariates / np.bincount(level)[:, None])[level]
-    kept = centred[:, independent_columns(centred.T @ centred / len(centred))]
-    return np.ascontiguousarray(np.linalg.qr(kept)[0].T * np.sqrt(len(centred)))
+    columns = centred(covariates, level)
+    independent = columns[:, independent_columns(columns.T @ columns / len(columns))]
+    return np.ascontiguousarray(np.linalg.qr(independent).Q.T * np.sqrt(len(columns)))

@@ -29,7 +29,7 @@ def fit_models(points: Points, observed: Observed) -> dict[str, Maximum]:
     has_counts = n_positive > 0
     has_zeros = has_counts & (n_positive < n_cells - 0.5)
 
-    def climb(
+    def refit(
         best: Maximum, genes: NDArray[np.bool_], base: Maximum, spread: Floats | None, inflation: Floats | None
     ) -> Maximum:
         """Try to beat `best` from the coefficients of `base`; a parameter given as None stays at 0."""
@@ -42,21 +42,21 @@ def fit_models(points: Points, observed: Observed) -> dict[str, Maximum]:
     poisson = Maximum(*maximise(points, observed, start, has_counts, dispersed=False, inflated=False))
 
     mu, _ = _predict(points, poisson.parameters, np.zeros(len(start)))
-    nb = climb(poisson, has_counts, poisson, _moment_spread(points, observed, mu), None)
+    nb = refit(poisson, has_counts, poisson, _moment_spread(points, observed, mu), None)
     spread = nb.parameters[:, _SPREAD]
 
     # Extra zeros that would do the work of the overdispersion, but no more than there are zeros.
     all_zeros = np.log(n_cells / np.maximum(n_positive, 1))
     inflation = np.minimum(np.maximum(np.log1p(np.expm1(spread) / observed.scale), 0.5 / n_cells), all_zeros)
-    zip_ = climb(poisson, has_zeros, poisson, None, inflation)
+    zip_ = refit(poisson, has_zeros, poisson, None, inflation)
     # With few counts for each covariate there can be further maxima, where most zeros are extra ones.
     scarce = has_zeros & (n_positive < _COUNTS_PER_COVARIATE * len(points.design))
     for share in (0.4, 0.7, 1.0) if scarce.any() else ():
-        zip_ = climb(zip_, scarce, poisson, None, share * all_zeros)
+        zip_ = refit(zip_, scarce, poisson, None, share * all_zeros)
     inflation = zip_.parameters[:, _INFLATION]
 
-    zinb = climb(_better(nb, zip_), has_zeros, nb, spread, np.maximum(0.1 * inflation, 0.5 / n_cells))
-    zinb = climb(zinb, has_zeros, zip_, 0.5 * spread, inflation)
+    zinb = refit(_better(nb, zip_), has_zeros, nb, spread, np.maximum(0.1 * inflation, 0.5 / n_cells))
+    zinb = refit(zinb, has_zeros, zip_, 0.5 * spread, inflation)
     # A maximum that this search found on a boundary belongs to the smaller model too.
     nb, zip_ = (
         _better(fit, zinb._replace(loglik=np.where(zinb.parameters[:, absent] == 0, zinb.loglik, -np.inf)))

@@ -26,7 +26,7 @@ class Workspace(NamedTuple):
 def maximise(
     points: Points, observed: Observed, start: Floats, genes: NDArray[np.bool_], *, dispersed: bool, inflated: bool
 ) -> tuple[Floats, Floats, NDArray[np.bool_]]:
-    """Climb from ``start`` (genes, parameters) for the genes marked in ``genes``.
+    """Maximise the likelihood from ``start`` (genes, parameters) for the genes marked in ``genes``.
 
     Returns the parameters, the log-likelihoods (minus infinity for the other genes) and whether each fit converged.
     """
@@ -42,7 +42,7 @@ def maximise(
 
 @inlined
 def _pivot(curvature: float, reference: float) -> float:
-    """Return a positive stand-in for minus the curvature, so that steps climb where the surface is flat or convex."""
+    """Return a positive stand-in for minus the curvature, so that steps ascend where the surface is flat or convex."""
     return max(abs(curvature), 1e-11 * abs(reference), 1e-14)
 
 
@@ -116,7 +116,7 @@ def _step_length(parameters: Floats, step: Floats) -> float:
     length = 1.0
     for j in range(len(step)):
         bounded = j >= len(step) - 2
-        # A covariate that separates a gene's zeros from its counts has no finite coefficient, so let it gather pace.
+        # A covariate that separates a gene's zeros from its counts has no finite coefficient, so its steps may grow.
         limit = _MAX_STEP if bounded else _MAX_STEP + 0.5 * abs(parameters[j])
         if bounded and step[j] < 0:
             limit = min(limit, parameters[j])

@@ -33,7 +33,7 @@ def place_nodes(offset: Floats) -> tuple[Floats, Indices]:
         else:
             last = first + ORDER
             exact = levels[first:last]
-            nodes.append(np.append(exact, exact[-1] + 0.01 * np.arange(1, ORDER - len(exact) + 1)))  # spares weigh 0
+            nodes.append(np.append(exact, exact[-1] + 0.01 * np.arange(1, ORDER - len(exact) + 1)))  # with weight 0
         starts.append(levels[first])
         first = last
     return np.array(nodes), np.searchsorted(starts, offset, side="right") - 1
@@ -42,7 +42,7 @@ def place_nodes(offset: Floats) -> tuple[Floats, Indices]:
 def node_shares(nodes: Floats, panel: Indices, offset: Floats) -> Floats:
     """Each cell's Lagrange weights (cells, ORDER) on the nodes of its panel. They sum to 1, and may be negative."""
     shares = np.empty((len(offset), ORDER))
-    _fill_shares(nodes, panel.astype(np.int64), offset, shares)
+    _fill_shares(nodes, panel, offset, shares)
     return shares
 
 

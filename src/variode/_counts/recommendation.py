@@ -10,18 +10,18 @@ from variode._arrays import Floats
 
 type Flags = NDArray[np.bool_]
 
-_TOLERATED_SHARE = 0.05  # of the telling genes that may reject the recommended model
+_TOLERATED_SHARE = 0.05  # of the informative genes that may reject the recommended model
 # A handful of genes with extra zeros are markers of subtypes, whereas dropout would affect many. So this many are
 # tolerated even where few genes are judged, unless they are more than this share of them.
 _HANDFUL, _HANDFUL_SHARE = 5, 0.25
 _FEWEST_GENES = 20  # are judged, however few counts they have, so that one odd gene is tolerated
-# A gene is telling if a departure of these sizes would stand four standard errors out, about what a correction over
+# A gene is informative if a departure of these sizes would be four standard errors, about what a correction over
 # thousands of genes asks for: an overdispersion 1 / theta as is usual in tissue, or a fifth of the cells dropping out.
 _OVERDISPERSION, _EXTRA_ZEROS, _STANDARD_ERRORS = 0.25, 0.2, 4.0
 _WITHIN_LEVEL = 0.01  # not adjusted, since the gene was significant in the tissue and groups cost power
 
 
-def telling_genes(mean: Floats, mean_square: Floats, n_cells: int) -> tuple[Flags, Flags]:
+def informative_genes(mean: Floats, mean_square: Floats, n_cells: int) -> tuple[Flags, Flags]:
     """Mark the genes that could show overdispersion, and those that could show extra zeros on top of it.
 
     The arguments are the moments over cells of the Poisson's fitted mean, so the choice ignores what the tests found.
@@ -35,7 +35,7 @@ def telling_genes(mean: Floats, mean_square: Floats, n_cells: int) -> tuple[Flag
 
 
 def recommend(rejects: Mapping[str, Flags], for_dispersion: Flags, for_zeros: Flags) -> str | None:
-    """Return the simplest model that few telling genes reject; `rejects` has the significant genes of each test."""
+    """Return the simplest model that few informative genes reject; `rejects` has each test's significant genes."""
     if not len(for_dispersion):
         return None
     against = {

@@ -33,16 +33,17 @@ def bytes_per_gene(layout: Placement) -> int:
 
 def summarise(layout: Placement, block: sp.csr_array, cells: slice) -> Summary:
     """Sum one block of counts, which holds the rows `cells`."""
-    place, n_genes = layout.place[cells], block.shape[1]
-    rows = np.flatnonzero(place[:, 0] >= 0)
-    rows = rows[np.argsort(place[rows, 1], kind="stable")]  # one panel's sums at a time fit in the cache
-    shares = node_shares(layout.nodes, place[rows, 1], layout.offset[cells][rows])
+    rows, n_genes = np.flatnonzero(layout.run[cells] >= 0), block.shape[1]
+    rows = rows[np.argsort(layout.panel[cells][rows], kind="stable")]  # one panel's sums at a time fit in the cache
+    run, panel, tile = (codes[cells][rows] for codes in (layout.run, layout.panel, layout.tile))
+    shares = node_shares(layout.nodes, panel, layout.offset[cells][rows])
     at_nodes = np.zeros((len(layout.nodes), n_genes, 2 * ORDER))
     small = np.zeros((len(layout.runs), SMALL, n_genes), dtype=np.int32)
     in_tiles = np.zeros((layout.n_tiles + 1, n_genes), dtype=np.int32)  # the spare row takes the cells with no tile
     keys = np.empty(len(block.data), dtype=np.int64)
-    starts = block.indptr.astype(np.int64)
-    n_large = _add_cells(block.data, block.indices, starts, rows, place, shares, at_nodes, small, in_tiles, keys)
+    n_large = _add_cells(
+        block.data, block.indices, block.indptr, rows, run, panel, tile, shares, at_nodes, small, in_tiles, keys
+    )
 
     keys, tallies = np.unique(keys[:n_large], return_counts=True)
     height = len(layout.runs) << COUNT_BITS
@@ -56,9 +57,11 @@ def summarise(layout: Placement, block: sp.csr_array, cells: slice) -> Summary:
 def _add_cells(
     data: Floats,
     genes: NDArray[np.int32],
-    starts: Indices,
+    starts: NDArray[np.int32],
     rows: Indices,
-    place: NDArray[np.int32],
+    runs: Indices,
+    panels: Indices,
+    tiles: Indices,
     shares: Floats,
     at_nodes: Floats,
     small: NDArray[np.int32],
@@ -68,8 +71,7 @@ def _add_cells(
     """Add each row to the sums. Large counts go to ``keys`` with their gene and run; returns how many there are."""
     n_large = 0
     for i in range(len(rows)):
-        row = rows[i]
-        run, sums, tile = place[row, 0], at_nodes[place[row, 1]], in_tiles[place[row, 2]]
+        row, run, sums, tile = rows[i], runs[i], at_nodes[panels[i]], in_tiles[tiles[i]]
         tally, s = small[run], shares[i]
         share = (s[0], s[1], s[2], s[3], s[4], s[5], s[6], s[7])  # a tuple stays in registers
         for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):

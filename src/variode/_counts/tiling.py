@@ -30,15 +30,15 @@ class LinkedTiles:
     points: slice  # of the run's points
     members: Floats | sp.csr_array  # (tiles, points) cells that each point stands for
 
-    def standing_for(self, members: sp.coo_array) -> "LinkedTiles":
+    def with_members(self, members: sp.coo_array) -> "LinkedTiles":
         """Say how many of each tile's cells each of the run's points stands for."""
         tile, point = members.coords
         first, stop = int(point.min()), int(point.max()) + 1
-        own = sp.coo_array((members.data, (tile, point - first)), shape=(len(self.sizes), stop - first))
-        is_dense = own.nnz > _DENSE_SHARE * np.prod(own.shape)
-        return replace(self, points=slice(first, stop), members=own.toarray() if is_dense else own.tocsr())
+        table = sp.coo_array((members.data, (tile, point - first)), shape=(len(self.sizes), stop - first))
+        is_dense = table.nnz > _DENSE_SHARE * np.prod(table.shape)
+        return replace(self, points=slice(first, stop), members=table.toarray() if is_dense else table.tocsr())
 
-    def following(self, *trends: Floats) -> "LinkedTiles":
+    def with_trends(self, *trends: Floats) -> "LinkedTiles":
         """Add trends (tiles, trends) that the model fits."""
         return replace(self, trends=np.ascontiguousarray(np.vstack([self.trends, *(more.T for more in trends)])))
 

@@ -34,10 +34,10 @@ def clustering(tilings: list[LinkedTiles], chance: Floats, in_tiles: NDArray[np.
         pairs = tiling.pairs.indptr.astype(np.int32), tiling.pairs.indices.astype(np.int32), tiling.pairs.data
         memory = np.empty((2 + 2 * len(tiling.trends)) * len(tiling.sizes) * _GENES)
         for genes in spans(len(chance), _GENES):
-            own = np.ascontiguousarray(chance[genes, tiling.points].T)
-            expected, variance = tiling.members @ own, tiling.members @ (own - own * own)
-            work = memory[: len(memory) // _GENES * own.shape[1]].reshape(-1, *expected.shape)
-            totals, residual = np.zeros((6, own.shape[1])), in_tiles[tiling.tiles, genes] - expected
+            at_points = np.ascontiguousarray(chance[genes, tiling.points].T)
+            expected, variance = tiling.members @ at_points, tiling.members @ (at_points - at_points * at_points)
+            work = memory[: len(memory) // _GENES * at_points.shape[1]].reshape(-1, *expected.shape)
+            totals, residual = np.zeros((6, at_points.shape[1])), in_tiles[tiling.tiles, genes] - expected
             _section_sums(
                 pairs, tiling.sizes, tiling.closure, tiling.trends, expected, variance, residual, work, totals
             )

@@ -85,19 +85,19 @@ class Summer:
 
     def __call__(self, block: sp.csr_array, rows: slice) -> Sums:
         """Sum the block that holds `rows` of the matrix."""
-        mine = slice(*self.cells.searchsorted(np.array([rows.start, rows.stop], dtype=np.int32)))
-        local = self.cells[mine] - np.int32(rows.start)
+        in_block = slice(*self.cells.searchsorted(np.array([rows.start, rows.stop], dtype=np.int32)))
+        local = self.cells[in_block] - np.int32(rows.start)
         if self.log_scale is not None:
             block = block if len(local) == block.shape[0] else block[local]
-            data = np.repeat(self.log_scale[mine], np.diff(block.indptr))
+            data = np.repeat(self.log_scale[in_block], np.diff(block.indptr))
             data *= block.data
             stored, local = np.log1p(data, out=data), np.arange(len(local), dtype=np.int32)
         else:
             stored = block.data
-        touched, groups = renumber(self.groups[mine])
+        touched, groups = renumber(self.groups[in_block])
         values, detected, moments = (np.zeros((size, block.shape[1])) for size in (len(touched), self.n_labels, 2))
         # Copies, since arrays that reach a dask worker are read-only and would be compiled for anew.
-        per_cell = (np.array(array[mine]) for array in (self.labels, self.inverse_weights))
+        per_cell = (np.array(array[in_block]) for array in (self.labels, self.inverse_weights))
         _scatter(block.indptr, block.indices, stored, local, groups, *per_cell, values, detected, moments)
         return Sums(SomeRows(self.n_groups, touched, values), detected, moments)
 

@@ -57,8 +57,8 @@ class Detail:
         totals, start = [np.zeros((len(mixer), values.shape[1])) for mixer in self.mixers], 0
         for cells, vectors in zip(self.cells, self.vectors, strict=True):
             squares = (vectors.reshape(-1, len(cells)) @ values[cells]).reshape(*vectors.shape[:2], -1)
-            for total, mixer, own in zip(totals, self.mixers, np.square(squares, out=squares), strict=True):
-                total += mixer[:, start : start + len(own)] @ own
+            for total, mixer, rows in zip(totals, self.mixers, np.square(squares, out=squares), strict=True):
+                total += mixer[:, start : start + len(rows)] @ rows
             start += vectors.shape[1]
         return np.concatenate(totals)
 
