@@ -128,14 +128,22 @@ def test_format_1_follows_swapped_names():
     np.testing.assert_array_equal(vd.get.spatial_de_df(adata, "D1")["z"], before["z"])
 
 
+def test_format_3_keeps_the_record_of_each_call():
+    adata = ad.read_h5ad(FORMAT_1.with_name("format3.h5ad"))
+    assert f"- {adata.uns['spatial_de']['notes'][0]}" in vd.get.summary(adata)
+    assert f"NumPy {adata.uns['gsea']['versions']['NumPy']}" in vd.get.methods_text(adata)
+    assert vd.get.power_df(adata, key="conditions")["power"].between(0, 1).all()
+
+
 def test_every_getter_of_format_1_is_covered():
     later = {"trend_curves_df", "spatially_variable_genes_df", *OF_FORMAT_3}
     assert {getter for getter, *_ in TABLES} == set(vd.get.__all__) - later
 
 
-def test_format_2_is_read_whole():
-    adata = ad.read_h5ad(FORMAT_1.with_name("format2.h5ad"))
-    tables = json.loads(gzip.decompress(FORMAT_1.with_name("format2.json.gz").read_bytes()))
+@pytest.mark.parametrize("number", [2, 3])
+def test_later_formats_are_read_whole(number):
+    adata = ad.read_h5ad(FORMAT_1.with_name(f"format{number}.h5ad"))
+    tables = json.loads(gzip.decompress(FORMAT_1.with_name(f"format{number}.json.gz").read_bytes()))
     assert {getter for getter, *_ in tables} == set(vd.get.__all__) - OF_FORMAT_3
     for getter, arguments, text in tables:
         then = pd.read_csv(io.StringIO(text))

@@ -10,6 +10,9 @@ import pandas as pd
 import variode as vd
 from variode._results.store import FORMAT_VERSION
 
+# These are derived from the tables, and their wording and rules may improve.
+WORDS_AND_POWER = {"summary", "explain", "methods_text", "power_df"}
+
 path = Path(__file__).with_name(f"format{FORMAT_VERSION}.h5ad")
 if path.exists():
     raise SystemExit(f"{path.name} is frozen.")
@@ -29,6 +32,7 @@ for key, options in {
 }.items():
     vd.tl.spatial_de(adata, "domain", key_added=key, **options, **sections)
 vd.tl.spatial_trend(adata, "distance", shape="smooth", **sections)
+vd.tl.spatial_trend(adata, "distance", key_added="slope", **sections)
 vd.tl.spatially_variable_genes(adata, **sections)
 vd.tl.zero_inflation_test(adata, "domain", **sections)
 vd.tl.gsea(adata, {"first": adata.var_names[:4], "last": adata.var_names[-4:]}, min_size=3)
@@ -38,8 +42,10 @@ vd.tl.split_counts(adata)
 adata.write_h5ad(path)
 
 # What each getter gave on the day, so that later releases can be held to all of it.
-calls = [(getter, {}) for getter in vd.get.__all__]
-calls += [("spatial_de_df", {"key": key}) for key in ("conditions", "joint", "values", "types", "spatial_trend")]
+calls = [(getter, {}) for getter in vd.get.__all__ if getter not in WORDS_AND_POWER]
+calls += [
+    ("spatial_de_df", {"key": key}) for key in ("conditions", "joint", "values", "types", "spatial_trend", "slope")
+]
 calls += [("section_effects_df", {"key": key}) for key in ("conditions", "values")]
 tables = [
     (getter, arguments, getattr(vd.get, getter)(adata, **arguments).to_csv(index=False)) for getter, arguments in calls
