@@ -183,7 +183,7 @@ def build_matrix(variables: Variables, study: Study, used: NDArray[np.bool_]) ->
     _, distinct, setting_of = np.unique(by_sample, axis=0, return_index=True, return_inverse=True)
     setting = np.full(len(used), -1)
     setting[rows] = setting_of[sample]
-    means = {name: float(table[name].mean()) for name in table.select_dtypes("number")}
+    means = {str(name): float(table[name].mean()) for name in table.select_dtypes("number")}
     return DesignMatrix(spec, table.iloc[distinct], matrix[distinct], setting, means)
 
 
