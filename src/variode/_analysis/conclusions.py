@@ -126,8 +126,11 @@ def _statuses(comparisons: list[Comparison], scores: Scores, when_empty: Status,
 
 
 def _mark_unmeasured(status: Indices, is_off_panel: NDArray[np.bool_], scores: Scores) -> None:
-    """Leave untested, in place, the genes that are off the panel and have no count on one side."""
-    is_absent = np.minimum(scores.summaries["pct_group"], scores.summaries["pct_reference"]) == 0
+    """Leave untested, in place, the genes that are off the panel and have no count on one side.
+
+    A joint test has no sides, so it leaves out all that are off the panel.
+    """
+    is_absent = np.minimum(*(scores.summaries.get(side, 0.0) for side in ("pct_group", "pct_reference"))) == 0
     if (is_unmeasured := is_off_panel[:, None] & is_absent & (status == Status.OK.code)).any():
         status[is_unmeasured] = Status.NOT_MEASURED.code
         note(
