@@ -36,8 +36,11 @@ def centred(columns: Floats, groups: Indices) -> Floats:
 
 def ratio(top: Floats, bottom: Floats | Indices | np.floating[Any], otherwise: float = 0.0) -> Floats:
     """Divide where `bottom` is positive."""
-    out = np.full(np.broadcast_shapes(np.shape(top), np.shape(bottom)), otherwise)
-    np.divide(top, bottom, out=out, where=np.greater(bottom, 0))
+    # Dividing everywhere and mending afterwards is several times quicker than a masked division.
+    with np.errstate(divide="ignore", invalid="ignore"):
+        out = np.asarray(np.divide(top, bottom, dtype=np.float64))
+    if not (is_positive := np.greater(bottom, 0)).all():
+        np.copyto(out, otherwise, where=~is_positive)
     return out
 
 

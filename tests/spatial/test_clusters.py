@@ -14,7 +14,7 @@ import variode as vd
 from variode._analysis import clusters
 from variode._clusters.components import find_components
 from variode._clusters.folds import deal, shuffled
-from variode._clusters.relabel import Relabeller, fill_places, held_out_evidence
+from variode._clusters.relabel import Relabeller, fill_places, fit_discriminants
 from variode._input.columns.labels import read_labels
 from variode._input.recognition.clusterings import find_clustering
 
@@ -117,7 +117,8 @@ def test_new_labels_are_the_classifiers_and_each_block_keeps_its_sizes(n_labels)
 def test_evidence_is_that_of_a_classifier_refitted_without_each_cell():
     rng, labels = np.random.default_rng(0), np.repeat([0, 1, 2], [8, 40, 72])
     features = (rng.normal(size=(120, 6)) + np.eye(6)[labels]).astype(np.float32)
-    found, expected = held_out_evidence(features, labels, np.arange(120)), np.empty((120, 3))
+    fit = fit_discriminants(features.astype(float), labels)
+    found, expected = features @ fit.weights - fit.offsets - fit.self_influence, np.empty((120, 3))
     for cell in range(120):
         model = LinearDiscriminantAnalysis(solver="lsqr").fit(np.delete(features, cell, 0), np.delete(labels, cell))
         expected[cell] = (model.decision_function(features[[cell]]) - np.log(model.priors_)) * 120 / 119
@@ -143,6 +144,7 @@ def test_clusters_of_noise_lose_their_markers_but_not_their_p_values():
     described = ["log2fc", "log2fc_se", "pct_group", "pct_reference", "n_group", "n_reference"]
     pd.testing.assert_frame_equal(corrected[described], given[described])
     np.testing.assert_array_equal(corrected.z_uncorrected, given.z)
+    assert (corrected.z.abs() <= given.z.abs()).all()
 
 
 def test_a_cluster_that_rests_on_one_gene_loses_it():

@@ -2,13 +2,14 @@
 
 import warnings
 from dataclasses import replace
+from itertools import starmap
 from typing import Any
 
 import numpy as np
 
 from variode._analysis.scoring import score_fits
-from variode._arrays import Floats, Indices, ratio, split
-from variode._clusters.components import find_components, n_components
+from variode._arrays import Floats, Indices, Singles, ratio, split
+from variode._clusters.components import Projection, find_components, n_components
 from variode._clusters.folds import deal, shuffled
 from variode._clusters.relabel import N_NEIGHBOURS, Relabeller
 from variode._design.plan import plan_comparisons
@@ -18,7 +19,6 @@ from variode._input.counts.profiles import project_roots, read_roots, telling_ge
 from variode._input.request import Inputs
 from variode._input.space.neighbours import nearest, some_rows
 from variode._kinds import Kind
-from variode._parallel import serial_blas
 from variode._spatial.analysis import fit_families
 from variode._spatial.models.protocol import Model
 from variode._spatial.sample import Family
@@ -31,8 +31,6 @@ type Fits = dict[Family, FamilyScores]
 _FEATURE_GENES = 600  # bounds the cost of the components, which are found anew for each fold
 _COMPONENT_CELLS = 10_000  # the components are fitted on at most so many cells, and applied to all
 _POOR_RECOVERY = 0.5  # below it, most of the contrast is lost with a fifth of the genes
-# The labels that were found again may differ in a gene where the user's do not. Chance seldom adds more than this to z.
-_MOST_GAIN = 2.0
 
 
 def correct_for_clustering(
@@ -43,17 +41,17 @@ def correct_for_clustering(
     corrected, poor = list(answer.scores), []
     # The folds are joined by now, so replicates' variances are moderated over all genes.
     for number, found in score_fits(answer.comparisons, refits, inputs, model).items():
-        comparison, own = answer.comparisons[number], answer.scores[number]
-        if own is None or comparison.family is None:
+        comparison, given = answer.comparisons[number], answer.scores[number]
+        if given is None or comparison.family is None:
             continue
         recovery = recoveries[comparison.family][comparison.index]
         # A gene may have no counts in the cells that a pair of labels now marks.
         z = np.where(np.isnan(found.z) & np.isfinite(recovery), 0, found.z)
         is_unsigned = comparison.plan is not None and comparison.plan.is_joint
-        corrected[number] = own._replace(
-            z=_held_to_row(z, own.z, own.z if is_unsigned else next(iter(own.estimates.values())).value),
-            summaries=own.summaries | {"recovery": recovery},
-            details=own.details | {"z_uncorrected": own.z},
+        corrected[number] = given._replace(
+            z=_held_to_row(z, given.z, given.z if is_unsigned else next(iter(given.estimates.values())).value),
+            summaries=given.summaries | {"recovery": recovery},
+            details=given.details | {"z_uncorrected": given.z},
         )
         if recovery.mean() < _POOR_RECOVERY:
             labels = (
@@ -84,29 +82,37 @@ def _fit_folds(
     folds = deal(order)
     members = split(folds[expression.gene_index])
     wanted = [folds[expression.gene_index[genes[0]]] for genes in members]
-    found = []
-    for genes, labels in zip(members, _find_again(question.codes, cells, inputs, order, folds, wanted), strict=True):
-        planned = plan_comparisons(question.relabelled(labels), cells, inputs.used)
-        pairs = zip(comparisons, planned, strict=True)
-        twins = {own.family: other.family for own, other in pairs if other.family and _alike(own.family, other.family)}
-        response = replace(expression, gene_index=expression.gene_index[genes])
-        refits = dict(zip(twins, fit_families(list(twins.values()), response, model, inputs.workers), strict=True))
-        parts = []
-        for family, fit in given:
-            if family in twins:
-                parts.append((refits[family], np.tile(_recovery(family, twins[family])[:, None], len(genes))))
-            else:
-                blank = map_arrays(lambda values: np.full((*values.shape[:-1], len(genes)), np.nan), fit)  # noqa: B023
-                parts.append((blank, blank.scores.z))
-        found.append(tuple(parts))
+    twins = [
+        _twins(comparisons, plan_comparisons(question.relabelled(labels), cells, inputs.used))
+        for labels in _find_again(question.codes, cells, inputs, order, folds, wanted)
+    ]
+    responses = [replace(expression, gene_index=expression.gene_index[genes]) for genes in members]
+    tasks = [(twin, response) for of_fold, response in zip(twins, responses, strict=True) for twin in of_fold.values()]
+    refits = dict(zip((twin for twin, _ in tasks), fit_families(tasks, model, inputs.workers), strict=True))
+
+    def in_fold(family: Family, fit: FamilyScores, twin: Family | None, n_genes: int) -> tuple[FamilyScores, Floats]:
+        if twin is None:
+            blank = map_arrays(lambda values: np.full((*values.shape[:-1], n_genes), np.nan), fit)
+            return blank, blank.scores.z
+        return refits[twin], np.tile(_recovery(family, twin)[:, None], n_genes)
+
+    found = [
+        tuple(in_fold(family, fit, of_fold.get(family), len(genes)) for family, fit in given)
+        for of_fold, genes in zip(twins, members, strict=True)
+    ]
     back = np.argsort(np.concatenate(members))
     joined = dict(zip(dict(given), select(join_genes(found), np.s_[..., back]), strict=True))
     return {key: fit for key, (fit, _) in joined.items()}, {key: share for key, (_, share) in joined.items()}
 
 
-def _alike(family: Family | None, twin: Family) -> bool:
-    """Whether both have the same samples: they do, unless a covariate determines one labelling in some section."""
-    return family is not None and [len(own.cells) for own in family.samples] == [len(own.cells) for own in twin.samples]
+def _twins(given: list[Comparison], planned: list[Comparison]) -> dict[Family, Family]:
+    """Pair the user's families with a fold's. Their samples agree, unless a covariate determines a labelling."""
+
+    def sizes(family: Family) -> list[int]:
+        return [len(sample.cells) for sample in family.samples]
+
+    pairs = ((old.family, new.family) for old, new in zip(given, planned, strict=True))
+    return {old: new for old, new in pairs if old and new and sizes(old) == sizes(new)}
 
 
 def _find_again(
@@ -118,21 +124,24 @@ def _find_again(
     genes = telling_genes(expression, chosen, order, _FEATURE_GENES)
     roots, samples = read_roots(expression, chosen, genes), study.samples.codes[rows]
     blocks = samples if study.strata is None else samples * len(study.strata.names) + study.strata.codes[rows]
-    relabel = Relabeller(codes[rows], blocks, nearest(cells.xy[rows], N_NEIGHBOURS, samples))
+    neighbours = nearest(cells.xy[rows], N_NEIGHBOURS, samples, n_threads=inputs.workers.n_threads)
+    relabel = Relabeller(codes[rows], blocks, neighbours)
     n_wanted = n_components(len(chosen), len(relabel.names))
 
-    def find(fold: int) -> Indices:
-        (loadings, is_kept), components = find_components(roots, folds[genes] != fold, n_wanted)
-        if len(chosen) < len(rows):
-            components = project_roots(expression, genes[is_kept], loadings[is_kept])[rows]
+    def describe_all(projection: Projection, of_chosen: Singles) -> Singles:
+        if len(chosen) == len(rows):
+            return of_chosen
+        components = project_roots(expression, genes[projection.is_used], projection.loadings[projection.is_used])
+        return components if len(rows) == len(codes) else components[rows]
+
+    def give_out(components: Singles) -> Indices:
         labels = codes.copy()
         labels[rows] = relabel(components)
         return labels
 
-    # Many cells take a pass over the matrix for each fold, which has its own threads and needs the memory.
-    each = inputs.workers.map if len(chosen) == len(rows) else map
-    with serial_blas():
-        return list(each(find, wanted))
+    fitted = inputs.workers.map(lambda fold: find_components(roots, folds[genes] != fold, n_wanted), wanted)
+    # Drawn as they are needed, so that only a few folds' components are held at once.
+    return list(inputs.workers.stream(give_out, starmap(describe_all, fitted), len(fitted)))
 
 
 def _recovery(family: Family, twin: Family) -> Floats:
@@ -140,27 +149,29 @@ def _recovery(family: Family, twin: Family) -> Floats:
 
     It is the slope of the new side, +1 for the group, -1 for the reference and 0 for neither, on the old one.
     """
-    kept, whole = np.zeros((2, len(family.samples[0].hypothesis)))
+    recovered, whole = np.zeros((2, len(family.samples[0].hypothesis)))
     for old, new in zip(family.samples, twin.samples, strict=True):
-        _, in_old, in_new = np.intersect1d(old.cells, new.cells, assume_unique=True, return_indices=True)
-        pairs = np.bincount(old.labels[in_old] * old.n_labels + new.labels[in_new], minlength=old.n_labels**2)
+        new_labels = np.full(max(old.cells[-1], new.cells[-1]) + 1, old.n_labels)  # the last stands for neither side
+        new_labels[new.cells] = new.labels
+        width = old.n_labels + 1
+        pairs = np.bincount(old.labels * width + new_labels[old.cells], minlength=old.n_labels * width)
         sides, sizes = 2 * old.hypothesis.on_labels - 1, np.bincount(old.labels, minlength=old.n_labels)
         centred = sides - (sides @ sizes / sizes.sum())[:, None]
-        kept += (centred @ pairs.reshape(old.n_labels, -1) * sides).sum(axis=1)
+        recovered += (centred @ pairs.reshape(-1, width)[:, :-1] * sides).sum(axis=1)
         whole += np.square(centred) @ sizes
-    return ratio(kept, whole, np.nan)
+    return ratio(recovered, whole, np.nan)
 
 
 def _with_sections_held(given: FamilyScores, found: FamilyScores) -> FamilyScores:
-    if (own := given.by_sample) is None or found.by_sample is None:
+    if (sections := given.by_sample) is None or found.by_sample is None:
         return given
-    return given._replace(by_sample=own._replace(z=_held_to_row(found.by_sample.z, own.z, own.value)))
+    return given._replace(by_sample=sections._replace(z=_held_to_row(found.by_sample.z, sections.z, sections.value)))
 
 
 def _held_to_row(z: Floats, uncorrected: Floats, effect: Floats) -> Floats:
-    """Make z agree with the user's labels: 0 if it points against their effect, and never far above their own z.
+    """Make z agree with the user's labels: 0 if it points against their effect, and never beyond their own z.
 
-    Both steps only shrink it, so its p-value stays valid.
+    Both steps only shrink it, so its p-value stays valid and the correction adds no discovery.
     """
-    reach = np.abs(uncorrected) + _MOST_GAIN
+    reach = np.abs(uncorrected)
     return np.clip(np.where(z * effect <= 0, 0.0, z), -reach, reach)

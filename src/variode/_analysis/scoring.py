@@ -34,9 +34,8 @@ def score_comparisons(
     kept: dict[Family, FamilyScores] = {}
     # Thousands of replicates in each of many strata could not all be held at once.
     for batch in runs(n_levels, MAX_UNIT_LEVELS / 4):
-        fits = dict(
-            zip(families[batch], fit_families(families[batch], inputs.expression, model, inputs.workers), strict=True)
-        )
+        tasks = [(family, inputs.expression) for family in families[batch]]
+        fits = dict(zip(families[batch], fit_families(tasks, model, inputs.workers), strict=True))
         scores |= score_fits(comparisons, fits, inputs, model)
         kept |= (
             fits

@@ -15,7 +15,7 @@ _SMALL_PANEL, _SMALL_PANEL_FOLDS = 150, 10
 def shuffled(names: Iterable[str]) -> Indices:
     """Return the genes in an order that depends on their names alone, and keeps no family of names together."""
     encoded = [str(name).encode() for name in names]
-    return np.lexsort([np.array(encoded), np.array([crc32(name) for name in encoded])])
+    return np.lexsort([np.array(encoded), np.fromiter(map(crc32, encoded), np.uint32)])
 
 
 def deal(order: Indices) -> Indices:

@@ -1,14 +1,27 @@
 """Give the user's labels out again, to the cells whose profiles and neighbourhoods fit them best."""
 
+from typing import NamedTuple
+
 import numpy as np
 import scipy.sparse as sp
 
-from variode._arrays import Floats, Indices, Singles, ratio, renumber, spans, split
+from variode._arrays import Floats, Indices, Singles, ratio, renumber, split, summing
+from variode._jit import kernel
 
 N_NEIGHBOURS = 15  # the reach of spatially smoothed clusterings; for others the classifier ignores the neighbourhood
 _TRAINING_CELLS = 1000  # of each label: plenty for a mean and a pooled covariance
 _SHRINKAGE = 1e-3  # keeps the covariance invertible where a label's cells are few or alike
-_CHUNK = 2**14  # cells whose evidence is worked out at a time, in double precision
+
+
+class Discriminants(NamedTuple):
+    """Log-likelihoods of the labels are ``features @ weights - offsets``, up to a constant for each cell.
+
+    `self_influence` (training cells, labels) is what each training cell adds to its own log-likelihoods.
+    """
+
+    weights: Floats
+    offsets: Floats
+    self_influence: Floats
 
 
 class Relabeller:
@@ -31,39 +44,36 @@ class Relabeller:
 
     def __call__(self, components: Singles) -> Indices:
         """Return each cell's new label, from linear discriminants of its components and of its neighbourhood's."""
-        evidence = held_out_evidence(np.hstack([components, self.around @ components]), self.labels, self.training)
+        features = np.hstack([components[self.training], self.around[self.training] @ components], dtype=np.float64)
+        fit = fit_discriminants(features, self.labels[self.training])
+        of_cell, of_neighbours = np.split(fit.weights.astype(np.float32), 2)
+        evidence = components @ of_cell + self.around @ (components @ of_neighbours)
+        # The tested gene helped to make a cell's label, so that label must have no say in the cell's new one.
+        evidence[self.training] -= fit.self_influence
+
         labels = np.empty_like(self.labels)
         for cells in self.blocks:
-            present, own = renumber(self.labels[cells])
-            sizes = np.bincount(own)
-            labels[cells] = present[fill_places(evidence[cells][:, present] + np.log(sizes, dtype=np.float32), sizes)]
+            sizes = np.bincount(self.labels[cells], minlength=len(self.names))
+            prior = (np.log(np.maximum(sizes, 1)) - fit.offsets).astype(np.float32)
+            labels[cells] = fill_places(evidence.take(cells, axis=0) + prior, sizes)
         return self.names[labels]
 
 
-def held_out_evidence(features: Singles, labels: Indices, training: Indices) -> Singles:
-    """Return log-likelihoods (cells, labels), up to a constant for each cell, from a model that has not seen that cell.
-
-    The tested gene helped to make a cell's label, so that label must have no say in the cell's new one.
-    """
-    from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-
-    known, own = features[training].astype(np.float64), labels[training]
-    centre, scale = known.mean(axis=0), ratio(np.ones(1), known.std(axis=0))
-    known = (known - centre) * scale
-    evidence = np.zeros((len(labels), own.max() + 1), dtype=np.float32)
-    if not scale.any():
-        return evidence
-    model = LinearDiscriminantAnalysis(solver="lsqr", shrinkage=_SHRINKAGE).fit(known, own)
-    precision = np.linalg.pinv(model.covariance_, hermitian=True)
-    weights = precision @ model.means_.T
-    offsets = np.einsum("lf,fl->l", model.means_, weights) / 2
-    for cells in spans(len(labels), _CHUNK):
-        evidence[cells] = (features[cells] - centre) * scale @ weights - offsets
-    evidence[training] -= _own_influence(known - model.means_[own], own, precision, weights)
-    return evidence
+def fit_discriminants(features: Floats, labels: Indices) -> Discriminants:
+    """Fit a mean for each label and one covariance, which is shrunk a little toward equal variances."""
+    centre, scale, sizes = features.mean(axis=0), ratio(np.ones(1), features.std(axis=0)), np.bincount(labels)
+    standard = (features - centre) * scale
+    means = summing(labels, len(sizes)) @ standard / sizes[:, None]
+    residuals = standard - means[labels]
+    covariance = residuals.T @ residuals / len(labels)
+    covariance += _SHRINKAGE * (np.trace(covariance) / max(len(scale), 1) * np.eye(len(scale)) - covariance)
+    precision = np.linalg.pinv(covariance, hermitian=True)
+    weights = precision @ means.T
+    offsets = np.einsum("lf,fl->l", means, weights) / 2 + (centre * scale) @ weights
+    return Discriminants(weights * scale[:, None], offsets, _self_influence(residuals, labels, precision, weights))
 
 
-def _own_influence(residuals: Floats, labels: Indices, precision: Floats, weights: Floats) -> Floats:
+def _self_influence(residuals: Floats, labels: Indices, precision: Floats, weights: Floats) -> Floats:
     """Return what each training cell adds to its own log-likelihoods, through its label's mean and the covariance.
 
     This is Sherman and Morrison's formula, which spares a fit for each cell.
@@ -86,15 +96,26 @@ def fill_places(evidence: Singles, places: Indices) -> Indices:
     labels, waiting, places = np.empty(len(evidence), dtype=np.intp), np.arange(len(evidence)), places.copy()
     while len(waiting):
         still_open = np.flatnonzero(places)
-        options, cell = evidence[np.ix_(waiting, still_open)], np.arange(len(waiting))
-        best = options.argmax(axis=1)
-        margin = options[cell, best]
-        options[cell, best] = -np.inf
-        margin -= options.max(axis=1)
-        order = np.lexsort((-margin, best))
-        asked = np.bincount(best, minlength=len(still_open))
-        is_taken = cell - (asked.cumsum() - asked)[best[order]] < places[still_open[best[order]]]
-        labels[waiting[order[is_taken]]] = still_open[best[order[is_taken]]]
-        places[still_open] -= np.minimum(asked, places[still_open])
-        waiting = waiting[order[~is_taken]]
+        best, margin = np.zeros(len(waiting), dtype=np.intp), np.empty(len(waiting), dtype=np.float32)
+        _prefer(evidence, waiting, still_open, best, margin)
+        labels[waiting] = best
+        asked, turned_away = np.bincount(best, minlength=len(places)), [waiting[:0]]
+        for label in np.flatnonzero(asked > places):
+            asking, excess = np.flatnonzero(best == label), asked[label] - places[label]
+            turned_away.append(waiting[asking[np.argpartition(margin[asking], excess - 1)[:excess]]])
+        places -= np.minimum(asked, places)
+        waiting = np.concatenate(turned_away)
     return labels
+
+
+@kernel
+def _prefer(evidence: Singles, cells: Indices, labels: Indices, best: Indices, margin: Singles) -> None:
+    """Write which of the `labels` each of the `cells` prefers, and by how much over its second choice."""
+    for index in range(len(cells)):
+        first = second = -np.inf
+        for label in labels:
+            value = evidence[cells[index], label]
+            second = max(second, min(first, value))
+            if value > first:
+                first, best[index] = value, label
+        margin[index] = first - second

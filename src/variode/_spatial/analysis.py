@@ -1,13 +1,14 @@
 """Run families of comparisons over a matrix, a batch of them in each pass."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any, Protocol
 
 import numpy as np
 import scipy.sparse as sp
 
-from variode._arrays import Indices
+from variode._arrays import Indices, runs
 from variode._parallel import Workers, serial_blas
 from variode._spatial.family import BetweenSamples, FamilyFitter, WithinSamples
 from variode._spatial.models.protocol import Model
@@ -48,7 +49,7 @@ class Response(Protocol):
 
 @dataclass(frozen=True)
 class _Batch:
-    fitters: list[FamilyFitter]
+    fitters: Sequence[FamilyFitter]
 
     def summarise(self, block: sp.csr_array, rows: slice) -> tuple[Any, ...]:
         return tuple(array for fitter in self.fitters for summer in fitter.summers for array in summer(block, rows))
@@ -77,36 +78,32 @@ class _Batch:
         )
 
 
-def fit_families[F](
-    families: list[Family], response: Response, model: Model[F], workers: Workers
-) -> list[FamilyScores]:
-    """Return each family's scores."""
+def fit_families[F](tasks: Sequence[tuple[Family, Response]], model: Model[F], workers: Workers) -> list[FamilyScores]:
+    """Return each family's scores for the genes of its response. Consecutive families of one response share a pass."""
     fits: list[FamilyScores] = []
-    batches = list(_batches(families))
+    batches = runs(np.array([len(family.samples) for family, _ in tasks]), _SAMPLES_PER_PASS)
     for number, batch in enumerate(batches, 1):
-        samples = [sample for family in batch if not family.between_samples for sample in family.samples]
-        # A lone sample shares out its own steps; among several, each takes one thread.
-        with serial_blas():
-            prepared = iter(
-                [model.in_tissue(samples[0], workers.map)]
-                if len(samples) == 1
-                else workers.map(lambda sample: model.in_tissue(sample, workers.map), samples, "Factorising")
-            )
-        fitters: list[FamilyFitter] = [
-            BetweenSamples(family, model)
-            if family.between_samples
-            else WithinSamples(family, model, [next(prepared) for _ in family.samples])
-            for family in batch
-        ]
-        fits += _Batch(fitters).run(response, "Testing genes" + f" ({number} of {len(batches)})" * (len(batches) > 1))
+        families, responses = zip(*tasks[batch], strict=True)
+        description = "Testing genes" + f" ({number} of {len(batches)})" * (len(batches) > 1)
+        fitters = zip(_prepare(families, model, workers), responses, strict=True)
+        for _, pairs in groupby(fitters, key=lambda pair: id(pair[1])):
+            sharing, same = zip(*pairs, strict=True)
+            fits += _Batch(sharing).run(same[0], description)
     return fits
 
 
-def _batches(families: list[Family]) -> Iterator[list[Family]]:
-    batch: list[Family] = []
-    for family in families:
-        if batch and sum(len(member.samples) for member in [*batch, family]) > _SAMPLES_PER_PASS:
-            yield batch
-            batch = []
-        batch.append(family)
-    yield batch
+def _prepare[F](families: Sequence[Family], model: Model[F], workers: Workers) -> list[FamilyFitter]:
+    samples = [sample for family in families if not family.between_samples for sample in family.samples]
+    # A lone sample shares out its own steps; among several, each takes one thread.
+    with serial_blas():
+        prepared = iter(
+            [model.in_tissue(samples[0], workers.map)]
+            if len(samples) == 1
+            else workers.map(lambda sample: model.in_tissue(sample, workers.map), samples, "Factorising")
+        )
+    return [
+        BetweenSamples(family, model)
+        if family.between_samples
+        else WithinSamples(family, model, [next(prepared) for _ in family.samples])
+        for family in families
+    ]

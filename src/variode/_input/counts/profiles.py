@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from variode._arrays import Floats, Indices, ratio
+from variode._arrays import Floats, Indices, Singles, ratio
 from variode._input.counts.expression import Expression
 from variode._jit import kernel
 
@@ -31,21 +31,22 @@ def telling_genes(expression: Expression, rows: Indices, order: Indices, most: i
     return order[np.sort(np.argsort(-pearson.astype(np.float32), kind="stable")[:most])]
 
 
-def read_roots(expression: Expression, rows: Indices, genes: Indices) -> NDArray[np.float32]:
+def read_roots(expression: Expression, rows: Indices, genes: Indices) -> Singles:
     """Return the square roots of the counts of `genes` in the ascending `rows`, as a dense array."""
     position = np.full(expression.n_cells, -1)
     position[rows] = np.arange(len(rows))
     return np.sqrt(expression.group_sums(position, genes), dtype=np.float32)
 
 
-def project_roots(expression: Expression, genes: Indices, loadings: Floats) -> NDArray[np.float32]:
+def project_roots(expression: Expression, genes: Indices, loadings: Floats) -> Singles:
     """Return, for every cell, the roots of its shares of the counts of `genes`, times their `loadings`."""
-    sums = np.zeros((expression.n_cells, loadings.shape[1] + 1))
+    sums, totals = np.zeros((expression.n_cells, loadings.shape[1]), dtype=np.float32), np.zeros(expression.n_cells)
     visit = partial(_projected, expression.matrix.slots(genes), loadings)
-    for cells, _, part in expression.matrix.scan(visit, "Describing cells"):
+    for cells, _, (part, counts) in expression.matrix.scan(visit, "Describing cells"):
         sums[cells] += part
-    sums[:, :-1] *= ratio(np.ones(1), np.sqrt(sums[:, -1:]))
-    return sums[:, :-1].astype(np.float32)
+        totals[cells] += counts
+    sums *= ratio(np.ones(1), np.sqrt(totals)).astype(np.float32)[:, None]
+    return sums
 
 
 def _moments(weights: Floats, counts: sp.csr_array, cells: slice, columns: slice) -> Floats:
@@ -56,10 +57,11 @@ def _moments(weights: Floats, counts: sp.csr_array, cells: slice, columns: slice
 
 def _projected(
     slots: NDArray[np.uint32], loadings: Floats, counts: sp.csr_array, cells: slice, columns: slice
-) -> Floats:
-    sums = np.zeros((counts.shape[0], loadings.shape[1] + 1))
-    _add_loadings(counts.data, counts.indices, counts.indptr, slots[columns].copy(), loadings.copy(), sums)
-    return sums
+) -> tuple[Singles, Floats]:
+    sums, totals = np.zeros((counts.shape[0], loadings.shape[1]), dtype=np.float32), np.zeros(counts.shape[0])
+    weights = loadings.astype(np.float32)
+    _add_loadings(counts.data, counts.indices, counts.indptr, slots[columns].copy(), weights, sums, totals)
+    return sums, totals
 
 
 @kernel
@@ -81,17 +83,18 @@ def _add_loadings(
     indices: NDArray[Any],
     indptr: NDArray[Any],
     slots: NDArray[np.uint32],
-    loadings: Floats,
-    sums: Floats,
+    loadings: Singles,
+    sums: Singles,
+    totals: Floats,
 ) -> None:
-    """Add root counts times their loadings, and in the last column the counts."""
+    """Add root counts times their loadings to `sums`, and the counts to `totals`."""
     n_genes, width = loadings.shape
     for row in range(len(sums)):
         row_sums = sums[row]
         for k in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
             slot = slots[np.uint32(indices[k])]
             if slot < n_genes:
-                root, weights = np.sqrt(np.float64(data[k])), loadings[slot]
+                root, weights = np.sqrt(np.float32(data[k])), loadings[slot]
                 for column in range(width):
                     row_sums[column] += root * weights[column]
-                row_sums[width] += data[k]
+                totals[row] += data[k]

@@ -19,13 +19,15 @@ def apart(positions: Floats, frames: Indices) -> Floats:
     return np.column_stack([positions, frames * 2 * np.ptp(positions, axis=0).sum()]) if frames.any() else positions
 
 
-def nearest(positions: Floats, k: int, frames: Indices | None = None, probes: Indices | None = None) -> Indices:
+def nearest(
+    positions: Floats, k: int, frames: Indices | None = None, probes: Indices | None = None, *, n_threads: int = 1
+) -> Indices:
     """Return the `k` nearest others of each cell, or of the `probes`, from its own frame while that has any."""
     from scipy.spatial import KDTree
 
     positions = positions if frames is None else apart(positions, frames)
     probes = np.arange(len(positions)) if probes is None else probes
     tree = KDTree(positions, balanced_tree=False, compact_nodes=False)
-    found: Indices = tree.query(positions[probes], k=np.arange(1, min(k + 1, len(positions)) + 1))[1]
+    found: Indices = tree.query(positions[probes], k=np.arange(1, min(k + 1, len(positions)) + 1), workers=n_threads)[1]
     # Among cells at one position, a cell need not come first in its own list.
     return np.where(found[:, 1:] == probes[:, None], found[:, :1], found[:, 1:])
