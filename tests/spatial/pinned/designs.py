@@ -40,7 +40,7 @@ CASES = [(design, "rate") for design in DESIGNS] + [(design, "lmm") for design i
 def study():
     """Sections with several cells in each tile, and with markers strong enough to move the default depth."""
     shape = {"n_patients": 2, "n_domains": 3, "n_cell_types": 2, "layout": "cells"}
-    adata = vd.datasets.study(700, 30, n_markers=6, log2fc=2, n_trend_genes=1, mean_count=2, **shape)
+    adata = vd.datasets.study(700, 40, n_markers=6, log2fc=3, n_trend_genes=1, mean_count=2, **shape)
     del adata.obs["total_counts"]
     logs = np.log1p(adata.X[:, :4].toarray())
     adata.obsm["scores"] = pd.DataFrame(logs - logs[:, ::-1] / 2, adata.obs_names, list("abcd"))

@@ -5,7 +5,9 @@ import numpy as np
 from variode._arrays import Floats, ratio
 from variode._spatial.combine.effects import Pool
 from variode._spatial.field import constants
+from variode._spatial.field.contrasts import EDGE
 from variode._spatial.models.fit import Fit
+from variode._spatial.scores import Effects, Estimate
 
 
 def pool_scores(fit: Fit, pool: Pool) -> tuple[Floats, Floats]:
@@ -19,6 +21,19 @@ def merge_tile_tests(fit: Fit, pool: Pool, direction: Floats) -> tuple[Floats, F
     z, _ = pool_scores(fit, pool)
     shares = np.array([1 - constants.SLOPE_SHARE - constants.LEVEL_SHARE, constants.SLOPE_SHARE, constants.LEVEL_SHARE])
     return combine_tests(z[:, :, :-1], shares, direction, z[:, :, -1]), None if fit.dof is None else pool(fit.dof)
+
+
+def pool_borders(fit: Fit, pool: Pool) -> Effects:
+    """Average the effects at the border with the weights of the edge test."""
+    assert fit.border is not None
+    return pool_estimates(fit.border, np.square(fit.precision[:, :, EDGE]), pool)
+
+
+def pool_estimates(estimates: Estimate, weights: Floats, pool: Pool) -> Effects:
+    """Return each unit's weighted mean of estimates (S, C, G). Its variance is infinite if it has no weight."""
+    total = pool(weights)
+    variance = ratio(pool(np.square(weights * estimates.error)), total**2, np.inf)
+    return Effects.of_linear(ratio(pool(weights * estimates.value), total), variance)
 
 
 def combine_tests(z: Floats, shares: Floats, direction: Floats, plain: Floats) -> Floats:

@@ -93,5 +93,5 @@ def _degrees_of_freedom(estimates: Estimates, residual_dof: int) -> Singles:
 def _skew(estimates: Estimates, variance: Singles, third_moment: Singles) -> Singles:
     """Return the skew that the residuals give each contrast. Variance that a field adds to it is symmetric."""
     widest = np.maximum(1 / (estimates.inverse_variance * estimates.shape.squares), variance)
-    skew: Singles = estimates.shape.asymmetry * third_moment / (widest * np.sqrt(widest))
+    skew: Singles = constants.SKEW_GAIN * estimates.shape.asymmetry * third_moment / (widest * np.sqrt(widest))
     return skew

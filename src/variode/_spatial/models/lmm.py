@@ -37,6 +37,7 @@ class Lmm(CountModel):
     is_counts: bool
     reported: ClassVar[dict[str, float]] = {"log2fc": TO_LOG2, "coef": 1.0}
     tested: ClassVar[str] = "coef"
+    needs_counts: ClassVar[bool] = False
 
     def in_tissue(self, sample: Sample, each: Each) -> "LmmInTissue":
         """Prepare one sample."""
@@ -180,8 +181,7 @@ class LmmInTissue:
                 Fit(
                     z=np.stack([best(z[1:]), z[0]]),
                     precision=np.stack([best(precision[1:]), precision[0]]),
-                    excess=excess_variance(counts, sample, index, variance, signal[0]),
-                    border=np.zeros((0, len(mean))),
+                    excess=excess_variance(counts, variance, signal[0]),
                     log_range=np.where(fraction > 0, log_range, np.nan),
                     spatial_fraction=fraction,
                     aic_spatial=best(regression.aic(best.points, residual[1:], 5)),

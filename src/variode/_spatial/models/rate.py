@@ -10,7 +10,7 @@ import numpy as np
 
 from variode._arrays import Each, Floats, ratio
 from variode._spatial.combine.effects import Pool
-from variode._spatial.combine.sections import merge_tile_tests
+from variode._spatial.combine.sections import merge_tile_tests, pool_borders
 from variode._spatial.counts import Counter, Counts
 from variode._spatial.field import constants
 from variode._spatial.field.contrasts import EDGE, LEVEL
@@ -23,7 +23,7 @@ from variode._spatial.models.log_scale import LogScale
 from variode._spatial.models.plain import PlainTest
 from variode._spatial.models.protocol import Pooled
 from variode._spatial.sample import Sample
-from variode._spatial.scores import Effects
+from variode._spatial.scores import Estimate
 from variode._spatial.sums import Sums
 
 
@@ -35,6 +35,7 @@ class Rate(CountModel):
     is_counts: bool
     reported: ClassVar[dict[str, float]] = {"log2fc": TO_LOG2, "border_log2fc": TO_LOG2}
     tested: ClassVar[str] = "log2fc"
+    needs_counts: ClassVar[bool] = True
 
     def in_tissue(self, sample: Sample, each: Each) -> "RateInTissue":
         """Prepare one sample."""
@@ -44,10 +45,7 @@ class Rate(CountModel):
         """Add each test's scores over the samples, then merge the tests."""
         effects = self.fold_changes(fits, pool)
         z, dof = merge_tile_tests(fits.test, pool, effects.estimate)
-        weights = np.square(fits.test.precision[:, :, EDGE])
-        (step, error), total = np.moveaxis(fits.test.border, 2, 0), pool(weights)
-        border = ratio(pool(weights * step), total), ratio(pool(np.square(weights * error)), total**2, np.inf)
-        return Pooled(z, {"log2fc": effects, "border_log2fc": Effects.of_linear(*border)}, dof)
+        return Pooled(z, {"log2fc": effects, "border_log2fc": pool_borders(fits.test, pool)}, dof)
 
     def in_units(self, sample: Sample) -> UnitCounts:
         """Prepare a comparison of conditions."""
@@ -89,12 +87,12 @@ class RateInTissue:
         excess: Floats = np.maximum(independent * by_field - poisson, 0) / self.plain.spread
         return excess
 
-    def _border_step(self, counts: Counts, scale: LogScale, tiles: TileFit, excess: Floats) -> Floats:
-        """Return the log ratio of the two sides less the drift that the edge test finds, and its error; (C, 2, G)."""
+    def _border_step(self, counts: Counts, scale: LogScale, tiles: TileFit, excess: Floats) -> Estimate:
+        """Return the log ratio (C, G) of the two sides, less the drift that the edge test finds."""
         sample, gap = self.sample, self.sample.side_gaps[:, None]
         observed, exposure = (sample.by_side(sums)[sample.tested] for sums in (counts.by_label, counts.label_exposure))
         # Half a count on each side keeps an empty one's logarithm finite.
         low, high = np.moveaxis((observed + 0.5) / (exposure * counts.mean + 0.5), 1, 0)
         drift = ratio(tiles.effect[LEVEL] - tiles.effect[EDGE], scale.per_log_rate(low, high))
         variance = ((1 / (observed + 0.5)).sum(axis=1) / gap**2 + excess) * counts.inflation[sample.tested]
-        return np.stack([np.log(high / low) / gap - drift, np.sqrt(variance)], axis=1)
+        return Estimate(np.log(high / low) / gap - drift, np.sqrt(variance))

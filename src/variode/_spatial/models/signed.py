@@ -10,7 +10,7 @@ import numpy as np
 
 from variode._arrays import Each, Floats, ratio
 from variode._spatial.combine.effects import Pool
-from variode._spatial.combine.sections import merge_tile_tests, pool_fields, pool_scores
+from variode._spatial.combine.sections import merge_tile_tests, pool_borders, pool_estimates, pool_fields, pool_scores
 from variode._spatial.counts import Counter
 from variode._spatial.field import constants
 from variode._spatial.field.contrasts import EDGE, LEVEL
@@ -21,7 +21,7 @@ from variode._spatial.models.fit import Fit, tile_fit
 from variode._spatial.models.lmm import LogSummer, unit_means
 from variode._spatial.models.protocol import Description, Pooled, UnitLevels
 from variode._spatial.sample import Sample
-from variode._spatial.scores import DIFFERENCE, Effects
+from variode._spatial.scores import DIFFERENCE, Estimate
 from variode._spatial.sums import Sums
 
 _ROUNDING = 1e-13  # of the sum of squares: a smaller spread is a constant
@@ -30,10 +30,10 @@ _LEAST_NOISE = 1e-6
 
 
 class SignedFit(NamedTuple):
-    """One sample's `test`, the plain `difference` with its error (C, 2, G), and the sums on each side (C, 2, G)."""
+    """One sample's `test`, the plain `difference` (C, G), and the sums on each side (C, 2, G)."""
 
     test: Fit
-    difference: Floats
+    difference: Estimate
     by_side: Floats
 
 
@@ -52,14 +52,15 @@ class Signed:
 
     def pool(self, fits: SignedFit, pool: Pool) -> Pooled:
         """Weight the samples by their precision, then merge the tests."""
-        difference, border = (_pool_estimates(values, pool) for values in (fits.difference, fits.test.border))
+        difference = pool_estimates(fits.difference, ratio(np.ones(1), np.square(fits.difference.error)), pool)
+        border = pool_borders(fits.test, pool)
         z, dof = merge_tile_tests(fits.test, pool, difference.estimate)
         effects = dict(zip(self.reported, (difference, border), strict=True))
         return Pooled(np.where(np.isfinite(difference.variance), z, np.nan), effects, dof)
 
     def totals(self, fits: SignedFit) -> Floats:
         """Return 1 where a feature varies in a sample."""
-        return (fits.difference[:, :, 1] > 0).astype(np.float64)
+        return (fits.difference.error > 0).astype(np.float64)
 
     def describe(self, fits: SignedFit, sizes: Floats) -> Description:
         """Give the sides' means, the fields and the non-spatial score."""
@@ -106,9 +107,9 @@ class SignedInTissue:
         residual = np.maximum(spread - slope**2 * self.spread, _LEAST_NOISE * spread) / sample.dof
         plain_precision = np.sqrt(self.spread / (residual * inflation)) * varies
         errors = unit * np.sqrt(tiles.interval_variance * inflation) * varies
-        border = np.stack([unit * tiles.effect[EDGE], errors[EDGE]], axis=1)
+        border = Estimate(unit * tiles.effect[EDGE], errors[EDGE])
         test = tile_fit(tiles, varies / unit, slope * plain_precision, plain_precision, np.zeros(slope.shape), border)
-        difference = np.stack([slope, errors[LEVEL]], axis=1)
+        difference = Estimate(slope, errors[LEVEL])
         by_side = sample.by_side(self.counter.to_labels @ sums[0].values.whole())[sample.tested]
         return SignedFit(test, difference, by_side)
 
@@ -126,13 +127,6 @@ class UnitMeans:
         z, means = unit_means(self.sample, *self.adjusted.read(sums)[:2])
         by_side = self.sample.by_side(sums[0].values.whole())
         return UnitLevels(_describe(by_side, self.sample.side_sizes(), {"z_nonspatial": z}), {DIFFERENCE: means})
-
-
-def _pool_estimates(estimates: Floats, pool: Pool) -> Effects:
-    """Pool values and errors (S, C, 2, G) by precision; an error of 0 marks a sample with nothing to say."""
-    value, error = np.moveaxis(estimates, 2, 0)
-    weights = ratio(np.ones(1), np.square(error))
-    return Effects.of_linear(ratio(pool(weights * value), pool(weights)), ratio(np.ones(1), pool(weights), np.inf))
 
 
 def _describe(by_side: Floats, sizes: Floats, details: dict[str, Floats]) -> Description:
