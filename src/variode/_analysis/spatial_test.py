@@ -1,6 +1,7 @@
 """The steps of every spatial test: read, plan, score, conclude, write."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -36,6 +37,12 @@ from variode._spatial.models.signed import Signed
 from variode._wording import check_choice, listing
 
 
+def read_request(arguments: Mapping[str, Any]) -> Request:
+    """Return the request in a tool's arguments, with what the model of its `method` needs."""
+    check_choice("method", arguments["method"], MODELS)
+    return Request.from_params({**arguments, "needs_counts": MODELS[arguments["method"]].needs_counts})
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """How to test what a `Request` reads; see :func:`variode.tl.spatial_de`."""
@@ -48,10 +55,9 @@ class Settings:
     clustered: bool | None = None
 
     def __post_init__(self) -> None:
-        check_choice("method", self.request.method, MODELS)
         check_choice("covariance", self.covariance, CORRELATIONS)
         check_correction(self.corr_method)
-        if self.request.proportions is not None and (self.request.method != "rate" or self.cell_type_key):
+        if self.request.proportions is not None and (not self.request.has_default_method or self.cell_type_key):
             raise ValueError("proportions= has its own model of counts in spots. Leave out method= and cell_type_key=.")
         if self.request.values is not None and self.cell_type_key:
             raise ValueError("cell_type_key= screens counts of transcripts, and values= has none. Leave it out.")

@@ -51,7 +51,7 @@ def measure_variogram(
     bins = renumber(np.minimum(ratio(distances * n_bins, distances.max(initial=0)), n_bins - 1).astype(np.intp))[1]
     if bins.max(initial=0) < 2:
         raise ValueError("These cells are too few, or lie too close together, to show a variogram.")
-    scale = "rate" if request.method == "rate" else "log" if expression.is_counts else "stored"
+    scale = "rate" if request.needs_counts else "log" if expression.is_counts else "stored"
     estimate = Semivariogram(
         rows, inputs.depth[rows], renumber(samples * (groups.max() + 1) + groups)[1], pairs, bins, scale
     )

@@ -24,13 +24,17 @@ from variode._parallel import Workers
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """Where the response, the depth and the annotations are; see :func:`variode.tl.spatial_de`."""
+    """Where the response, the depth and the annotations are; see :func:`variode.tl.spatial_de`.
+
+    `needs_counts` is what the model of `method` asks for: counts with a steady depth, and never logarithms.
+    """
 
     within: str | Sequence[str] | None = None
     values: str | Sequence[str] | None = None
     proportions: str | None = None
     unlisted_types: bool = True
     method: str = "rate"
+    needs_counts: bool = True
     covariates: str | Sequence[str] = ()
     library_key: str | None = None
     replicate_key: str | Sequence[str] | Literal[False] | None = None
@@ -46,13 +50,18 @@ class Request:
     def __post_init__(self) -> None:
         of_counts = {name: getattr(self, name) for name in ("proportions", "layer", "library_size", "mask_var")}
         of_counts["background"] = self.background or None
-        of_counts["method"] = None if self.method == "rate" else self.method
+        of_counts["method"] = None if self.has_default_method else self.method
         if self.values is not None and (
             given := [f"{name}=" for name, value in of_counts.items() if value is not None]
         ):
             raise ValueError(
                 f"values= tests its own columns as they are, in place of counts. Leave out {', '.join(given)}."
             )
+
+    @property
+    def has_default_method(self) -> bool:
+        """Whether `method` was left out, as the arguments that bring a model of their own require."""
+        return self.method == Request.method
 
     @classmethod
     def from_params(cls, params: Mapping[str, Any]) -> Self:
@@ -112,7 +121,7 @@ class Inputs:
     def steady_across(self, labels: Indices) -> Self:
         """Return the inputs with the depth against which most genes do not change between `labels` (-1: none)."""
         # Proportions are shares of the total, and their model follows the unchanged genes of each type by itself.
-        if self.request.method != "rate" or self.proportions is not None or not self.expression.depth_genes.any():
+        if not self.request.needs_counts or self.proportions is not None or not self.expression.depth_genes.any():
             return self
         return replace(self, depth=steady_depth(self.expression, labels, self.study, self.used & (labels >= 0)))
 
@@ -182,7 +191,7 @@ def _read_response(
         library_size=request.library_size,
         mask_obs=request.mask_obs,
         mask_var=request.mask_var,
-        need_counts=request.method == "rate",
+        need_counts=request.needs_counts,
         workers=workers,
         sections=study.sections,
         labels=() if labels is None else [labels, *parts],

@@ -20,7 +20,11 @@ def upgrade_entry(adata: AnnData, entry: Mapping[str, Any], owner: Mapping[str, 
     """Return an entry of `uns` as the present format has it. `owner` is the entry itself, or a companion's test."""
     if entry["format_version"] < 2:
         entry = _from_format_1(adata, entry)
-    return _from_format_2(entry, owner) if entry["format_version"] < 3 else entry
+    if entry["format_version"] < 3:
+        params = entry.get("params", {})
+        needs = {"needs_counts": params["method"] != "lmm"} if "method" in params else {}
+        entry = _from_format_2({**entry, "params": {**params, **needs}}, owner)
+    return entry
 
 
 def _from_format_2(entry: Mapping[str, Any], owner: Mapping[str, Any]) -> Mapping[str, Any]:

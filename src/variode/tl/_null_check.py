@@ -8,10 +8,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from variode._analysis.null_check import measure_null
-from variode._analysis.spatial_test import Settings
+from variode._analysis.spatial_test import Settings, read_request
 from variode._docs import with_shared_parameters
 from variode._input.recognition.study import with_sections
-from variode._input.request import Request
 from variode._input.table import Data, open_table
 from variode._notes import taking_notes
 from variode._parallel import Workers
@@ -69,7 +68,7 @@ def null_check(
     >>> bool(rates["spatial"] < 0.07 < rates["nonspatial"])
     True
     """
-    request = Request.from_params(locals())
+    request = read_request(locals())
     table = open_table(adata, table_key)
     if not isinstance(n_draws, int | np.integer) or n_draws < 1:
         raise ValueError(f"n_draws must be a positive integer; got {n_draws!r}.")

@@ -6,13 +6,12 @@ from typing import Literal
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from variode._analysis.spatial_test import Settings, run_test
+from variode._analysis.spatial_test import Settings, read_request, run_test
 from variode._design.groups import GroupsDiffer
 from variode._design.joint import Joint
 from variode._design.question import Question
 from variode._docs import with_shared_parameters
 from variode._input.question import read_groups
-from variode._input.request import Request
 from variode._input.table import Data, open_table
 from variode._notes import taking_notes
 from variode._parallel import Workers
@@ -113,7 +112,7 @@ def spatial_de(
     >>> vd.get.spatial_de_df(adata, "D1").loc[0, "gene"]
     'gene01'
     """
-    request = Request.from_params(locals())
+    request = read_request(locals())
     settings = Settings(
         request=request,
         workers=Workers(n_jobs, show_progress_bar),

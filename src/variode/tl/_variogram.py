@@ -7,17 +7,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from variode._analysis.spatial_test import read_request
 from variode._analysis.variogram import measure_variogram
 from variode._docs import with_shared_parameters
 from variode._input.recognition.study import with_sections
-from variode._input.request import Request
 from variode._input.table import Data, open_table
 from variode._notes import taking_notes
 from variode._parallel import Workers
 from variode._report.summary import announce
 from variode._results.result import portable_frame
 from variode._results.store import check_writable, write_tables
-from variode._wording import check_choice
 
 
 @with_shared_parameters
@@ -66,9 +65,8 @@ def variogram(
     With `copy=True`, the curves. Otherwise `None`, having written `uns[key_added]`; read it with
     :func:`variode.get.variogram_df`.
     """
-    request = Request.from_params(locals())
+    request = read_request(locals())
     workers, table = Workers(n_jobs, show_progress_bar), open_table(adata, table_key)
-    check_choice("method", method, ("rate", "lmm"))
     if not isinstance(n_bins, int | np.integer) or not 4 <= n_bins <= 200:
         raise ValueError(f"n_bins must be an integer from 4 to 200; got {n_bins!r}.")
     if not copy:
