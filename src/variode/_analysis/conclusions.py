@@ -130,7 +130,7 @@ def _mark_unmeasured(status: Indices, is_off_panel: NDArray[np.bool_], scores: S
 
     A joint test has no sides, so it leaves out all that are off the panel.
     """
-    is_absent = np.minimum(*(scores.summaries.get(side, 0.0) for side in ("pct_group", "pct_reference"))) == 0
+    is_absent = np.minimum(scores.summaries.get("pct_group", 0.0), scores.summaries.get("pct_reference", 0.0)) == 0
     if (is_unmeasured := is_off_panel[:, None] & is_absent & (status == Status.OK.code)).any():
         status[is_unmeasured] = Status.NOT_MEASURED.code
         note(

@@ -120,7 +120,8 @@ def _samples_against_median(fits: dict[Family, FamilyScores], others_share: Floa
     table = np.full((len(SampleScores._fields), len(fits), len(samples), *shape), np.nan)
     for column, fit in enumerate(fits.values()):
         table[:, column, rows[column]] = np.nan if fit.by_sample is None else fit.by_sample
-    moved = _against_median(*table, others_share[:, :, None, None])
+    value, error, z = table
+    moved = _against_median(value, error, z, others_share[:, :, None, None])
     return {
         family: fit if fit.by_sample is None else fit._replace(by_sample=select(moved, (column, rows[column])))
         for column, (family, fit) in enumerate(fits.items())

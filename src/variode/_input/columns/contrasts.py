@@ -50,7 +50,7 @@ def of_coefficients(columns: Sequence[int], design: DesignMatrix) -> list[Contra
 
 def of_slope(column: int, name: str, design: DesignMatrix) -> list[Contrast]:
     """Test the one coefficient of the obs column `name`, with the columns that it interacts with at their reference."""
-    extremes = design.table[name].iloc[[design.matrix[:, column].argmin(), design.matrix[:, column].argmax()]]
+    extremes = design.table[name].iloc[design.matrix[:, column].argsort()[[0, -1]]]
     low, high = design.rows_at([{name: value} for value in extremes])
     if high[column] == low[column]:
         return of_coefficients([column], design)
@@ -64,7 +64,8 @@ def of_groups(groups: Groups, design: DesignMatrix) -> list[Contrast]:
     rows = dict(zip(codes, design.rows_at([{groups.key: level} for level in levels]), strict=True))
     contrasts = []
     if design.states_base(groups.key) and all(reference == REST for _, reference in groups.pairs):
-        with_base = [(group, (codes[0],)) for group, _ in groups.pairs if group != codes[0]]
+        base: tuple[int, ...] = (codes[0],)
+        with_base = [(group, base) for group, _ in groups.pairs if group != codes[0]]
         groups = replace(groups, pairs=with_base or groups.pairs)
     groups = groups.name_the_rest(codes)
     for group, reference in groups.pairs:
