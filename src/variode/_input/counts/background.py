@@ -71,7 +71,7 @@ def read_background(
         level = np.nan_to_num(level)
     elif not isinstance(choice, bool | np.bool_ | None):
         raise TypeError(f"background= takes True, False, None or the name of an obs column; got {choice!r}.")
-    elif choice in (True, None) and (found := _background_probes(adata, survey, counted.sum(), forced=bool(choice))):
+    elif choice in (True, None) and (found := _background_probes(adata, survey, counted, forced=bool(choice))):
         probes, source = found
         level = matrix.sums_over(probes) / probes.sum()
     else:
@@ -88,23 +88,23 @@ def read_background(
     is_within = n_detected < max(_LEAST_DETECTED * counted.sum(), 2)
     if is_within.all():
         raise ValueError(f"No gene rises above the background of {source}. Pass background=False if there is none.")
-    # Every gene has the same say in the signal, so that a few abundant ones that change cannot move it.
-    weights = ratio(1.0 * (~is_within & ~other_features(adata)), survey.by_section.sum(axis=0))
+    # Every gene has the same weight in the signal, so that a few abundant ones that change cannot move it.
+    weights = ratio(np.where(is_within | other_features(adata), 0.0, 1.0), survey.by_section.sum(axis=0))
     signal = np.maximum(matrix.row_sums(weights[None]) - level * weights.sum(), 0)
     note(
         f"The segments have a background of about {mean:.3g} counts a gene, according to {source}. It was evened out "
         f"between them, and {is_within.sum():,} genes that lie within it are not tested. Fold changes of weak genes "
         "are understated. Pass background=False to take the counts as they are."
     )
-    excess = level - signal * ratio(level[counted].sum(), signal[counted].sum())
+    excess = level - ratio(signal * level[counted].sum(), signal[counted].sum())
     return Background(excess, source, is_within, matrix.to_counts)
 
 
 def _background_probes(
-    adata: AnnData, survey: Survey, n_segments: int, *, forced: bool
+    adata: AnnData, survey: Survey, counted: NDArray[np.bool_], *, forced: bool
 ) -> tuple[NDArray[np.bool_], str] | None:
     """Return the columns that measure the background, and their description. Only the genes' totals are read."""
-    totals = survey.by_section.sum(axis=0)
+    totals, n_segments = survey.by_section.sum(axis=0), counted.sum()
     if not forced and np.median(totals) < _LEAST_BACKGROUND * n_segments:
         return None
     is_measured = survey.by_section[survey.by_section.any(axis=1)].all(axis=0)

@@ -48,7 +48,7 @@ class Survey:
 def survey_matrix(matrix: CountMatrix, sections: Indices, labels: Sequence[Indices] = ()) -> Survey:
     """Survey the matrix. Cells of section -1 are in no section's sums. Codes of `labels` divide sections into parts."""
     n_cells, n_genes = matrix.stored.shape
-    sections = 1 + sections // (1 + max(sections.max(), 0) * n_genes // _MOST_SECTION_SUMS)
+    sections = 1 + sections // (1 + max(int(sections.max()), 0) * n_genes // _MOST_SECTION_SUMS)
     parts = combinations(sections, *(codes + 1 for codes in labels))
     parts = parts if parts.max() * n_genes < _MOST_PART_SUMS else sections
     row_sums, by_part, flags = np.zeros(n_cells), np.zeros((parts.max() + 1, n_genes)), np.zeros(2, dtype=bool)

@@ -110,7 +110,7 @@ def _try_type(
     n_lacking = np.count_nonzero(rates[nearest, retained] > _LACKING_FOLD * rates[-1, retained])
     found = genes[markers(-1, _MARKER_FOLD)]
     amounts = [(share[rows] @ depth[rows] + 1) / (shares[rows, nearest] @ depth[rows] + 1) for rows in labels]
-    imbalance = max(amounts) / min(amounts)
+    imbalance = float(np.max(amounts) / np.min(amounts))
     return Unlisted(share, found, imbalance) if min(len(found), n_lacking) >= _FEWEST_MARKERS else None
 
 
