@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 type Floats = NDArray[np.float64]
 type Singles = NDArray[np.float32]
 type Indices = NDArray[np.intp]
+type Mask = NDArray[np.bool_]
 #: Like `map`, perhaps on threads.
 type Each = Callable[[Callable[[Any], Any], Iterable[Any]], list[Any]]
 
@@ -34,7 +35,7 @@ def centred(columns: Floats, groups: Indices) -> Floats:
     return columns - means[groups]
 
 
-def ratio(top: Floats, bottom: Floats | Indices | np.floating[Any], otherwise: float = 0.0) -> Floats:
+def ratio(top: Floats | float, bottom: Floats | Indices | np.floating[Any], otherwise: float = 0.0) -> Floats:
     """Divide where `bottom` is positive."""
     # Dividing everywhere and mending afterwards is several times quicker than a masked division.
     with np.errstate(divide="ignore", invalid="ignore"):

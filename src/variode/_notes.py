@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 import scipy
-from numpy.typing import NDArray
 
+from variode._arrays import Mask
 from variode._settings import settings
 from variode._version import __version__
 
@@ -26,7 +26,7 @@ def note(sentence: str) -> None:
         logging.getLogger("variode").info("%s", sentence)
 
 
-def note_left_out(is_left_out: NDArray[np.bool_], lacking: str, noun: str = "cell") -> None:
+def note_left_out(is_left_out: Mask, lacking: str, noun: str = "cell") -> None:
     """Note how many cells take no part, if any, and what they are `lacking`."""
     if count := np.count_nonzero(is_left_out):
         note(f"{count:,} {noun}{' is' if count == 1 else 's are'} left out for lack of {lacking}.")

@@ -2,17 +2,16 @@
 
 import numpy as np
 import scipy.sparse as sp
-from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from variode._arrays import Floats, Indices, spans
+from variode._arrays import Floats, Indices, Mask, spans
 
 _PROBES = 5000  # cells from which the spacing is estimated
 _MOST_TIES = 12  # cells at one distance from a spot of a square or hexagonal grid, among its 300 nearest
 _BLOCK = 2_000_000  # pairs of cells held at once
 
 
-def signed_distance(xy: Floats, inside: NDArray[np.bool_], n_threads: int) -> Floats:
+def signed_distance(xy: Floats, inside: Mask, n_threads: int) -> Floats:
     """Return each cell's distance to the nearest cell on the other side, negative `inside`. Both sides need cells."""
     distance, sides = np.empty(len(xy)), (np.flatnonzero(inside), np.flatnonzero(~inside))
     trees = [KDTree(xy[rows], balanced_tree=False) for rows in sides]

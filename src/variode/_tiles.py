@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from variode._arrays import Floats, Indices, renumber
+from variode._arrays import Floats, Indices, Mask, renumber
 from variode._jit import kernel, subroutine
 
 # Positions are snapped to this many steps across the section, so that rounding after a change of unit or origin
@@ -47,11 +47,11 @@ def rough_partition(xy: Floats, weights: Floats, n_tiles: int) -> Indices:
     return partition(corners, np.bincount(square, weights), n_tiles)[square]
 
 
-def are_mixed(tile: Indices, labels: Indices) -> NDArray[np.bool_]:
+def are_mixed(tile: Indices, labels: Indices) -> Mask:
     """Mark the cells whose tile holds several labels."""
     some_label = np.zeros(tile.max() + 1, dtype=np.intp)
     some_label[tile] = labels
-    is_mixed: NDArray[np.bool_] = np.bincount(tile, labels != some_label[tile]) > 0
+    is_mixed: Mask = np.bincount(tile, labels != some_label[tile]) > 0
     return is_mixed[tile]
 
 
@@ -117,7 +117,7 @@ def _cut(keys: Indices, cells: Indices, units: NDArray[np.int64], share: float) 
     for index in range(len(cells)):
         lowest, highest = min(lowest, keys[index]), max(highest, keys[index])
         total += units[np.uintp(cells[index])]
-    start, stop, before = np.intp(0), len(cells), 0  # numba would compile the callee again for a literal 0
+    start, stop, before = int(np.intp(0)), len(cells), 0  # numba would compile the callee again for a literal 0
     while start < stop:
         pivot = keys[(start + stop) // 2]
         middle, below = _move_forward(keys, cells, units, start, stop, pivot)

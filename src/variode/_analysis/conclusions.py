@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from variode._adjust import adjust_pvalues
-from variode._arrays import Floats, Indices
+from variode._arrays import Floats, Indices, Mask
 from variode._design.question import Answer, Comparison, CurveAt
 from variode._input.study import Study
 from variode._normal import two_sided
@@ -26,7 +25,7 @@ from variode._trees import map_arrays, select
 _MIN_BEST_LOG_P = 29.0
 
 
-def build_tests(genes: pd.Index, answer: Answer, params: dict[str, Any], is_off_panel: NDArray[np.bool_]) -> Result:
+def build_tests(genes: pd.Index, answer: Answer, params: dict[str, Any], is_off_panel: Mask) -> Result:
     """Return the result, whose columns are those that the scores have. Some samples' panels lack the marked genes."""
     scores = _side_by_side(answer.scores)
     when_empty = Status.BACKGROUND if params.get("background_source") else answer.when_empty
@@ -125,7 +124,7 @@ def _statuses(comparisons: list[Comparison], scores: Scores, when_empty: Status,
     return status
 
 
-def _mark_unmeasured(status: Indices, is_off_panel: NDArray[np.bool_], scores: Scores) -> None:
+def _mark_unmeasured(status: Indices, is_off_panel: Mask, scores: Scores) -> None:
     """Leave untested, in place, the genes that are off the panel and have no count on one side.
 
     A joint test has no sides, so it leaves out all that are off the panel.
@@ -139,14 +138,14 @@ def _mark_unmeasured(status: Indices, is_off_panel: NDArray[np.bool_], scores: S
         )
 
 
-def has_few_counts(comparisons: list[Comparison], total: Floats) -> NDArray[np.bool_]:
+def has_few_counts(comparisons: list[Comparison], total: Floats) -> Mask:
     """Mark the genes that would only dilute the correction. The rule does not look at where their counts lie."""
     share = np.array([max(min(each.sizes), 1) / max(sum(each.sizes), 2) for each in comparisons])
-    is_few: NDArray[np.bool_] = total * -np.log(share) < _MIN_BEST_LOG_P
+    is_few: Mask = total * -np.log(share) < _MIN_BEST_LOG_P
     return is_few
 
 
-def _is_spillover(z: Floats, share: Floats) -> NDArray[np.bool_]:
+def _is_spillover(z: Floats, share: Floats) -> Mask:
     """Mark the effects of which neighbours explain half, or a quarter and enough to leave no discovery."""
     is_left = adjust_pvalues(two_sided(z * (1 - share)), "benjamini-hochberg") < 0.05
     return (two_sided(z) < 0.05) & (share >= np.where(is_left, 0.5, 0.25))

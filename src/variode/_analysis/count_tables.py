@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from variode._arrays import Floats
+from variode._arrays import Floats, Mask
 from variode._counts.curves import fit_curves
 from variode._counts.inference import MODELS, TESTS, aic
-from variode._counts.recommendation import Flags, inflated_within_groups, informative_genes, recommend
+from variode._counts.recommendation import inflated_within_groups, informative_genes, recommend
 from variode._results.result import Result
 from variode._results.zero_inflation import GROUP, NO_COVARIATES, SAMPLE_MOMENTS, SHUFFLED, TISSUE
 
@@ -100,13 +100,13 @@ def ratio_table(after: Result, before: Result | None, alpha: float) -> pd.DataFr
     return table.assign(median_ratio=table.groupby(["scope", "measure"], observed=True)["ratio"].transform("median"))
 
 
-def _calls(result: Result, alpha: float) -> dict[str, Flags]:
+def _calls(result: Result, alpha: float) -> dict[str, Mask]:
     """Which genes (by runs) prefer each model and are significant in each test."""
     best = {f"best_{model}": result.columns["best_model"] == code for code, model in enumerate(MODELS)}
     return best | {f"significant_{test}": result.columns[f"pval_adj_{test}"] < alpha for test in (*TESTS, "spatial")}
 
 
-def _advise(columns: dict[str, Floats], calls: dict[str, Flags], n_cells: int, within: Flags | None) -> dict[str, Any]:
+def _advise(columns: dict[str, Floats], calls: dict[str, Mask], n_cells: int, within: Mask | None) -> dict[str, Any]:
     """Recommend one run's model, and say what its extra zeros are. `within` marks the genes inflated inside groups."""
     fitted = columns["status"] == 0
     mean = columns["mean_poisson"][fitted]
@@ -125,7 +125,7 @@ def _advise(columns: dict[str, Floats], calls: dict[str, Flags], n_cells: int, w
     return {"n_judged": for_dispersion.sum(), "recommended_model": model, "zero_inflation": reading}
 
 
-def _describe(columns: dict[str, Floats], calls: dict[str, Flags]) -> dict[str, Any]:
+def _describe(columns: dict[str, Floats], calls: dict[str, Mask]) -> dict[str, Any]:
     """Return the rest of one run's row of the summary."""
     fitted = columns["status"] == 0
     mean, variance, zero_fraction = (columns[name][fitted] for name in SAMPLE_MOMENTS)
@@ -147,7 +147,7 @@ def _describe(columns: dict[str, Floats], calls: dict[str, Flags]) -> dict[str, 
     }
 
 
-def _share(some: Flags, among: Flags) -> float:
+def _share(some: Mask, among: Mask) -> float:
     return some.sum() / among.sum() if among.any() else np.nan
 
 

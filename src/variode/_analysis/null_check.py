@@ -6,13 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from numpy.typing import NDArray
 
 from variode._adjust import adjust_pvalues
 from variode._analysis.conclusions import has_few_counts
 from variode._analysis.scoring import score_comparisons
 from variode._analysis.spatial_test import Settings, cells_of
-from variode._arrays import Floats, split
+from variode._arrays import Floats, Mask, split
 from variode._design.groups import GroupsDiffer
 from variode._design.plan import check_size, plan_comparisons
 from variode._design.question import Comparison
@@ -61,7 +60,7 @@ def _blind_comparisons(shape: str, cells: Cells, inputs: Inputs, rng: np.random.
     return plan_comparisons(GroupsDiffer(groups), replace(cells, depth=inputs.steady_across(codes).depth), inputs.used)
 
 
-def _tables(pvalues: Mapping[str, Floats], shapes: np.ndarray, too_few: NDArray[np.bool_]) -> dict[str, pd.DataFrame]:
+def _tables(pvalues: Mapping[str, Floats], shapes: np.ndarray, too_few: Mask) -> dict[str, pd.DataFrame]:
     """Summarise each test's p-values (genes, domains), over all domains and by their shape."""
     summary, quantiles = [], []
     for test, p in pvalues.items():

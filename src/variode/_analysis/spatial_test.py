@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from numpy.typing import NDArray
 
 from variode._adjust import check_correction
 from variode._analysis.clusters import Fits, correct_for_clustering
@@ -16,6 +15,7 @@ from variode._analysis.conclusions import build_curves, build_sections, build_te
 from variode._analysis.levels import build_levels
 from variode._analysis.scoring import score_comparisons
 from variode._analysis.spillover import with_spillover
+from variode._arrays import Mask
 from variode._design.plan import check_section_effects, check_size, check_unit_levels, plan_comparisons
 from variode._design.question import Answer, Comparison, Question
 from variode._design.samples import Cells
@@ -137,7 +137,7 @@ def _choose_model(question: Question, inputs: Inputs, settings: Settings) -> tup
     return within_types(question, inputs, inputs.proportions, CORRELATIONS[settings.covariance])
 
 
-def _off_panel(question: Question, inputs: Inputs) -> NDArray[np.bool_]:
+def _off_panel(question: Question, inputs: Inputs) -> Mask:
     """Mark the tested genes that some of the compared samples did not measure, unless only those were asked for."""
     totals, genes = inputs.expression.section_totals, inputs.expression.gene_index
     if totals is None or question.needs_coordinates:

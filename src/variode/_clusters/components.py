@@ -3,9 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from variode._arrays import Floats, Singles, ratio
+from variode._arrays import Floats, Mask, Singles, ratio
 
 # Clusterings use about 30, and 32 fill the processor's vectors. More labels than that need more.
 _USUAL_COMPONENTS, _MOST_COMPONENTS = 32, 64
@@ -19,7 +18,7 @@ class Projection(NamedTuple):
     """Turns the roots of counts into components: ``roots @ loadings / √(counts @ is_used)``, up to a constant."""
 
     loadings: Floats
-    is_used: NDArray[np.bool_]
+    is_used: Mask
 
 
 def n_components(n_cells: int, n_labels: int) -> int:
@@ -28,7 +27,7 @@ def n_components(n_cells: int, n_labels: int) -> int:
     return min(wanted, max(n_cells // _CELLS_PER_COMPONENT, _FEWEST_COMPONENTS))
 
 
-def find_components(roots: Singles, is_used: NDArray[np.bool_], n_wanted: int) -> tuple[Projection, Singles]:
+def find_components(roots: Singles, is_used: Mask, n_wanted: int) -> tuple[Projection, Singles]:
     """Return the leading components of the root shares of the used genes, and these cells' values of them.
 
     `roots` holds the roots of counts, cells by genes. Shares are of the used genes' own sum: the whole cell's total
@@ -37,7 +36,7 @@ def find_components(roots: Singles, is_used: NDArray[np.bool_], n_wanted: int) -
     from sklearn.utils.extmath import randomized_svd
 
     profiles = roots.compress(is_used, axis=1)
-    profiles *= ratio(np.ones(1), np.sqrt(np.einsum("cg,cg->c", profiles, profiles))).astype(np.float32)[:, None]
+    profiles *= ratio(1, np.sqrt(np.einsum("cg,cg->c", profiles, profiles))).astype(np.float32)[:, None]
     profiles -= profiles.mean(axis=0)
     n_wanted = min(n_wanted, *profiles.shape)
     loadings = np.zeros((len(is_used), n_wanted))

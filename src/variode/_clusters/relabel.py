@@ -61,7 +61,7 @@ class Relabeller:
 
 def fit_discriminants(features: Floats, labels: Indices) -> Discriminants:
     """Fit a mean for each label and one covariance, which is shrunk a little toward equal variances."""
-    centre, scale, sizes = features.mean(axis=0), ratio(np.ones(1), features.std(axis=0)), np.bincount(labels)
+    centre, scale, sizes = features.mean(axis=0), ratio(1, features.std(axis=0)), np.bincount(labels)
     standard = (features - centre) * scale
     means = summing(labels, len(sizes)) @ standard / sizes[:, None]
     residuals = standard - means[labels]

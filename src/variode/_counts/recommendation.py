@@ -3,12 +3,9 @@
 from collections.abc import Mapping
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import special
 
-from variode._arrays import Floats
-
-type Flags = NDArray[np.bool_]
+from variode._arrays import Floats, Mask
 
 _TOLERATED_SHARE = 0.05  # of the informative genes that may reject the recommended model
 # A handful of genes with extra zeros are markers of subtypes, whereas dropout would affect many. So this many are
@@ -21,7 +18,7 @@ _OVERDISPERSION, _EXTRA_ZEROS, _STANDARD_ERRORS = 0.25, 0.2, 4.0
 _WITHIN_LEVEL = 0.01  # not adjusted, since the gene was significant in the tissue and groups cost power
 
 
-def informative_genes(mean: Floats, mean_square: Floats, n_cells: int) -> tuple[Flags, Flags]:
+def informative_genes(mean: Floats, mean_square: Floats, n_cells: int) -> tuple[Mask, Mask]:
     """Mark the genes that could show overdispersion, and those that could show extra zeros on top of it.
 
     The arguments are the moments over cells of the Poisson's fitted mean, so the choice ignores what the tests found.
@@ -34,7 +31,7 @@ def informative_genes(mean: Floats, mean_square: Floats, n_cells: int) -> tuple[
     return _reaching(for_dispersion), _reaching(_EXTRA_ZEROS**2 * n_cells * left)
 
 
-def recommend(rejects: Mapping[str, Flags], for_dispersion: Flags, for_zeros: Flags) -> str | None:
+def recommend(rejects: Mapping[str, Mask], for_dispersion: Mask, for_zeros: Mask) -> str | None:
     """Return the simplest model that few informative genes reject; `rejects` has each test's significant genes."""
     if not len(for_dispersion):
         return None
@@ -48,7 +45,7 @@ def recommend(rejects: Mapping[str, Flags], for_dispersion: Flags, for_zeros: Fl
     return next((model for model, rejected in against.items() if rejected.sum() <= tolerated[model]), "zinb")
 
 
-def inflated_within_groups(gains: Floats) -> Flags:
+def inflated_within_groups(gains: Floats) -> Mask:
     """Mark the genes with extra zeros inside the groups, from ZINB's `gains` over NB (genes, groups), pooled.
 
     Each group's statistic is 0 or chi-squared with even odds, so the sum's degrees of freedom are binomial.
@@ -59,7 +56,7 @@ def inflated_within_groups(gains: Floats) -> Flags:
     return np.asarray((chances * special.chdtrc(dof, statistic)).sum(axis=1) < _WITHIN_LEVEL) & (statistic[:, 0] > 0)
 
 
-def _reaching(squared_z: Floats) -> Flags:
+def _reaching(squared_z: Floats) -> Mask:
     """Mark the genes whose expected z is large enough, or else the best few."""
     best = np.sort(squared_z)[-_FEWEST_GENES:].min(initial=np.inf)
     return np.asarray(squared_z >= min(best, _STANDARD_ERRORS**2))

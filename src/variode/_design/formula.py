@@ -7,9 +7,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from numpy.typing import NDArray
 
-from variode._arrays import Floats, Indices
+from variode._arrays import Floats, Indices, Mask
 from variode._design.conditions import compare_settings
 from variode._design.contrasts import LinearHypothesis
 from variode._design.question import Comparison, Question
@@ -122,7 +121,7 @@ class FormulaContrasts(Question):
             "contrast": np.stack([contrast.weights for contrast in self.contrasts]),
         }
 
-    def settle(self, study: Study, used: NDArray[np.bool_]) -> Question:
+    def settle(self, study: Study, used: Mask) -> Question:
         """Build the design matrix on the samples that take part, and resolve the contrasts."""
         if not study.has_sections:
             raise ValueError("design= compares replicates, so it needs library_key= or replicate_key=.")

@@ -6,9 +6,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from variode._arrays import Indices, renumber
+from variode._arrays import Indices, Mask, renumber
 from variode._design.conditions import compare_settings, plan_interaction
 from variode._design.contrasts import LinearHypothesis
 from variode._design.plan import within_samples
@@ -56,7 +55,7 @@ class GroupsDiffer(Question):
         references = {self._names(*pair)["reference"] for pair in self.groups.pairs}
         return {"groupby": self.groups.key, "reference": references.pop() if len(references) == 1 else "pairwise"}
 
-    def settle(self, study: Study, used: NDArray[np.bool_]) -> Question:
+    def settle(self, study: Study, used: Mask) -> Question:
         """Compare conditions instead, if the labels are a property of whole samples, such as disease."""
         if not study.has_sections:
             return self
@@ -110,7 +109,7 @@ class GroupsDiffer(Question):
     def _names(self, group: int, reference: tuple[int, ...]) -> dict[str, str]:
         return dict(zip(("group", "reference"), self.groups.names_of(group, reference), strict=True))
 
-    def _pair_rows(self, rows: Indices, group: int, reference: tuple[int, ...]) -> tuple[Indices, NDArray[np.bool_]]:
+    def _pair_rows(self, rows: Indices, group: int, reference: tuple[int, ...]) -> tuple[Indices, Mask]:
         """Return the rows that one comparison uses, and which of them are in the group."""
         codes = self.codes[rows]
         is_used = np.ones(len(rows), dtype=bool) if reference == REST else np.isin(codes, [group, *reference])

@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from variode._arrays import Floats, Indices
+from variode._arrays import Floats, Indices, Mask
 from variode._design.question import Answer, Comparison, Question, Wrapper
 from variode._design.samples import Cells
 from variode._input.study import Study
@@ -43,7 +42,7 @@ class Joint(Wrapper):
         """Those of the parts."""
         return self.parts.params | {"joint": True, "merged_test": self.parts.kind.value}
 
-    def settle(self, study: Study, used: NDArray[np.bool_]) -> Question:
+    def settle(self, study: Study, used: Mask) -> Question:
         """Settle the parts."""
         return replace(self, parts=self.parts.settle(study, used))
 

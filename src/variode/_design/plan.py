@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
-from variode._arrays import renumber
+from variode._arrays import Mask, renumber
 from variode._design.question import Comparison, Question
 from variode._design.replicates import plan_difference, plan_mean
 from variode._design.samples import FEWEST_CELLS, Cells, few_cells
@@ -32,7 +31,7 @@ def check_size(n_comparisons: int, study: Study, n_genes: int) -> None:
         )
 
 
-def check_section_effects(n_comparisons: int, study: Study, used: NDArray[np.bool_], n_genes: int) -> None:
+def check_section_effects(n_comparisons: int, study: Study, used: Mask, n_genes: int) -> None:
     """Refuse a test inside samples whose effects per section could not be held."""
     strata = 0 if study.strata is None else study.strata.codes[used]
     n_samples = np.count_nonzero(np.bincount(strata * len(study.samples.names) + study.samples.codes[used]))
@@ -43,7 +42,7 @@ def check_section_effects(n_comparisons: int, study: Study, used: NDArray[np.boo
         )
 
 
-def check_unit_levels(study: Study, used: NDArray[np.bool_], n_genes: int) -> None:
+def check_unit_levels(study: Study, used: Mask, n_genes: int) -> None:
     """Refuse a test of conditions whose samples' levels could not be held."""
     n_samples = int(np.count_nonzero(np.bincount(study.samples.codes[used])))
     if n_samples * n_genes > MAX_UNIT_LEVELS:
@@ -53,7 +52,7 @@ def check_unit_levels(study: Study, used: NDArray[np.bool_], n_genes: int) -> No
         )
 
 
-def plan_comparisons(question: Question, cells: Cells, used: NDArray[np.bool_]) -> list[Comparison]:
+def plan_comparisons(question: Question, cells: Cells, used: Mask) -> list[Comparison]:
     """List the comparisons of every stratum. If none of them can be made, that is an error."""
     comparisons = []
     for stratum, rows in cells.study.by_stratum(np.flatnonzero(used)).items():

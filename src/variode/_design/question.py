@@ -5,10 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from variode._arrays import Floats, Indices
+from variode._arrays import Floats, Indices, Mask
 from variode._design.replicates import Plan
 from variode._design.samples import Cells
 from variode._input.question import Columns, Groups, Trend
@@ -137,7 +134,7 @@ class Question(ABC):
             return {}
         return {predictor.key: predictor.labels if isinstance(predictor, Groups) else predictor.values}
 
-    def settle(self, study: Study, used: NDArray[np.bool_]) -> "Question":
+    def settle(self, study: Study, used: Mask) -> "Question":
         """Return the question to ask, now that the cells are known."""
         return self
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from variode._arrays import Mask
 from variode._design.layouts import Units, lay_out, lay_out_between, picking
 from variode._spatial.combine.unit_regression import Layout
 from variode._status import Status, UntestableError
@@ -32,7 +32,7 @@ class Plan:
         return self.layouts[0].is_difference
 
 
-def plan_mean(is_observed: NDArray[np.bool_]) -> Plan:
+def plan_mean(is_observed: Mask) -> Plan:
     """Plan the test of an effect that each of the observed units shows by itself."""
     observed = np.flatnonzero(is_observed)
     if len(observed) < FEWEST_REPLICATES:
@@ -45,7 +45,7 @@ def plan_mean(is_observed: NDArray[np.bool_]) -> Plan:
     return Plan("replicates", [layout], len(observed))
 
 
-def plan_difference(units: Units, is_case: NDArray[np.bool_], is_control: NDArray[np.bool_]) -> Plan:
+def plan_difference(units: Units, is_case: Mask, is_control: Mask) -> Plan:
     """Plan the comparison of two sets of units: within replicates that are in both, and between the others."""
     cases, controls, n_units = np.flatnonzero(is_case), np.flatnonzero(is_control), len(is_case)
     paired, first, second = np.intersect1d(units.replicate[cases], units.replicate[controls], return_indices=True)

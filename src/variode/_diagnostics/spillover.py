@@ -16,9 +16,8 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from numpy.typing import NDArray
 
-from variode._arrays import Floats, Indices, ratio, renumber, summing
+from variode._arrays import Floats, Indices, Mask, ratio, renumber, summing
 from variode._spatial.sample import Family, Sample
 
 _MARKER_GENES = 20
@@ -70,7 +69,7 @@ class _Uptake:
         """Return each gene's rate in each type, (types, genes)."""
         return ratio(sums[: len(self.exposure)], self.exposure)
 
-    def leak(self, sums: Floats, is_tested: NDArray[np.bool_]) -> Floats:
+    def leak(self, sums: Floats, is_tested: Mask) -> Floats:
         """Return κ, less its standard error, from how the untested types gain a gene beside its richest type."""
         n_types, genes, profiles = len(self.exposure), np.arange(sums.shape[1]), self.profiles(sums)
         source = profiles.argmax(axis=0)

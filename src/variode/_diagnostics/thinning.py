@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from variode._arrays import Floats, Indices, ratio
+from variode._arrays import Floats, Indices, Mask, ratio
 
 _POISSON = 1e-8  # overdispersion below which thinning is binomial
 
@@ -48,7 +48,7 @@ class Thinning:
 class MomentEstimator:
     """Solves E[y(y - 1)] = (1 + overdispersion) μ², which leaves the parts uncorrelated within groups."""
 
-    def __init__(self, depth: Floats, used: NDArray[np.bool_], groups: Indices, *, is_sum: bool) -> None:
+    def __init__(self, depth: Floats, used: Mask, groups: Indices, *, is_sum: bool) -> None:
         """`is_sum` says that each cell's depth is the sum of these counts."""
         cells = np.flatnonzero(used & (np.bincount(groups, used)[groups] > 1))
         self.members = sp.csr_array((np.ones(len(cells)), (groups[cells], cells)), (groups.max() + 1, len(depth)))

@@ -14,7 +14,7 @@ import scipy.sparse as sp
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from variode._arrays import Floats
+from variode._arrays import Floats, Mask
 from variode._input.columns.labels import label_name
 from variode._input.table import var_column
 from variode._notes import note
@@ -38,7 +38,7 @@ class GeneSets:
     sizes: list[int]
     members: sp.csr_array
     symbols: NDArray[np.object_]
-    is_ranked: NDArray[np.bool_]
+    is_ranked: Mask
     overlap: str
 
 

@@ -7,8 +7,8 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from numpy.typing import NDArray
 
+from variode._arrays import Floats, Mask
 from variode._input.columns.labels import Labels, read_labels
 from variode._input.columns.outliers import without_wild_values
 from variode._input.table import as_numbers, in_memory, obs_column
@@ -22,7 +22,7 @@ REST: tuple[int, ...] = ()
 _SQUIDPY_DISTANCES = "design_matrix"
 
 #: The obs columns that a question is about, by name. The one under test comes first.
-type Columns = Mapping[str, Labels | NDArray[np.float64]]
+type Columns = Mapping[str, Labels | Floats]
 
 
 @dataclass(frozen=True)
@@ -57,10 +57,10 @@ class Trend:
     """A numeric predictor, NaN where it is missing."""
 
     key: str
-    values: NDArray[np.float64]
+    values: Floats
 
     @property
-    def known(self) -> NDArray[np.bool_]:
+    def known(self) -> Mask:
         """The cells that can take part."""
         return ~np.isnan(self.values)
 

@@ -6,9 +6,9 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from anndata import AnnData
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from variode._arrays import Floats, Indices
+from variode._arrays import Floats, Indices, Mask
 from variode._input.columns.covariates import Covariates, read_covariates
 from variode._input.columns.proportions import Proportions, read_proportions
 from variode._input.counts.expression import Expression, read_expression
@@ -110,7 +110,7 @@ class Inputs:
     expression: Expression
     depth: Floats
     covariates: Covariates
-    used: NDArray[np.bool_]
+    used: Mask
     proportions: Proportions | None = None
 
     @property
@@ -125,7 +125,7 @@ class Inputs:
             return self
         return replace(self, depth=steady_depth(self.expression, labels, self.study, self.used & (labels >= 0)))
 
-    def coordinates(self, needed: NDArray[np.bool_] | None = None, *, narrow_gaps: bool = True) -> Floats:
+    def coordinates(self, needed: Mask | None = None, *, narrow_gaps: bool = True) -> Floats:
         """Read the positions, which the `needed` cells, by default the used ones, must have."""
         return read_coordinates(
             self.data,

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from numpy.typing import NDArray
 
-from variode._arrays import Indices, split
+from variode._arrays import Indices, Mask, split
 from variode._input.columns.labels import Labels, read_labels
 from variode._input.table import as_keys
 from variode._notes import note_left_out
@@ -42,7 +41,7 @@ class Study:
     has_replicates: bool
 
     @property
-    def known(self) -> NDArray[np.bool_]:
+    def known(self) -> Mask:
         """The cells that have every label."""
         return (self.samples.codes >= 0) & (True if self.strata is None else self.strata.codes >= 0)
 

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from variode._arrays import Floats, Mask
 from variode._wording import listing, suggestion
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ def layer_names(adata: AnnData) -> list[str]:
     return [name for name in adata.layers.keys() if name is not None]  # noqa: SIM118  # its __iter__ is mistyped
 
 
-def read_mask(adata: AnnData, mask: str | ArrayLike | None, *, axis: Literal["obs", "var"]) -> NDArray[np.bool_]:
+def read_mask(adata: AnnData, mask: str | ArrayLike | None, *, axis: Literal["obs", "var"]) -> Mask:
     """Return a new boolean array along `axis` from `None` (all), a column name or a boolean array.
 
     Missing values in a nullable boolean count as False. A mask that selects nothing is an error.
@@ -77,13 +78,13 @@ def read_mask(adata: AnnData, mask: str | ArrayLike | None, *, axis: Literal["ob
     values = pd.Series(values.to_numpy(dtype=object) if isinstance(values, pd.Series) else np.asarray(values))
     if pd.api.types.infer_dtype(values) != "boolean":
         raise TypeError(f"{argument} must be boolean, such as `adata.{axis}[column] == value`, or name such a column.")
-    selected: NDArray[np.bool_] = values.to_numpy(dtype=bool, na_value=False, copy=True)
+    selected: Mask = values.to_numpy(dtype=bool, na_value=False, copy=True)
     if not selected.any():
         raise ValueError(f"{argument} selects nothing: it must be True for the rows to keep.")
     return selected
 
 
-def as_numbers(values: Any, *, what: str) -> NDArray[np.float64]:
+def as_numbers(values: Any, *, what: str) -> Floats:
     """Return a new float64 array, reading digits stored as text and missing values as NaN. `what` starts the error."""
     # numpy's probes for attributes would make a Series hash its index, which is slow for a million names.
     array = values.to_numpy() if isinstance(values, pd.Series) else np.asarray(values)

@@ -9,12 +9,12 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from variode._arrays import shifted, spans
+from variode._arrays import Floats, Indices, shifted, spans
 from variode._jit import kernel
 
 type Piece = sp.csr_array | sp.csc_array | NDArray[Any]
 #: ``to_counts(values, cells, columns)`` returns the counts behind the values stored in those rows and columns.
-type ToCounts = Callable[[sp.csr_array, slice, slice | NDArray[np.intp]], sp.csr_array]
+type ToCounts = Callable[[sp.csr_array, slice, slice | Indices], sp.csr_array]
 
 _CSC_HEIGHT = 4096  # few enough rows for a conversion to CSR to stay in the processor's cache
 
@@ -38,7 +38,7 @@ def wrap_csr(data: NDArray[Any], indices: NDArray[Any], indptr: NDArray[Any], n_
     return block
 
 
-def cut(piece: Piece, rows: slice, columns: NDArray[np.intp]) -> sp.csr_array:
+def cut(piece: Piece, rows: slice, columns: Indices) -> sp.csr_array:
     """Copy rows by ascending columns into a block: canonical CSR of float64 and int32, without explicit zeros."""
     span = slice(int(columns[0]), int(columns[-1]) + 1)
     if isinstance(piece, np.ndarray):
@@ -69,7 +69,7 @@ def _row_spans(piece: sp.csr_array, rows: slice, columns: slice) -> tuple[NDArra
     return starts, stops
 
 
-def _cut_several(piece: sp.csr_array, rows: slice, panels: list[NDArray[np.intp]]) -> list[sp.csr_array]:
+def _cut_several(piece: sp.csr_array, rows: slice, panels: list[Indices]) -> list[sp.csr_array]:
     """Copy the blocks of several sets of columns, which ascend, in one walk along each row."""
     first, last = int(panels[0][0]), int(panels[-1][-1])
     # The columns between the sets go to one more block, which is thrown away.
@@ -101,9 +101,9 @@ def borrow(piece: Piece, rows: slice, columns: slice) -> sp.csr_array:
     return wrap_csr(piece.data[stored], piece.indices[stored], indptr - indptr[0], piece.shape[1])
 
 
-def unlogged(values: NDArray[Any], log_base: float | None) -> NDArray[np.float64]:
+def unlogged(values: NDArray[Any], log_base: float | None) -> Floats:
     """Return a float64 copy with log1p undone, given the natural logarithm of its base."""
-    copy: NDArray[np.float64] = np.multiply(values, log_base or 1.0, dtype=np.float64)
+    copy: Floats = np.multiply(values, log_base or 1.0, dtype=np.float64)
     return copy if log_base is None else np.expm1(copy, out=copy)
 
 
@@ -112,7 +112,7 @@ class Unlog:
     """Undoes normalisation: count = expm1(value * `log_base`) / the cell's `unit`. No base means no logarithm."""
 
     log_base: float | None
-    unit: NDArray[np.float64]
+    unit: Floats
 
     def __call__(self, block: sp.csr_array, cells: slice, _columns: object) -> sp.csr_array:
         counts = unlogged(block.data, self.log_base)
@@ -124,7 +124,7 @@ class Unlog:
 class Selection:
     """Which columns are tested (ascending), and how their stored values become counts."""
 
-    gene_index: NDArray[np.intp]
+    gene_index: Indices
     to_counts: ToCounts | None = None
 
     def block(self, piece: Piece, cells: slice, genes: slice, origin: tuple[int, int] = (0, 0)) -> sp.csr_array:
@@ -148,7 +148,7 @@ class Selection:
         return block if self.to_counts is None else self.to_counts(block, cells, self.gene_index[genes])
 
 
-def _empty_csr(n_rows: int, n_values: int) -> tuple[NDArray[np.float64], NDArray[np.int32], NDArray[np.int32]]:
+def _empty_csr(n_rows: int, n_values: int) -> tuple[Floats, NDArray[np.int32], NDArray[np.int32]]:
     # One spare slot lets the kernels write every value and advance only past those that are not zero.
     return np.empty(n_values + 1), np.empty(n_values + 1, np.int32), np.zeros(n_rows + 1, np.int32)
 
@@ -172,7 +172,7 @@ def _gather(
     starts: NDArray[np.int64],
     stops: NDArray[np.int64],
     place: NDArray[np.int32],
-    data: NDArray[np.float64],
+    data: Floats,
     indices: NDArray[np.int32],
     indptr: NDArray[np.int32],
 ) -> None:
@@ -195,7 +195,7 @@ def _distribute(
     owner: NDArray[np.uint32],
     place: NDArray[np.int32],
     n_blocks: int,
-) -> tuple[NDArray[np.float64], NDArray[np.int32], NDArray[np.int32], NDArray[np.int64]]:
+) -> tuple[Floats, NDArray[np.int32], NDArray[np.int32], NDArray[np.int64]]:
     """Return all blocks' values and columns, one block after another, their row pointers, and where each begins."""
     sizes = np.zeros(n_blocks + 1, np.int64)
     for row in range(len(starts)):
@@ -216,9 +216,7 @@ def _distribute(
 
 
 @kernel
-def _compress(
-    dense: NDArray[np.float64], data: NDArray[np.float64], indices: NDArray[np.int32], indptr: NDArray[np.int32]
-) -> None:
+def _compress(dense: Floats, data: Floats, indices: NDArray[np.int32], indptr: NDArray[np.int32]) -> None:
     filled = np.uint64(0)
     for row in range(dense.shape[0]):
         for column in range(dense.shape[1]):

@@ -12,9 +12,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from numpy.typing import NDArray
 
-from variode._arrays import Floats
+from variode._arrays import Floats, Indices, Mask
 from variode._input.columns.labels import as_labels
 from variode._input.table import as_keys, in_memory, obs_column
 from variode._kinds import Kind
@@ -164,8 +163,8 @@ def _stored_codes(adata: AnnData, key: str, entry: Mapping[str, Any]) -> Floats 
     return codes if codes.shape[1] > len(entry["cells"]["columns"]) else None
 
 
-def _took_part(codes: Floats, depth: Floats | None) -> NDArray[np.bool_]:
-    is_labelled: NDArray[np.bool_] = ~(codes[:, 1:] < 0).any(axis=1)
+def _took_part(codes: Floats, depth: Floats | None) -> Mask:
+    is_labelled: Mask = ~(codes[:, 1:] < 0).any(axis=1)
     return is_labelled if depth is None else is_labelled & (depth > 0)
 
 
@@ -177,7 +176,7 @@ def _reference_form(params: Mapping[str, Any], names: tuple[str, ...]) -> str:
 
 
 def _new_names(
-    old: list[str], before: NDArray[np.intp], new: tuple[str, ...], after: NDArray[np.intp], *, strict: bool
+    old: list[str], before: Indices, new: tuple[str, ...], after: Indices, *, strict: bool
 ) -> dict[str, str] | None:
     """Return the names that changed; none if the old ones still serve; `None` if they would mislead."""
     if strict and ((before < 0) != (after < 0)).any():

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from variode._arrays import Floats, Indices, Mask
 from variode._input.columns.labels import rows_labelled
 from variode._input.table import in_memory
 
@@ -35,14 +36,14 @@ class Result:
     """
 
     genes: pd.Index
-    columns: dict[str, NDArray[np.float64]]
+    columns: dict[str, Floats]
     categories: dict[str, tuple[str, ...]]
     runs: pd.DataFrame
     params: dict[str, Any]
     extra: dict[str, Any]
     of_genes: bool = True
 
-    def has_status(self, status: str) -> NDArray[np.bool_]:
+    def has_status(self, status: str) -> Mask:
         """Mark the genes and runs with this status, which a result of an earlier release may not know."""
         known = self.categories["status"]
         return np.asarray(self.columns["status"] == (known.index(status) if status in known else np.nan))
@@ -55,7 +56,7 @@ class Result:
         columns = {name: values[:, wanted] for name, values in self.columns.items()}
         return replace(self, runs=portable_frame(self.runs[wanted]), columns=columns)
 
-    def table(self, order: NDArray[np.intp] | None = None) -> pd.DataFrame:
+    def table(self, order: Indices | None = None) -> pd.DataFrame:
         """Return one row per run and gene, run by run: `gene`, the columns of `runs`, then `columns`.
 
         `order`, of shape (genes, runs), gives each run's genes in the order wanted, as ``argsort(axis=0)`` does.

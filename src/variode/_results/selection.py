@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from variode._arrays import Mask
 from variode._input.columns.labels import label_name, rows_labelled
 from variode._input.table import as_keys
 from variode._kinds import Kind
@@ -26,7 +26,7 @@ def label_columns(table: pd.DataFrame) -> list[str]:
     return [name for name in (*LABELS, "test") if name in table.columns]
 
 
-def rows_where(table: pd.DataFrame, where: Where) -> NDArray[np.bool_]:
+def rows_where(table: pd.DataFrame, where: Where) -> Mask:
     """Mark the rows whose labels are those in `where`."""
     chosen = np.ones(len(table), dtype=bool)
     for column, labels in (where or {}).items():

@@ -9,7 +9,7 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import ArrayLike, NDArray
 
-from variode._arrays import Floats
+from variode._arrays import Floats, Indices
 from variode._kinds import Kind
 from variode._power import margin_of_error
 from variode._results.result import Result
@@ -38,7 +38,7 @@ _SCANPY_FIELDS: dict[str, tuple[str, type]] = {
 }
 
 
-def best_first(result: Result) -> NDArray[np.intp]:
+def best_first(result: Result) -> Indices:
     """Order each run's genes as markers, (genes, runs). Ties go by name.
 
     A p-value says whether a gene is a marker, not how good a one. So the raised discoveries come first, and then the
@@ -63,11 +63,11 @@ def best_first(result: Result) -> NDArray[np.intp]:
     keys |= np.argsort(by_name)
     keys.sort(axis=1)
     keys &= 2**_NAME_BITS - 1
-    order: NDArray[np.intp] = by_name[keys].T
+    order: Indices = by_name[keys].T
     return order
 
 
-def tidy(result: Result, order: NDArray[np.intp] | None = None) -> pd.DataFrame:
+def tidy(result: Result, order: Indices | None = None) -> pd.DataFrame:
     """Return the table of :func:`variode.get.spatial_de_df`, by default with the best markers first."""
     result = with_verdicts(result)
     table = result.table(best_first(result) if order is None else order)
@@ -95,7 +95,7 @@ def write_tests(
     tests: Result,
     companions: dict[str, Result],
     *,
-    gene_index: NDArray[np.intp],
+    gene_index: Indices,
     depth: Floats,
     mask_obs: str | ArrayLike | None,
 ) -> None:

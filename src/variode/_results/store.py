@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from variode._arrays import Floats
+from variode._arrays import Floats, Indices, Mask
 from variode._input.table import in_memory, read_mask
 from variode._notes import call_record
 from variode._results.cells import Renaming, cell_keys, find_renaming, remember_cells, stale, stored_depth
@@ -88,11 +88,11 @@ def write_result(
     result: Result,
     *,
     kind: str,
-    gene_index: NDArray[np.intp] | None = None,
+    gene_index: Indices | None = None,
     depth: Floats | None = None,
     mask_obs: str | ArrayLike | None = None,
     companions: Mapping[str, Result] | None = None,
-    flags: NDArray[np.bool_] | None = None,
+    flags: Mask | None = None,
 ) -> None:
     """Store a result, in place of all that `key` held. The entries of its `extra` go at the top of ``uns[key]``.
 
@@ -231,9 +231,7 @@ def _clearing(adata: AnnData, key: str) -> Changes:
     return {"uns": dict.fromkeys(keys), "varm": dict.fromkeys(keys), "obsm": dict.fromkeys(cell_keys(key))}
 
 
-def _pack(
-    result: Result, kind: str, gene_index: NDArray[np.intp] | None, n_vars: int
-) -> tuple[dict[str, Any], Floats | None]:
+def _pack(result: Result, kind: str, gene_index: Indices | None, n_vars: int) -> tuple[dict[str, Any], Floats | None]:
     """Return a result's entry of `uns` and, if it is of genes, its array for `varm`."""
     values = np.vstack([np.zeros((1, len(result.genes))), *(column.T for column in result.columns.values())]).T
     values[:, 0] = stamp = make_stamp((as_records(result.runs), result.params, list(result.columns)), values)

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from variode._arrays import Indices
+from variode._arrays import Indices, Mask
 from variode._results.result import Result
 from variode._results.store import write_result
 
@@ -41,7 +41,7 @@ def write_variable_genes(
     write_result(adata, key, result, kind=KIND, gene_index=gene_index, mask_obs=mask_obs, flags=flags)
 
 
-def _is_discovery(result: Result) -> NDArray[np.bool_]:
+def _is_discovery(result: Result) -> Mask:
     return result.columns.get("pval_adj_all", result.columns["pval_adj"]) < float(result.params["alpha"])
 
 

@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from numpy.typing import NDArray
 
-from variode._arrays import Floats, Indices, between, ratio, renumber, spans, summing
+from variode._arrays import Floats, Indices, Mask, between, ratio, renumber, spans, summing
 from variode._parallel import stoppable
 from variode._spatial.newton import maximise
 from variode._spatial.sample import Sample
@@ -192,7 +191,7 @@ def _quadratic(vectors: Floats, matrices: Floats) -> Floats:
     return forms
 
 
-def _largest_category(covariates: Floats) -> tuple[Indices, NDArray[np.bool_]]:
+def _largest_category(covariates: Floats) -> tuple[Indices, Mask]:
     """Find the longest run of indicators of which no cell has two. Return each cell's level, and the run's columns."""
     is_high = covariates == covariates.max(axis=0)
     is_indicator = (is_high | (covariates == covariates.min(axis=0))).all(axis=0)

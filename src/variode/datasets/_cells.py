@@ -2,15 +2,15 @@
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from variode._arrays import Floats, Indices
 from variode.datasets._settings import TissueSettings
 
 _N_VESSELS = 6
 _CROWDING = 0.6  # share of the first domain's cells that are turned into the first type
 
 
-def draw_cells(settings: TissueSettings, rng: np.random.Generator) -> tuple[pd.DataFrame, NDArray[np.float64]]:
+def draw_cells(settings: TissueSettings, rng: np.random.Generator) -> tuple[pd.DataFrame, Floats]:
     """Return the annotations, and positions in the unit square."""
     n = settings.n_cells
     positions = _hexagonal_grid(n) if settings.layout == "spots" else rng.random((n, 2))
@@ -31,14 +31,14 @@ def draw_cells(settings: TissueSettings, rng: np.random.Generator) -> tuple[pd.D
     return obs, positions
 
 
-def _hexagonal_grid(n: int) -> NDArray[np.float64]:
+def _hexagonal_grid(n: int) -> Floats:
     row_height = np.sqrt(3) / 2
     row, column = np.divmod(np.arange(n), int(np.ceil(np.sqrt(n * row_height))))
-    positions: NDArray[np.float64] = np.column_stack([column + row % 2 / 2, row * row_height])
+    positions: Floats = np.column_stack([column + row % 2 / 2, row * row_height])
     return positions / float(positions.max())
 
 
-def _domains(positions: NDArray[np.float64], settings: TissueSettings, rng: np.random.Generator) -> NDArray[np.intp]:
+def _domains(positions: Floats, settings: TissueSettings, rng: np.random.Generator) -> Indices:
     """Split the cells into domains of equal size by repeated halving, along parallel or crossing curved lines."""
     waves = np.sin(positions @ rng.normal(0, 6, (2, 6)) + rng.uniform(0, 2 * np.pi, 6))
     warped = positions + waves @ rng.normal(0, 0.025, (6, 2))

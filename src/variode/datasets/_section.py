@@ -10,7 +10,7 @@ from anndata import AnnData
 from numpy.typing import NDArray
 from scipy import fft
 
-from variode._arrays import spans
+from variode._arrays import Floats, Singles, spans
 from variode._parallel import Workers
 from variode.datasets._cells import draw_cells
 from variode.datasets._settings import TissueSettings
@@ -20,11 +20,9 @@ _MAX_RASTER_SIDE = 256
 _IN_MARKED_TYPE, _IN_OTHER_TYPES = 4.0, 0.05  # a cell-type marker's expression, relative to its base rate
 _N_NEIGHBOURS = 6
 
-type Floats = NDArray[np.float32]
-
 
 def draw_section(
-    settings: TissueSettings, var: pd.DataFrame, rng: np.random.Generator, shift: NDArray[np.float64] | float = 0.0
+    settings: TissueSettings, var: pd.DataFrame, rng: np.random.Generator, shift: Floats | float = 0.0
 ) -> AnnData:
     """Simulate a section. `shift`, of shape (genes, domains), is added to the log2 rates."""
     obs, positions = draw_cells(settings, rng)
@@ -69,8 +67,8 @@ def _to_csr(counts: NDArray[np.int64]) -> sp.csr_matrix:
 
 
 def _field_sampler(
-    positions: NDArray[np.float64],
-) -> Callable[[NDArray[np.float64], float, np.random.Generator], Floats]:
+    positions: Floats,
+) -> Callable[[Floats, float, np.random.Generator], Singles]:
     """Return a sampler of log-normal fields with mean 1 and exponential covariance, one per range.
 
     Fields are drawn on a raster, by filtering white noise on a torus twice as wide as the section.
@@ -80,22 +78,22 @@ def _field_sampler(
     lag = fft.fftfreq(2 * side, 0.5)
 
     @cache
-    def amplitude(field_range: float) -> Floats:
+    def amplitude(field_range: float) -> Singles:
         spectrum = fft.rfft2(np.exp(-np.hypot(lag, lag[:, None]) / field_range)).real
         return np.asarray(np.sqrt(np.maximum(spectrum, 0)), dtype=np.float32)
 
-    def sample(ranges: NDArray[np.float64], strength: float, rng: np.random.Generator) -> Floats:
+    def sample(ranges: Floats, strength: float, rng: np.random.Generator) -> Singles:
         noise = fft.rfft2(rng.standard_normal((len(ranges), 2 * side, 2 * side), np.float32))
         field = fft.irfft2(noise * np.stack([amplitude(value) for value in ranges]))[:, :side, :side]
-        factors: Floats = np.exp(strength * field - strength**2 / 2).reshape(len(ranges), -1).take(pixel, axis=1)
+        factors: Singles = np.exp(strength * field - strength**2 / 2).reshape(len(ranges), -1).take(pixel, axis=1)
         return factors
 
     return sample
 
 
 def _type_effects(
-    settings: TissueSettings, obs: pd.DataFrame, var: pd.DataFrame, positions: NDArray[np.float64]
-) -> Callable[[slice], Floats]:
+    settings: TissueSettings, obs: pd.DataFrame, var: pd.DataFrame, positions: Floats
+) -> Callable[[slice], Singles]:
     """Return the factors, genes by cells, of each cell's type and niche, mixed with those of its neighbours."""
     from scipy.spatial import KDTree
 

@@ -6,8 +6,8 @@ from typing import Any
 import anndata as ad
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from variode._arrays import Floats
 from variode.datasets._genes import draw_genes
 from variode.datasets._section import draw_section
 from variode.datasets._settings import Seed, TissueSettings
@@ -84,7 +84,7 @@ def study(
     effect = var[["condition_log2fc"]].to_numpy() + var[["interaction_log2fc"]].to_numpy() * in_first_domain
     variability = generator.lognormal(0, 0.3, (n_genes, 1))
 
-    def variation(sd: float, n_columns: int = 1) -> NDArray[np.float64]:
+    def variation(sd: float, n_columns: int = 1) -> Floats:
         return variability * generator.normal(0, sd, (n_genes, n_columns))
 
     n_people = n_patients if paired else n_patients * len(conditions)

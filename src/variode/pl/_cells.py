@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 from anndata import AnnData
-from numpy.typing import NDArray
 
-from variode._arrays import Floats, Indices, renumber
+from variode._arrays import Floats, Indices, Mask, renumber
 from variode._input.columns.labels import Labels, read_labels
 from variode._input.columns.trend_table import read_trend_table
 from variode._input.counts.depth import ROW_SUMS
@@ -103,7 +102,7 @@ class ShownCells:
         return bins, np.bincount(bins[self.used], x * depth) / np.bincount(bins[self.used], depth)
 
 
-def cells_labelled(labels: Labels, name: str, column: object) -> NDArray[np.bool_]:
+def cells_labelled(labels: Labels, name: str, column: object) -> Mask:
     """Return which cells have a label that a result knows by `name`."""
     return np.equal(labels.codes, _code(labels.names, name, f"obs[{column!r}]"))
 

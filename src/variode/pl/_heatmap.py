@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from numpy.typing import NDArray
 
-from variode._arrays import Floats, Indices
+from variode._arrays import Floats, Indices, Mask
 from variode._diagnostics.profiles import profile
 from variode._input.columns.labels import Labels
 from variode._input.table import Data
@@ -108,7 +107,7 @@ def _bins(cells: ShownCells) -> Labels:
     return Labels(bins, tuple(f"{centre:,.0f}" if abs(centre) >= 100 else f"{centre:.3g}" for centre in centres))
 
 
-def _discoveries(tests: Tests, rows: pd.DataFrame, shown: pd.DataFrame, alpha: float) -> NDArray[np.bool_]:
+def _discoveries(tests: Tests, rows: pd.DataFrame, shown: pd.DataFrame, alpha: float) -> Mask:
     """Mark the discoveries, (rows, genes), if each row is the group of just one comparison."""
     labels = [name for name in ("group", "within", "condition") if name in rows]
     table = tests.table.merge(shown[["gene"]].reset_index(names="x"))

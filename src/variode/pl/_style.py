@@ -15,9 +15,9 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.lines import Line2D
 from matplotlib.ticker import AutoLocator, LogLocator, MaxNLocator, NullFormatter
 from matplotlib.transforms import Affine2DBase, ScaledTranslation
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from variode._arrays import Floats
+from variode._arrays import Floats, Mask
 from variode._input.columns.labels import label_name
 from variode._input.table import obs_column
 
@@ -226,7 +226,7 @@ def colour_key(ax: Axes, painted: ScalarMappable, name: str) -> None:
     place.set_title(fill(name, 20), fontsize="small")
 
 
-def colour_table(ax: Axes, values: Floats, is_found: NDArray[np.bool_], alpha: float, cmap: str, name: str) -> None:
+def colour_table(ax: Axes, values: Floats, is_found: Mask, alpha: float, cmap: str, name: str) -> None:
     """Paint signed `values` (rows, columns) from the top down, with a dot on each discovery and a colour bar."""
     limit = np.nanquantile(np.abs(values), 0.98) or 1
     painted = ax.imshow(values, cmap, vmin=-limit, vmax=limit, aspect="auto", origin="upper", interpolation="none")

@@ -7,11 +7,10 @@ from matplotlib.axes import Axes
 from matplotlib.collections import EllipseCollection
 from matplotlib.colors import Normalize
 from matplotlib.transforms import Affine2D
-from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter, label
 from scipy.spatial import KDTree
 
-from variode._arrays import Floats, Indices, ratio
+from variode._arrays import Floats, Indices, Mask, ratio
 from variode._input.space.images import Image
 from variode.pl._style import GREY, INK, PALE
 
@@ -36,7 +35,7 @@ class Tissue:
     over an image have the spots' true diameter.
     """
 
-    def __init__(self, xy: Floats, shown: NDArray[np.bool_], *, image: Image | None, spot_size: float) -> None:
+    def __init__(self, xy: Floats, shown: Mask, *, image: Image | None, spot_size: float) -> None:
         if not spot_size > 0:
             raise ValueError(f"spot_size must be above 0, where 1 is the usual size; got {spot_size}.")
         self.xy, self.shown, self.image = xy[:, :2], shown, image
@@ -67,7 +66,7 @@ class Tissue:
         width, height = self.high - self.low
         return float(height / width)
 
-    def draw_labels(self, ax: Axes, colours: Floats, on_top: NDArray[np.bool_]) -> None:
+    def draw_labels(self, ax: Axes, colours: Floats, on_top: Mask) -> None:
         """Paint each shown cell in its RGBA colour."""
         order = np.flatnonzero(self.shown)[np.argsort(on_top[self.shown], kind="stable")]
         if self.is_crowded:
@@ -94,7 +93,7 @@ class Tissue:
         opacity = np.clip(depth[order] / _SHALLOW, _FAINTEST, 1) if len(order) else None
         self._discs(ax, np.flatnonzero(self.shown)[order], array=rates[order], cmap=cmap, norm=norm, alpha=opacity)
 
-    def is_domain(self, inside: NDArray[np.bool_]) -> bool:
+    def is_domain(self, inside: Mask) -> bool:
         """Whether the cells `inside` keep together: their neighbours are over half way from chance to all alike."""
         inside = inside[self.sample]
         if inside.all() or not inside.any():
@@ -102,7 +101,7 @@ class Tissue:
         nearest = self.tree.query(self.tree.data[inside][:2000], min(_NEIGHBOURS + 1, len(inside)))[1][:, 1:]
         return bool(inside[nearest].mean() > (1 + inside.mean()) / 2)
 
-    def outline(self, axes: list[Axes], inside: NDArray[np.bool_]) -> None:
+    def outline(self, axes: list[Axes], inside: Mask) -> None:
         """Draw a line round the cells `inside`, leaving out the smallest islands and holes."""
         step = (self.high - self.low).max() / _PIXELS
         x, y = (np.arange(low, high + step, step) for low, high in zip(self.low, self.high, strict=True))
@@ -162,6 +161,6 @@ def _gaps(tree: KDTree) -> Floats:
     return np.asarray(tree.query(tree.data[:2000], [min(4, tree.n)])[0])
 
 
-def _large_pieces(mask: NDArray[np.bool_], least: float) -> NDArray[np.bool_]:
+def _large_pieces(mask: Mask, least: float) -> Mask:
     pieces = label(mask)[0]
     return np.asarray(mask & (np.bincount(pieces.ravel()) >= least)[pieces])

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 from anndata.utils import make_index_unique
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from variode._arrays import Floats, Indices, split
+from variode._arrays import Floats, Indices, Mask, split
 from variode._docs import with_shared_parameters
 from variode._input.columns.labels import read_labels
 from variode._input.recognition.study import with_sections
@@ -196,7 +196,7 @@ def _check_key(adata: AnnData, key_added: str, inputs: Sequence[str | None]) -> 
 
 
 def _read_sections(
-    data: Data, adata: AnnData, used: NDArray[np.bool_], library_key: str | None, spatial_key: str
+    data: Data, adata: AnnData, used: Mask, library_key: str | None, spatial_key: str
 ) -> tuple[Floats, dict[str, Indices]]:
     """Return the positions, and the `used` rows of each section by its name."""
     request = Request(library_key=library_key, spatial_key=spatial_key, mask_obs=used)

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import scipy.sparse as sp
 from anndata import AnnData
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from variode._analysis.count_splitting import split_matrix
+from variode._arrays import Floats
 from variode._docs import with_shared_parameters
 from variode._input.columns.labels import read_labels
 from variode._input.recognition.totals import layer_total_key
@@ -118,7 +119,7 @@ def split_counts(
         return train, test
 
 
-def _known_overdispersion(overdispersion: float | ArrayLike | None, n_genes: int) -> NDArray[np.float64] | None:
+def _known_overdispersion(overdispersion: float | ArrayLike | None, n_genes: int) -> Floats | None:
     if overdispersion is None:
         return None
     values = as_numbers(overdispersion, what="overdispersion")
@@ -136,9 +137,7 @@ def _check_layers(adata: AnnData, names: Sequence[str], source: str | None) -> N
             raise ValueError(f"layers[{name!r}] is not from an earlier split. Delete it or change layers_added=.")
 
 
-def _standalone(
-    adata: AnnData, counts: sp.csr_matrix, totals: NDArray[np.float64], overdispersion: NDArray[np.float64]
-) -> AnnData:
+def _standalone(adata: AnnData, counts: sp.csr_matrix, totals: Floats, overdispersion: Floats) -> AnnData:
     return AnnData(
         counts,
         obs=in_memory(adata.obs).assign(total_counts=totals),

@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 from anndata import AnnData
-from numpy.typing import NDArray
 
-from variode._arrays import Floats, Indices, independent_columns
+from variode._arrays import Floats, Indices, Mask, independent_columns
 from variode._input.columns.labels import Labels, as_labels
 from variode._input.table import as_keys, as_numbers, in_memory, obs_column
 from variode._notes import note_left_out
@@ -34,12 +33,12 @@ class Covariates:
         The cells with no missing value.
     """
 
-    matrix: NDArray[np.float64]
+    matrix: Floats
     sources: tuple[str, ...]
-    complete: NDArray[np.bool_]
+    complete: Mask
 
 
-def read_covariates(adata: AnnData, covariates: str | Sequence[str] | None, *, used: NDArray[np.bool_]) -> Covariates:
+def read_covariates(adata: AnnData, covariates: str | Sequence[str] | None, *, used: Mask) -> Covariates:
     """Read obs columns and obsm tables. Text and categoricals become indicators; redundant columns are dropped."""
     keys = as_keys(covariates)
     variables = [(key, variable) for key in keys for variable in _read_variables(adata, key)]
@@ -59,7 +58,7 @@ def read_covariates(adata: AnnData, covariates: str | Sequence[str] | None, *, u
     return Covariates(np.ascontiguousarray(columns[independent].T), tuple(sources[i] for i in independent), complete)
 
 
-def have_covariates(adata: AnnData, keys: Sequence[str]) -> NDArray[np.bool_]:
+def have_covariates(adata: AnnData, keys: Sequence[str]) -> Mask:
     """Mark the cells that have a value for every covariate, however many levels those have."""
     variables = (variable for key in keys for variable in _read_variables(adata, key))
     known = [variable.codes >= 0 if isinstance(variable, Labels) else ~np.isnan(variable) for variable in variables]
@@ -93,7 +92,7 @@ def _read_variables(adata: AnnData, key: str) -> Iterator[Floats | Labels]:
         yield as_numbers(values, what=f"The covariate {key!r}") if is_numeric else as_labels(values)
 
 
-def _check_size(variables: list[tuple[str, Floats | Labels]], used: NDArray[np.bool_]) -> None:
+def _check_size(variables: list[tuple[str, Floats | Labels]], used: Mask) -> None:
     factors = [(len(_levels(variable, used)), key) for key, variable in variables if isinstance(variable, Labels)]
     n_levels, key = max(factors, default=(0, ""))
     if n_levels > MAX_LEVELS:
@@ -105,11 +104,11 @@ def _check_size(variables: list[tuple[str, Floats | Labels]], used: NDArray[np.b
     check_columns(len(variables) - len(factors) + n_indicators, list(dict(variables)))
 
 
-def _levels(labels: Labels, used: NDArray[np.bool_]) -> Indices:
+def _levels(labels: Labels, used: Mask) -> Indices:
     return np.unique(labels.codes[used & (labels.codes >= 0)])
 
 
-def _columns(variable: Floats | Labels, used: NDArray[np.bool_]) -> list[Floats]:
+def _columns(variable: Floats | Labels, used: Mask) -> list[Floats]:
     if not isinstance(variable, Labels):
         return [variable]
     # A lone level has a column for its missing values, which is then dropped as constant.
@@ -117,7 +116,7 @@ def _columns(variable: Floats | Labels, used: NDArray[np.bool_]) -> list[Floats]
     return [np.where(variable.codes < 0, np.nan, variable.codes == level) for level in levels]
 
 
-def _standardise(column: NDArray[np.float64], rows: NDArray[np.bool_], key: str) -> None:
+def _standardise(column: Floats, rows: Mask, key: str) -> None:
     """Centre and scale in place over `rows`; zero elsewhere, and everywhere if the column is constant."""
     values = column[rows]
     if n_infinite := np.isinf(values).sum():

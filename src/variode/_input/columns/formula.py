@@ -14,9 +14,8 @@ from formulaic import Formula, ModelSpec, SimpleFormula
 from formulaic.errors import DataMismatchWarning, FormulaicError
 from formulaic.transforms.contrasts import ContrastsState, SASContrasts
 from formulaic.utils.sentinels import UNSET
-from numpy.typing import NDArray
 
-from variode._arrays import Floats, Indices
+from variode._arrays import Floats, Indices, Mask
 from variode._input.columns.labels import Labels, as_labels, as_values, label_name
 from variode._input.study import Study
 from variode._input.table import as_numbers, column_names, obs_column
@@ -40,9 +39,9 @@ class Variables:
     columns: Mapping[str, Labels | Floats]
 
     @property
-    def known(self) -> NDArray[np.bool_]:
+    def known(self) -> Mask:
         """The cells that have every value."""
-        known: NDArray[np.bool_] = np.all([np.isfinite(as_values(column)) for column in self.columns.values()], axis=0)
+        known: Mask = np.all([np.isfinite(as_values(column)) for column in self.columns.values()], axis=0)
         return known
 
 
@@ -77,7 +76,7 @@ class DesignMatrix:
         terms = self.spec.term_indices.items()
         return [index for term, indices in terms if name in self.spec.term_variables[term] for index in indices]
 
-    def largest_factor(self, is_spared: NDArray[np.bool_]) -> tuple[Indices, Sequence[int]]:
+    def largest_factor(self, is_spared: Mask) -> tuple[Indices, Sequence[int]]:
         """Return the levels and the columns of the widest factor that is a term by itself and has no spared column."""
         best: tuple[Indices, Sequence[int]] = np.zeros(len(self.table), dtype=np.intp), []
         for term, columns in self.spec.term_indices.items():
@@ -160,7 +159,7 @@ def read_variables(adata: AnnData, design: str) -> Variables:
     return variables
 
 
-def build_matrix(variables: Variables, study: Study, used: NDArray[np.bool_]) -> DesignMatrix:
+def build_matrix(variables: Variables, study: Study, used: Mask) -> DesignMatrix:
     """Evaluate the formula on the samples, refusing a column that varies inside one."""
     rows = np.flatnonzero(used)
     _, firsts, sample = np.unique(study.samples.codes[rows], return_index=True, return_inverse=True)

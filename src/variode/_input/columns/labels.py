@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from numpy.typing import NDArray
 
-from variode._arrays import Floats
+from variode._arrays import Floats, Indices, Mask
 from variode._input.table import column_names, in_memory, obs_column
 from variode._wording import listing
 
@@ -25,7 +24,7 @@ class Labels:
         The labels in use, as text, in category order (sorted for other columns). Whole numbers read "1", never "1.0".
     """
 
-    codes: NDArray[np.intp]
+    codes: Indices
     names: tuple[str, ...]
 
     def code(self, label: object, *, argument: str) -> int:
@@ -62,7 +61,7 @@ def as_labels(values: pd.Series) -> Labels:
     return Labels(recode[categorical.codes], tuple(position))
 
 
-def screen_columns(adata: AnnData, rows: NDArray[np.intp]) -> Iterator[tuple[str, NDArray[np.intp]]]:
+def screen_columns(adata: AnnData, rows: Indices) -> Iterator[tuple[str, Indices]]:
     """Yield each obs column that has several labels, and repeats them, among a few `rows`, with their codes.
 
     Codes count from 0 in order of appearance. This is how a search of many long columns stays quick.
@@ -79,7 +78,7 @@ def screen_columns(adata: AnnData, rows: NDArray[np.intp]) -> Iterator[tuple[str
             yield name, codes
 
 
-def determines(codes: NDArray[np.intp], values: NDArray[np.intp]) -> bool:
+def determines(codes: Indices, values: Indices) -> bool:
     """Whether the cells of each code have one value."""
     value_of = np.empty(codes.max() + 1, dtype=values.dtype)
     value_of[codes] = values
@@ -91,7 +90,7 @@ def as_values(column: Labels | Floats) -> Floats:
     return np.where(column.codes < 0, np.nan, column.codes) if isinstance(column, Labels) else column
 
 
-def rows_labelled(column: pd.Series, wanted: object, *, argument: str) -> NDArray[np.bool_]:
+def rows_labelled(column: pd.Series, wanted: object, *, argument: str) -> Mask:
     """Mark the rows that have the `wanted` label, or one of several; `None` marks all."""
     if wanted is None:
         return np.ones(len(column), dtype=bool)

@@ -5,17 +5,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from numpy.typing import NDArray
 
-from variode._arrays import Floats, Indices
+from variode._arrays import Floats, Indices, Mask
 from variode._input.columns.covariates import check_columns, read_covariates
 from variode._input.columns.labels import Labels, as_labels, determines
 from variode._input.table import as_keys, obs_column
 from variode._notes import note_left_out
 
 MAX_LEVELS = 1000  # a column with more is nearly always a measurement or an id that was stored as text
-
-type Mask = NDArray[np.bool_]
 
 
 def labelled_cells(used: Mask, columns: Mapping[str, Labels | None]) -> Mask:

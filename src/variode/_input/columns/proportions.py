@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from anndata import AnnData
-from numpy.typing import NDArray
 
-from variode._arrays import Floats
+from variode._arrays import Floats, Mask
 from variode._input.columns.numbers import read_obsm_table
 from variode._notes import note_left_out
 from variode._wording import listing, suggestion
@@ -26,7 +25,7 @@ class Proportions:
     table: Floats
 
     @property
-    def known(self) -> NDArray[np.bool_]:
+    def known(self) -> Mask:
         """The spots that have an estimate."""
         return self.table.sum(axis=1) > 0
 

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from anndata import AnnData
-from numpy.typing import NDArray
 
-from variode._arrays import Floats
+from variode._arrays import Floats, Mask
 from variode._input.columns.numbers import read_obsm_table
 from variode._input.columns.outliers import without_wild_values
 from variode._notes import note_left_out
@@ -25,7 +24,7 @@ class TrendTable:
     are_shares: bool
 
     @property
-    def known(self) -> NDArray[np.bool_]:
+    def known(self) -> Mask:
         """The cells that can take part."""
         return np.isfinite(self.values).all(axis=1)
 

@@ -11,9 +11,8 @@ from functools import partial
 import numpy as np
 import scipy.sparse as sp
 from anndata import AnnData
-from numpy.typing import NDArray
 
-from variode._arrays import Floats, Indices, ratio
+from variode._arrays import Floats, Indices, Mask, ratio
 from variode._input.counts.scans import CountMatrix
 from variode._input.counts.survey import Survey
 from variode._input.recognition.features import negative_probes, other_features
@@ -50,7 +49,7 @@ class Background:
 
     excess: Floats
     source: str
-    is_within: NDArray[np.bool_]
+    is_within: Mask
     to_counts: ToCounts | None
 
     def __call__(self, values: sp.csr_array, cells: slice, columns: slice | Indices) -> sp.csr_array:
@@ -61,7 +60,7 @@ class Background:
 
 
 def read_background(
-    adata: AnnData, choice: bool | str | None, matrix: CountMatrix, survey: Survey, counted: NDArray[np.bool_]
+    adata: AnnData, choice: bool | str | None, matrix: CountMatrix, survey: Survey, counted: Mask
 ) -> Background | None:
     """Return the background of the `counted` segments, if `background=` gives one or the `survey` shows one."""
     if isinstance(choice, str):
@@ -100,9 +99,7 @@ def read_background(
     return Background(excess, source, is_within, matrix.to_counts)
 
 
-def _background_probes(
-    adata: AnnData, survey: Survey, counted: NDArray[np.bool_], *, forced: bool
-) -> tuple[NDArray[np.bool_], str] | None:
+def _background_probes(adata: AnnData, survey: Survey, counted: Mask, *, forced: bool) -> tuple[Mask, str] | None:
     """Return the columns that measure the background, and their description. Only the genes' totals are read."""
     totals, n_segments = survey.by_section.sum(axis=0), counted.sum()
     if not forced and np.median(totals) < _LEAST_BACKGROUND * n_segments:

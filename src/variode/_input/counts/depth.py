@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from anndata import AnnData
-from numpy.typing import NDArray
 
-from variode._arrays import Floats
+from variode._arrays import Floats, Mask
 from variode._input.counts.scans import CountMatrix
 from variode._input.counts.survey import Survey
 from variode._input.recognition.features import other_features, unmeasured_genes
@@ -39,10 +38,10 @@ class Depth:
     values: Floats
     source: str
     is_row_sum: bool
-    genes: NDArray[np.bool_]
+    genes: Mask
 
 
-def given_depth(adata: AnnData, library_size: str, mask: NDArray[np.bool_]) -> Depth:
+def given_depth(adata: AnnData, library_size: str, mask: Mask) -> Depth:
     """Read the user's exposure. A missing value is no depth; a negative or infinite one inside `mask` is an error."""
     depth = as_numbers(obs_column(adata, library_size, argument="library_size"), what=f"library_size={library_size!r}")
     if n_bad := (mask & ((depth < 0) | np.isinf(depth))).sum():

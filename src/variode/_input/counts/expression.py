@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 from anndata import AnnData
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from variode._arrays import Floats, Indices, runs, spans
+from variode._arrays import Floats, Indices, Mask, runs, spans
 from variode._input.columns.labels import Labels
 from variode._input.counts.background import Background, read_background
 from variode._input.counts.depth import ROW_SUMS, default_depth, fixed_depth, given_depth, signal_depth
@@ -58,19 +58,19 @@ class Expression:
         The sums from the pass that checked the matrix.
     """
 
-    gene_index: NDArray[np.intp]
-    depth: NDArray[np.float64]
+    gene_index: Indices
+    depth: Floats
     depth_source: str
-    used: NDArray[np.bool_]
+    used: Mask
     is_counts: bool
-    gene_totals: NDArray[np.float64]
+    gene_totals: Floats
     whole_cell: bool
-    depth_genes: NDArray[np.bool_]
+    depth_genes: Mask
     var_names: pd.Index
     matrix: CountMatrix
     background: Background | None = None
     survey: Survey | None = None
-    section_totals: NDArray[np.float64] | None = None
+    section_totals: Floats | None = None
 
     @property
     def n_cells(self) -> int:
@@ -141,7 +141,7 @@ def read_expression(
     workers: Workers,
     sections: Labels | None = None,
     labels: Sequence[Indices] = (),
-    known_depth: NDArray[np.float64] | None = None,
+    known_depth: Floats | None = None,
     background: bool | str | None = False,
 ) -> Expression:
     """Check `X` or `layer` in one pass and settle each cell's depth.

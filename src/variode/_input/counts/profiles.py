@@ -45,7 +45,7 @@ def project_roots(expression: Expression, genes: Indices, loadings: Floats) -> S
     for cells, _, (part, counts) in expression.matrix.scan(visit, "Describing cells"):
         sums[cells] += part
         totals[cells] += counts
-    sums *= ratio(np.ones(1), np.sqrt(totals)).astype(np.float32)[:, None]
+    sums *= ratio(1, np.sqrt(totals)).astype(np.float32)[:, None]
     return sums
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from variode._arrays import Floats, Indices, renumber
+from variode._arrays import Floats, Indices, Mask, renumber
 from variode._jit import kernel
 from variode._matrix.blocks import ToCounts
 from variode._matrix.jobs import Matrix, Visit
@@ -36,7 +36,7 @@ class CountMatrix:
             sums[cells] += part
         return sums
 
-    def sums_over(self, genes: NDArray[np.bool_]) -> Floats:
+    def sums_over(self, genes: Mask) -> Floats:
         """Return each cell's counts in the marked genes."""
         return self.row_sums(genes[None].astype(np.float64))
 

@@ -6,7 +6,7 @@ It is a weighted sum for each cell rather than a factor for each label, which wo
 import numpy as np
 from numpy.typing import NDArray
 
-from variode._arrays import Floats, Indices, combinations, ratio, renumber, split
+from variode._arrays import Floats, Indices, Mask, combinations, ratio, renumber, split
 from variode._input.counts.composition import balance
 from variode._input.counts.expression import Expression
 from variode._input.study import Study
@@ -18,7 +18,7 @@ _MOST_SUMS = 2**22  # groups times genes, 32 MB; beyond it only the best-counted
 _PRIOR_COUNTS = 10
 
 
-def steady_depth(expression: Expression, labels: Indices, study: Study, used: NDArray[np.bool_]) -> Floats:
+def steady_depth(expression: Expression, labels: Indices, study: Study, used: Mask) -> Floats:
     """Return the depth against which most genes do not change between `labels`, on the scale of the total.
 
     Each stratum and condition has its own weights. Where the total will do, the result is `expression.depth` itself;
@@ -72,7 +72,7 @@ def steady_depth(expression: Expression, labels: Indices, study: Study, used: ND
     return depth
 
 
-def quantile_bins(values: Floats, used: NDArray[np.bool_]) -> Indices:
+def quantile_bins(values: Floats, used: Mask) -> Indices:
     """Cut a predictor at the used cells' quantiles; a value that many share, such as 0, gets a bin to itself."""
     cuts = np.quantile(values[used], np.arange(1, _TREND_BINS) / _TREND_BINS)
     return np.searchsorted(cuts, values, side="left") + np.searchsorted(cuts, values, side="right")

@@ -4,9 +4,8 @@ import re
 
 import numpy as np
 from anndata import AnnData
-from numpy.typing import NDArray
 
-from variode._arrays import Floats
+from variode._arrays import Floats, Mask
 from variode._input.table import in_memory
 
 _TYPE_COLUMNS = ("feature_types", "feature_type")
@@ -25,7 +24,7 @@ _MISSED_COUNTS = 7
 _PANEL_SHARE = 0.02  # of the genes: more that are missing were not measured, and fewer with no count make a panel
 
 
-def other_features(adata: AnnData) -> NDArray[np.bool_]:
+def other_features(adata: AnnData) -> Mask:
     """Mark antibodies, guides and controls; nothing, if the matrix holds only such features."""
     names, is_other = adata.var_names.astype(str).tolist(), np.zeros(adata.n_vars, dtype=bool)
     if _CONTROL_NAME.search("\n".join(["", *names]).lower()):  # one search is ten times as quick as one for each name
@@ -40,12 +39,12 @@ def other_features(adata: AnnData) -> NDArray[np.bool_]:
     return is_other & ~is_other.all()
 
 
-def negative_probes(adata: AnnData) -> NDArray[np.bool_]:
+def negative_probes(adata: AnnData) -> Mask:
     """Mark the negative probes."""
     return np.asarray(adata.var_names.astype(str).str.match(_NEGATIVE_PROBE, case=False))
 
 
-def genes_off_panel(by_section: Floats) -> NDArray[np.bool_]:
+def genes_off_panel(by_section: Floats) -> Mask:
     """Mark the genes that some section's panel lacks, from totals as sections by genes.
 
     In a whole transcriptome a few genes are truly switched off. On a panel, every gene that was measured has counts.
@@ -55,7 +54,7 @@ def genes_off_panel(by_section: Floats) -> NDArray[np.bool_]:
     return is_unmeasured & (is_unmeasured.mean() >= _PANEL_SHARE or (others == 0).mean() < _PANEL_SHARE)
 
 
-def unmeasured_genes(by_section: Floats) -> NDArray[np.bool_]:
+def unmeasured_genes(by_section: Floats) -> Mask:
     """Mark the genes that some section cannot have measured, from totals as sections by genes.
 
     Such a gene has no count there, although even its lowest rate in the other sections would have given several.

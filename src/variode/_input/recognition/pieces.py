@@ -3,9 +3,8 @@
 import numpy as np
 import scipy.sparse as sp
 from anndata import AnnData
-from numpy.typing import NDArray
 
-from variode._arrays import Floats, Indices
+from variode._arrays import Floats, Indices, Mask
 from variode._input.columns.labels import determines, screen_columns
 from variode._input.space.neighbours import CELLS_EXAMINED, apart, nearest, some_rows
 from variode._notes import note
@@ -53,15 +52,13 @@ def refuse_separate_pieces(
         )
 
 
-def _share_borders(values: Floats, takes_part: NDArray[np.bool_], positions: Floats, sections: Indices) -> bool:
+def _share_borders(values: Floats, takes_part: Mask, positions: Floats, sections: Indices) -> bool:
     probes = some_rows(np.flatnonzero(takes_part), _PROBES)
     neighbours = nearest(positions, _NEIGHBOURS, sections, probes)
     return bool((takes_part[neighbours] & (values[neighbours] != values[probes, None])).mean() > _BORDERS)
 
 
-def _find_pieces(
-    values: Floats, takes_part: NDArray[np.bool_], positions: Floats, sections: Indices
-) -> tuple[Indices, NDArray[np.bool_]]:
+def _find_pieces(values: Floats, takes_part: Mask, positions: Floats, sections: Indices) -> tuple[Indices, Mask]:
     """Return each cell's connected piece of one value, and whether each piece hardly touches the others."""
     from scipy.sparse.csgraph import connected_components
     from scipy.spatial import KDTree

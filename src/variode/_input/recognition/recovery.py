@@ -15,7 +15,7 @@ import scipy.sparse as sp
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from variode._arrays import Floats, ratio
+from variode._arrays import Floats, Mask, ratio
 from variode._input.recognition.totals import possible_divisors, recorded_totals
 from variode._jit import kernel
 from variode._matrix.blocks import Unlog, unlogged
@@ -102,7 +102,7 @@ def _are_multiples(values: Floats) -> bool:
     return bool(values.max() < _LARGEST_DEPTH * values.min() and _is_whole(values / values.min()).all())
 
 
-def _is_whole(values: Floats) -> NDArray[np.bool_]:
+def _is_whole(values: Floats) -> Mask:
     return np.abs(values - np.rint(values)) <= _TOLERANCE * values
 
 

@@ -3,9 +3,8 @@
 from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from variode._arrays import Floats, Indices, centred, ratio
+from variode._arrays import Floats, Indices, Mask, centred, ratio
 
 _N_GENES = 500  # the best counted; the others add mostly counting noise
 _STANDARD_ERRORS = 3
@@ -17,7 +16,7 @@ class Pairs(NamedTuple):
     first: Indices
     second: Indices
     distance: Floats
-    in_one_setting: NDArray[np.bool_]
+    in_one_setting: Mask
 
     @classmethod
     def compare(cls, sums: Floats, samples: Indices, setting: Indices, numbers: Floats) -> Self:
@@ -37,11 +36,11 @@ class Pairs(NamedTuple):
         distance = 1 - (residuals @ residuals.T)[first, second]
         return cls(samples[first], samples[second], distance, setting[first] == setting[second])
 
-    def sharing(self, codes: Indices) -> NDArray[np.bool_]:
+    def sharing(self, codes: Indices) -> Mask:
         """Mark the pairs that have one code."""
         return np.asarray(codes[self.first] == codes[self.second])
 
-    def resemblance(self, chosen: NDArray[np.bool_], unrelated: NDArray[np.bool_]) -> float:
+    def resemblance(self, chosen: Mask, unrelated: Mask) -> float:
         """Return a lower confidence limit of the share of variance that the `chosen` pairs have in common.
 
         Each is set against the `unrelated` pairs of its kind: those within a setting, or those across settings.

@@ -7,14 +7,11 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from numpy.typing import NDArray
 
-from variode._arrays import Floats, Indices, split
+from variode._arrays import Floats, Indices, Mask, split
 from variode._input.columns.labels import Labels, as_labels, screen_columns
 from variode._input.space.neighbours import CELLS_EXAMINED, nearest, some_rows
 from variode._input.table import column_names, obs_column
-
-type Mask = NDArray[np.bool_]
 
 SUFFIX = r"s?[ _.-]?(id|name|key|number|no)?"
 _SECTION_NAME = re.compile(rf"(sample|library|section|slide|slice|orig[._]ident){SUFFIX}", re.IGNORECASE)

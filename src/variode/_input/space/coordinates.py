@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from numpy.typing import NDArray
 
-from variode._arrays import Floats
+from variode._arrays import Floats, Mask
 from variode._input.columns.labels import Labels, label_name
 from variode._input.recognition.fields_of_view import refuse_overlapping_fields, slide_positions
 from variode._input.recognition.sections import refuse_concatenated_sections
@@ -32,7 +31,7 @@ def read_coordinates(
     adata: AnnData,
     spatial_key: str,
     *,
-    used: NDArray[np.bool_],
+    used: Mask,
     sections: Labels | None,
     narrow_gaps: bool = True,
 ) -> Floats:

@@ -8,10 +8,9 @@ halo, and each of the two is diagonal in its own eigenvectors: a sum of squares 
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.linalg import block_diag
 
-from variode._arrays import Each, Floats, Indices
+from variode._arrays import Each, Floats, Indices, Singles
 from variode._spatial.lmm.patches import Patches
 
 _HALO_CELLS = 20
@@ -52,7 +51,7 @@ class Detail:
             self.mixers.append((directions.T @ weights).astype(np.float32))
         return block_diag(*loadings).reshape(*ratios.shape, -1), log_det
 
-    def energies(self, values: NDArray[np.float32]) -> Floats:
+    def energies(self, values: Singles) -> Floats:
         """Return the bands (B, G) of centred values (cells, G) that have nothing along `extra`."""
         totals, start = [np.zeros((len(mixer), values.shape[1])) for mixer in self.mixers], 0
         for cells, vectors in zip(self.cells, self.vectors, strict=True):

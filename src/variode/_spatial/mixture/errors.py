@@ -44,7 +44,7 @@ def fit_bias(changes: Floats, variances: Floats, rates: Floats, floor: Floats) -
     If one side has more cells of type j than its proportions say, every gene seems to change in proportion to its rate
     in j. `floor` is how much even an unchanged gene varies; it keeps any one gene from deciding.
     """
-    precision = ratio(np.ones(1), variances + floor**2)
+    precision = ratio(1, variances + floor**2)
     losses, slopes, covariances = stack([_descend(changes, precision, rates, windows) for windows in _WINDOWS])
     best = losses.argmin(axis=0), np.arange(len(changes))
     return Bias(slopes[best], covariances[best])

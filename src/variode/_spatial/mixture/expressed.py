@@ -1,9 +1,8 @@
 """Which genes a cell type expresses, and what the table says of its rates."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from variode._arrays import Floats, ratio
+from variode._arrays import Floats, Mask, ratio
 from variode._spatial.mixture.errors import MISFIT
 from variode._spatial.models.protocol import Description
 
@@ -14,23 +13,23 @@ _LEAST_SHARE = 0.05
 _COMMON_ERRORS, _SIDE_ERRORS = 2.0, 4.5
 
 
-def is_expressed_overall(rates: Floats, variances: Floats, type_counts: Floats, counts: Floats) -> NDArray[np.bool_]:
+def is_expressed_overall(rates: Floats, variances: Floats, type_counts: Floats, counts: Floats) -> Mask:
     """Mark the rates that are clearly above 0, and whose counts are a fair share of all types' `counts`."""
     return (rates > _COMMON_ERRORS * np.sqrt(variances)) & (type_counts > _LEAST_SHARE * counts)
 
 
 def is_expressed(
     common: Floats, common_variance: Floats, rates: Floats, variances: Floats, type_counts: Floats, counts: Floats
-) -> NDArray[np.bool_]:
+) -> Mask:
     """Mark the genes (C, G) that the type clearly adds to, overall or on one side. Arguments are as in `TypeFit`."""
     overall = is_expressed_overall(common, common_variance, type_counts.sum(axis=1), counts.sum(axis=1))
     on_a_side = (rates > _SIDE_ERRORS * np.sqrt(variances)) & (type_counts > _LEAST_SHARE * counts)
-    expressed: NDArray[np.bool_] = (overall | on_a_side.any(axis=1)) & (counts.sum(axis=1) > 0)
+    expressed: Mask = (overall | on_a_side.any(axis=1)) & (counts.sum(axis=1) > 0)
     return expressed
 
 
 def describe_types(
-    expressed: NDArray[np.bool_], rates: Floats, bias: Floats, type_counts: Floats, counts: Floats, n_spots: Floats
+    expressed: Mask, rates: Floats, bias: Floats, type_counts: Floats, counts: Floats, n_spots: Floats
 ) -> Description:
     """Give each side's rate and the type's share of the gene. There is nothing to test where it is not `expressed`.
 

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from numpy.typing import NDArray
 
-from variode._arrays import Each, Floats, ratio
+from variode._arrays import Each, Floats, Mask, ratio
 from variode._spatial.combine.effects import Pool
 from variode._spatial.combine.sections import combine_tests
 from variode._spatial.field.covariance import Correlation
@@ -135,7 +134,7 @@ def _scores(fits: TypeFit, pool: Pool) -> Floats:
     return ratio(pool(fits.precision * fits.z), np.sqrt(pool(fits.precision**2)))
 
 
-def _expressed(fits: TypeFit) -> NDArray[np.bool_]:
+def _expressed(fits: TypeFit) -> Mask:
     """Decide over all samples together (C, G), so that no replicate is kept or dropped for its own rate."""
     whole = _Rates.of(fits, Pool(np.zeros(len(fits.z), dtype=np.intp)))
     sums = fits.type_counts.sum(axis=0), fits.counts.sum(axis=0)

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
-from variode._arrays import Floats, Indices, ratio
+from variode._arrays import Floats, Indices, Mask, ratio
 from variode._spatial.mixture.rates import RIDGE, Design
 from variode._spatial.sample import Sample
 from variode._status import Status
@@ -70,7 +69,7 @@ class Sides:
     def __init__(self, sample: Sample, comparison: int) -> None:
         hypothesis = sample.hypothesis
         values = hypothesis.on_labels[comparison, sample.labels] + sample.columns @ hypothesis.on_columns[comparison]
-        self.is_upper: NDArray[np.bool_] = values > min(values.mean(), np.nextafter(values.max(), -np.inf))
+        self.is_upper: Mask = values > min(values.mean(), np.nextafter(values.max(), -np.inf))
         self.rows = np.flatnonzero(~self.is_upper), np.flatnonzero(self.is_upper)
         low, high = (values[rows].mean() for rows in self.rows)
         self.span = float(high - low)

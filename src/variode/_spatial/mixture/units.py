@@ -65,7 +65,7 @@ class MixedUnits:
         level = np.maximum(common, np.sqrt(common_variance)) * expressed * self.is_usable[:, :, None]
         floored = np.maximum(rates, np.sqrt(variances) / 2)
         # A unit that is low by chance also looks precise, so its weight comes from its variance at the common rate.
-        null_variances = variances + np.maximum(level - floored, 0) * ratio(np.ones(1), self.exposure)
+        null_variances = variances + np.maximum(level - floored, 0) * ratio(1, self.exposure)
         effects = Effects(
             estimate=np.log(ratio(floored, level, 1.0)),
             variance=ratio(variances, floored**2, 1.0),

@@ -107,7 +107,7 @@ def _try_type(
     inside = np.vstack([shares[rows] - shares[rows].mean(axis=0) for rows in labels])
     nearest = int(ratio(share[np.concatenate(labels)] @ inside, inside.std(axis=0)).argmax())
     retained = markers(nearest, _RETAINED_FOLD)
-    n_lacking = np.count_nonzero(rates[nearest, retained] > _LACKING_FOLD * rates[-1, retained])
+    n_lacking = int(np.count_nonzero(rates[nearest, retained] > _LACKING_FOLD * rates[-1, retained]))
     found = genes[markers(-1, _MARKER_FOLD)]
     amounts = [(share[rows] @ depth[rows] + 1) / (shares[rows, nearest] @ depth[rows] + 1) for rows in labels]
     imbalance = float(np.max(amounts) / np.min(amounts))

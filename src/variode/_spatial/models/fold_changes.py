@@ -79,7 +79,7 @@ class UnitCounts:
             estimate=np.log((observed + 0.5) / (expected + 0.5)),
             variance=1 / (observed + 0.5),
             linear=ratio(observed, expected, 1.0) - 1,
-            null_variance=ratio(np.ones(1), expected, np.inf),
+            null_variance=ratio(1, expected, np.inf),
         )
         total = observed.sum(axis=0)
         no_field = np.full(total.shape, np.nan)

@@ -46,7 +46,7 @@ class Lmm(CountModel):
     def pool(self, fits: CountFit, pool: Pool) -> Pooled:
         """Weight the samples' coefficients by their precision."""
         z, precision = (values[:, :, 0] for values in pool_scores(fits.test, pool))
-        coefs = Effects.of_linear(ratio(z, precision), ratio(np.ones(1), precision**2, np.inf))
+        coefs = Effects.of_linear(ratio(z, precision), ratio(1, precision**2, np.inf))
         return Pooled(np.where(precision > 0, z, np.nan), {"log2fc": self.fold_changes(fits, pool), "coef": coefs})
 
     def in_units(self, sample: Sample) -> "UnitLogs":

@@ -52,7 +52,7 @@ class Signed:
 
     def pool(self, fits: SignedFit, pool: Pool) -> Pooled:
         """Weight the samples by their precision, then merge the tests."""
-        difference = pool_estimates(fits.difference, ratio(np.ones(1), np.square(fits.difference.error)), pool)
+        difference = pool_estimates(fits.difference, ratio(1, np.square(fits.difference.error)), pool)
         border = pool_borders(fits.test, pool)
         z, dof = merge_tile_tests(fits.test, pool, difference.estimate)
         effects = dict(zip(self.reported, (difference, border), strict=True))

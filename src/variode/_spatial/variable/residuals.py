@@ -70,7 +70,7 @@ class CountResiduals:
         if self.patterns is not None:
             rates *= self.patterns.fit_rates(counts, self.exposure).effect
         expected = self.to_tiles @ rates
-        scales = ratio(np.ones(1), np.sqrt(expected + _FLOOR * expected.mean(axis=0)))
+        scales = ratio(1, np.sqrt(expected + _FLOOR * expected.mean(axis=0)))
         found = Residuals(np.zeros_like(scales), np.zeros_like(scales), np.zeros((len(POWERS), len(total))), total)
         atoms = (np.array(a) for a in (self.atom_tile, self.atom_pattern, self.atom_depths))
         _add_zeros(*atoms, rates, scales, *found[:3])
@@ -94,7 +94,7 @@ class ValueResiduals:
         """Return the residuals of a block that has every row of the matrix."""
         values = block[self.rows].toarray()
         left = values - self.design @ (self.design.T @ values)
-        left *= self.scales * ratio(np.ones(1), _size(left) * (_size(left) ** 2 > _ROUNDING * _size(values) ** 2))
+        left *= self.scales * ratio(1, _size(left) * (_size(left) ** 2 > _ROUNDING * _size(values) ** 2))
         squares = left * left
         cubes, fourths = squares * left, squares * squares
         powers = np.stack([cubes.sum(axis=0), fourths.sum(axis=0), _size(cubes) ** 2, _size(fourths) ** 2])
