@@ -16,6 +16,7 @@ from variode._design.question import Question
 from variode._input.request import Request
 from variode._kinds import Kind
 from variode._parallel import Workers
+from variode._spatial.combine.effects import Pool
 from variode._spatial.models.protocol import Description, Pooled
 from variode._spatial.models.rate import Rate
 from variode._spatial.models.registry import MODELS
@@ -53,7 +54,7 @@ class MeansInTissue:
     def fit(self, sums):
         sample, sizes = self.sample, self.sample.side_sizes()[self.sample.tested, :, None]
         means = sample.by_side(sums[0].values.whole())[sample.tested] / sizes
-        variance = (sums[0].moments[0] - (sizes * means**2).sum(axis=1)) / sample.dof
+        variance = (sums[0].squares - (sizes * means**2).sum(axis=1)) / sample.dof
         return Sides(means[:, 1] - means[:, 0], 1 / (variance * (1 / sizes).sum(axis=1)))
 
 
@@ -80,7 +81,8 @@ class Means:
         return np.ones_like(fits.precision)
 
     def describe(self, fits, sizes):
-        return Description(self.totals(fits).sum(axis=0), {}, {})
+        z_nonspatial = self.pool(fits, Pool.of_all(len(sizes))).z[0]
+        return Description(self.totals(fits).sum(axis=0), {}, {}, z_nonspatial)
 
 
 def test_a_new_model_works_in_one_section_and_across_patients(study, monkeypatch):

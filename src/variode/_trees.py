@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import numpy as np
+import scipy.sparse as sp
 
 
 def map_arrays[T](function: Callable[..., Any], first: T, *others: T) -> T:
@@ -26,7 +27,9 @@ def stack[T](trees: Sequence[T]) -> T:
 
 def join_genes[T](panels: Sequence[T]) -> T:
     """Join the results of consecutive panels of genes, which lie on the last axis."""
-    return map_arrays(lambda *arrays: np.concatenate(arrays, axis=-1), *panels)
+    return map_arrays(
+        lambda *arrays: sp.hstack(arrays, "csr") if sp.issparse(arrays[0]) else np.concatenate(arrays, -1), *panels
+    )
 
 
 def select[T](tree: T, index: Any) -> T:

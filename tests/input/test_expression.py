@@ -11,7 +11,7 @@ import variode as vd
 
 
 def counts_of(expression):
-    return np.hstack(expression.map_panels(lambda block, genes: block.toarray(), description=""))
+    return expression.map_panels(lambda block, genes: block.toarray(), description="")
 
 
 def log_normalised(adata, target_sum=None, base=None):

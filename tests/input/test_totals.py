@@ -22,7 +22,7 @@ def table(values=COUNTS, **obs):
 
 
 def counts_of(expression):
-    return np.hstack(expression.map_panels(lambda block, genes: block.toarray(), description=""))
+    return expression.map_panels(lambda block, genes: block.toarray(), description="")
 
 
 @pytest.mark.parametrize("name", ["total_counts", "nCount_Spatial", "transcript_counts", "n_counts"])

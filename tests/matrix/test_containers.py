@@ -18,7 +18,6 @@ from variode._input.counts import expression as expression_module
 from variode._input.counts.expression import read_expression
 from variode._matrix import blocks, grid, in_memory, jobs, tiles
 from variode._parallel import Workers, stoppable
-from variode._trees import join_genes
 
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
@@ -69,9 +68,7 @@ def read(adata, n_jobs=2, mask_var=MASK):
 
 
 def sums_of(expression, summarise=summarise, bytes_per_gene=32):
-    return join_genes(
-        expression.reduce_panels(summarise, finish, bytes_per_gene=bytes_per_gene, panel=8, description="")
-    )
+    return expression.reduce_panels(summarise, finish, bytes_per_gene=bytes_per_gene, panel=8, description="")
 
 
 def check_answers(adata):
@@ -83,7 +80,7 @@ def check_answers(adata):
     np.testing.assert_array_equal(found, (COUNTS * weights[kinds]).sum(axis=1) * (kinds >= 0))
     found = expression.group_sums(kinds, scale=np.full(len(kinds), 0.5))
     np.testing.assert_array_equal(found, [tested[kinds == kind].sum(axis=0) / 2 for kind in (0, 1)])
-    sums, fits = sums_of(expression), join_genes(expression.map_panels(densify, panel=8, description=""))
+    sums, fits = sums_of(expression), expression.map_panels(densify, panel=8, description="")
     np.testing.assert_allclose(sums["weighted"], WEIGHTS.T @ tested, rtol=1e-12)
     np.testing.assert_array_equal(sums["squares"], np.square(tested).sum(axis=0))
     np.testing.assert_array_equal(fits["values"], tested)
@@ -153,7 +150,7 @@ sys.modules["dask"] = None
 import anndata, variode._input.counts.expression as e
 x = e.read_expression(anndata.read_h5ad("counts.h5ad", backed="r"), layer=None, library_size=None, mask_obs=None,
                       mask_var=None, need_counts=True, workers=e.Workers())
-print(int(sum(x.map_panels(lambda block, genes: block.sum(), description=""))))
+print(int(x.map_panels(lambda block, genes: block.sum(axis=0), description="").sum()))
 """
     printed = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert int(printed.stdout) == COUNTS.sum()
@@ -186,7 +183,7 @@ def test_panels_of_a_sparse_matrix_are_cut_out_together(container, monkeypatch):
     widths, deal = [], blocks._cut_several
     monkeypatch.setattr(blocks, "_cut_several", lambda *arguments: widths.append(len(arguments[2])) or deal(*arguments))
     expression = read(ad.AnnData(container(COUNTS)), n_jobs=1)
-    sums = join_genes(expression.reduce_panels(summarise, finish, bytes_per_gene=32, panel=3, description=""))
+    sums = expression.reduce_panels(summarise, finish, bytes_per_gene=32, panel=3, description="")
     assert max(widths) > 2
     np.testing.assert_allclose(sums["weighted"], WEIGHTS.T @ COUNTS[:, MASK], rtol=1e-12)
 
@@ -220,7 +217,7 @@ def test_each_chunk_is_read_once_per_pass():
     assert len(reads) == 10
     sums_of(expression, bytes_per_gene=1)
     assert len(reads) == 20
-    join_genes(expression.map_panels(densify, panel=8, description=""))
+    expression.map_panels(densify, panel=8, description="")
     assert len(reads) == 30
 
 

@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 
 from variode._parallel import Workers
 from variode._spatial.combine.effects import Pool, Tables, estimate_effects
-from variode._spatial.combine.sections import combine_tests
+from variode._spatial.combine.pvalues import combine_tests
 from variode._spatial.covariates import Patterns
 from variode._spatial.field.covariance import Blobs, exponential
 from variode._spatial.field.pieces import Pieces

@@ -9,7 +9,7 @@ from scipy import stats
 
 import variode as vd
 from variode._spatial.combine.curves import Grid, fit_curve, peak_position
-from variode._spatial.combine.joint import among_groups
+from variode._spatial.combine.pvalues import among_groups
 from variode._spatial.scores import Estimate
 
 PATIENTS = {"library_key": "sample", "replicate_key": "patient"}

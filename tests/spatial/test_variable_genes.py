@@ -13,11 +13,12 @@ import variode as vd
 from reference import variable_genes as reference
 from variode._analysis import variable_genes
 from variode._input.counts.expression import Expression
+from variode._spatial.combine.pvalues import in_most
 from variode._spatial.sample import Hypothesis, Sample
 from variode._spatial.variable import modes
 from variode._spatial.variable.residuals import POWERS
 from variode._spatial.variable.scan import SampleScan
-from variode._spatial.variable.score import in_most, score_cumulants
+from variode._spatial.variable.score import score_cumulants
 
 NUMBERS = ["spatial_share", "length_scale", "pval"]
 

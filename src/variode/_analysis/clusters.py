@@ -51,7 +51,7 @@ def correct_for_clustering(
         corrected[number] = given._replace(
             z=_held_to_row(z, given.z, given.z if is_unsigned else next(iter(given.estimates.values())).value),
             summaries=given.summaries | {"recovery": recovery},
-            details=given.details | {"z_uncorrected": given.z},
+            z_uncorrected=given.z,
         )
         if recovery.mean() < _POOR_RECOVERY:
             labels = (

@@ -38,23 +38,30 @@ def build_tests(genes: pd.Index, answer: Answer, params: dict[str, Any], is_off_
         for name, estimate in scores.estimates.items()
         for column, values in zip((name, f"{name}_se"), estimate, strict=True)
     }
-    fitted = {"z" if answer.is_signed else "score": scores.z, "dof": scores.dof} | effects | scores.details
+    score = "z" if answer.is_signed else "score"
+    fitted = {
+        score: scores.z,
+        "dof": scores.dof,
+        **effects,
+        **scores.details,
+        f"{score}_nonspatial": scores.z_nonspatial,
+    }
+    optional = {"z_uncorrected": scores.z_uncorrected, "spillover": scores.spillover, "leak": scores.leak}
+    fitted |= {name: values for name, values in optional.items() if values is not None}
     is_tested = status == Status.OK.code
     is_untested = ~is_tested
     for values in fitted.values():  # they are copies, so this changes no fit
         np.copyto(values, np.nan, where=is_untested)
     columns = fitted | scores.summaries | {"pval": two_sided(scores.z)}
-    if "z_nonspatial" in columns:
-        columns["pval_nonspatial"] = two_sided(columns["z_nonspatial"])
+    if answer.is_signed:
+        columns["pval_nonspatial"] = two_sided(scores.z_nonspatial)
     if of_genes:
         status[is_tested & has_few_counts(answer.comparisons, scores.total)] = Status.FEW_COUNTS.code
-    if params["cell_type_key"]:
-        status[_is_spillover(scores.z, columns["spillover"])] = Status.SPILLOVER.code
+    if scores.spillover is not None:
+        status[_is_spillover(scores.z, scores.spillover)] = Status.SPILLOVER.code
 
     candidates = np.where(status == Status.OK.code, columns["pval"], np.nan)
-    columns["pval_adj"] = adjust_pvalues(candidates, params["corr_method"])
-    if params["within"]:
-        columns["pval_adj_all"] = adjust_pvalues(candidates.ravel(), params["corr_method"]).reshape(candidates.shape)
+    columns |= adjusted_columns(candidates, params["corr_method"], has_strata=bool(params["within"]))
     shown = {"clustered": params["clustered"]} if "clustered" in params else {}
     return build_result(
         genes,
@@ -65,6 +72,14 @@ def build_tests(genes: pd.Index, answer: Answer, params: dict[str, Any], is_off_
         extra={},
         of_genes=of_genes,
     )
+
+
+def adjusted_columns(pvalues: Floats, corr_method: str, *, has_strata: bool) -> dict[str, Floats]:
+    """Correct p-values (genes, runs) within each run and, if there are strata, also over all runs."""
+    columns = {"pval_adj": adjust_pvalues(pvalues, corr_method)}
+    if has_strata:
+        columns["pval_adj_all"] = adjust_pvalues(pvalues.ravel(), corr_method).reshape(pvalues.shape)
+    return columns
 
 
 def build_sections(

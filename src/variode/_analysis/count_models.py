@@ -28,7 +28,6 @@ from variode._report.summary import announce
 from variode._results import zero_inflation as results
 from variode._results.result import build_result
 from variode._results.store import check_writable, write_result
-from variode._trees import join_genes
 from variode._wording import listing
 
 MAX_GROUPS = 1000  # a column with more is nearly always an id or a measurement
@@ -187,11 +186,11 @@ def _check_size(expression: Expression, n_runs: int) -> None:
 def _fit(expression: Expression, analysis: Analysis) -> dict[str, NDArray[Any]]:
     options: dict[str, Any] = {"panel": analysis.panel, "description": "Fitting count models"}
     if any(run.rows is not None for *_, run in analysis.runs):
-        panels = expression.map_panels(analysis.fit_cells, **options)
+        fits = expression.map_panels(analysis.fit_cells, **options)
     else:
         options["bytes_per_gene"] = analysis.bytes_per_gene
-        panels = expression.reduce_panels(analysis.summarise, analysis.finish, **options)
-    return {name: values.T for name, values in join_genes(panels).items()}
+        fits = expression.reduce_panels(analysis.summarise, analysis.finish, **options)
+    return {name: values.T for name, values in fits.items()}
 
 
 def _test(fits: dict[str, NDArray[Any]], settings: CountSettings) -> dict[str, NDArray[Any]]:

@@ -9,7 +9,6 @@ from variode._diagnostics.thinning import MomentEstimator, Thinning
 from variode._input.counts.expression import read_expression
 from variode._input.recognition.totals import trusted_total
 from variode._parallel import Workers
-from variode._trees import join_genes
 
 
 def split_matrix(
@@ -33,7 +32,7 @@ def split_matrix(
         else known
     )
     thin = Thinning(fraction, spread, int(rng.integers(2**63)))
-    split = join_genes(expression.map_panels(thin, description="Splitting counts"))
+    split = expression.map_panels(thin, description="Splitting counts")
     indptr = np.concatenate([[0], np.cumsum(split.n_values)])
     parts = [sp.csc_matrix((part, split.cells, indptr), adata.shape).tocsr() for part in (split.train, split.test)]
     for part in parts:

@@ -30,7 +30,6 @@ from variode._spatial.mixture.variation import FEWEST_TILES, SPOTS_PER_TYPE, Til
 from variode._spatial.sample import Sample
 from variode._spatial.variable.scan import Variation
 from variode._status import Status
-from variode._trees import join_genes
 from variode._wording import listing
 
 # The most counted genes measure the errors of the proportions. A thousand include markers of the rarer types.
@@ -106,8 +105,7 @@ def scan_types(
             tiles = inputs.workers.map(prepare, stratum, "Fitting tiles")
             scans = TypeScans(stratum, tiles, codes if inputs.study.has_replicates else None)
         if scans.pools:
-            panels = expression.map_panels(scans.fit, description="Testing genes")
-            found[:, index, list(scans.pools)] = join_genes(panels)
+            found[:, index, list(scans.pools)] = expression.map_panels(scans.fit, description="Testing genes")
         left += [None if kind in scans.pools else Status.FEW_CELLS for kind in range(n_types)]
     if all(left):
         raise ValueError(
@@ -122,7 +120,7 @@ def sum_types(inputs: Inputs, proportions: Proportions, sizes: Floats, region: I
     spots = Spots(as_shares(proportions.table * sizes), inputs.depth, np.zeros((len(region), 0)))
     strata = inputs.study.by_stratum(np.flatnonzero(inputs.used)).values()
     sums = TypeSums(spots, [rows[part] for rows in strata for part in split(inputs.study.samples.codes[rows])], region)
-    return join_genes(inputs.expression.map_panels(sums, description="Summing regions")).mT, sums.exposure
+    return inputs.expression.map_panels(sums, description="Summing regions").mT, sums.exposure
 
 
 def measure_mixture(inputs: Inputs, proportions: Proportions, labels: Indices | None = None) -> Mixture:
@@ -176,5 +174,4 @@ def _reference_counts(inputs: Inputs) -> tuple[pd.Index, sp.csr_array]:
     by_total = np.argsort(-totals, kind="stable")[:_MOST_GENES]
     n_held = np.searchsorted(np.minimum(totals[by_total], len(inputs.used)).cumsum(), _MOST_VALUES)
     chosen = replace(inputs.expression, gene_index=np.sort(by_total[: max(int(n_held), _FEWEST_GENES)]))
-    blocks = chosen.map_panels(lambda block, _: block, description="Reading the most counted genes")
-    return chosen.genes, sp.csr_array(sp.hstack(blocks, format="csr"))
+    return chosen.genes, chosen.map_panels(lambda block, _: block, description="Reading the most counted genes")

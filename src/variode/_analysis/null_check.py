@@ -44,7 +44,7 @@ def measure_null(
                 shapes.append(shape)
                 too_few.append(has_few_counts([comparison], score.total[:, None]))
                 is_tested = (score.total > 0) & np.isfinite(score.z)
-                z.append(np.where(is_tested, [score.z, score.details["z_nonspatial"]], np.nan))
+                z.append(np.where(is_tested, [score.z, score.z_nonspatial], np.nan))
     spatial, nonspatial = two_sided(np.stack(z, axis=-1))
     if not np.isfinite(spatial).any():
         raise ValueError("No gene has a count in the cells that take part. Check layer=, mask_obs= and mask_var=.")

@@ -59,9 +59,9 @@ def score_fits(
         scores, by_unit, plan = select(fits[family].scores, comparison.index), fits[family].by_unit, comparison.plan
         if plan is None or by_unit is None:
             return scores
-        # The cells' own score tests a plain difference of two sides, which these comparisons are not.
-        if "z_nonspatial" in scores.details and (comparison.compares_conditions or comparison.is_contrast):
-            scores = scores._replace(details=scores.details | {"z_nonspatial": np.full(len(scores.z), np.nan)})
+        # The non-spatial score tests a plain difference of two sides, which these comparisons are not.
+        if comparison.compares_conditions or comparison.is_contrast:
+            scores = scores._replace(z_nonspatial=np.full(len(scores.z), np.nan))
         effects = [select(by_unit, np.s_[:, index]) for index in plan.stacked or [comparison.index]]
         return across_replicates(scores, effects, plan.layouts, model, family.scale, is_joint=plan.is_joint)
 

@@ -10,13 +10,12 @@ from variode._input.recognition.cell_types import CellTypes
 from variode._input.request import Inputs
 from variode._parallel import serial_blas
 from variode._spatial.scores import Scores
-from variode._trees import join_genes
 
 
 def with_spillover(
     scores: list[Scores | None], comparisons: list[Comparison], cells: Cells, types: CellTypes, inputs: Inputs
 ) -> list[Scores | None]:
-    """Add to each comparison's details the share of each gene's effect that neighbours' transcripts can explain."""
+    """Add to each comparison's scores the share of each gene's effect that neighbours' transcripts can explain."""
     from variode._diagnostics.neighbours import neighbour_shares
     from variode._diagnostics.spillover import Screen, explained
 
@@ -27,12 +26,12 @@ def with_spillover(
     families = families_of(comparisons)
     with serial_blas():
         screen = Screen(families, shares, codes, cells.depth)
-    panels = inputs.expression.reduce_panels(
+    leakages = inputs.expression.reduce_panels(
         screen.summarise, screen.finish, bytes_per_gene=screen.bytes_per_gene, description="Measuring spillover"
     )
-    found = dict(zip(families, map(explained, join_genes(panels)), strict=True))
+    found = dict(zip(families, map(explained, leakages), strict=True))
     return [
-        score._replace(details=score.details | {"spillover": found[each.family][each.index]})
+        score._replace(spillover=found[each.family][each.index])
         if score is not None and each.family is not None
         else None
         for score, each in zip(scores, comparisons, strict=True)

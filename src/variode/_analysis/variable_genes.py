@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from variode._adjust import adjust_pvalues
+from variode._analysis.conclusions import adjusted_columns
 from variode._arrays import Floats, Indices, between, independent_columns, runs, split
 from variode._input.counts.expression import Expression
 from variode._input.request import Inputs
@@ -18,7 +18,7 @@ from variode._spatial.variable.residuals import CountResiduals, Residuals
 from variode._spatial.variable.scan import SampleScan, ScanPool, ScanPools, Variation
 from variode._spatial.variable.streaming import Stream
 from variode._status import Status
-from variode._trees import join_genes, select, stack
+from variode._trees import select, stack
 from variode._wording import listing
 
 FEWEST_CELLS = 10  # besides one for each covariate; the null distribution is too coarse below that
@@ -83,9 +83,7 @@ def find_variable_genes(inputs: Inputs, corr_method: str) -> Result:
         if problem is not None:
             status[:, index] = problem.code
     columns = {"spatial_share": share, "length_scale": length, "pval": pval}
-    columns["pval_adj"] = adjust_pvalues(pval, corr_method)
-    if study.strata is not None:
-        columns["pval_adj_all"] = adjust_pvalues(pval.ravel(), corr_method).reshape(pval.shape)
+    columns |= adjusted_columns(pval, corr_method, has_strata=study.strata is not None)
     return build_result(
         inputs.expression.genes,
         columns=columns | {"mean": mean, "status": status},
@@ -133,7 +131,7 @@ def _scan(inputs: Inputs, tile: Indices, strata: list[tuple[list[Sample], Indice
     n_tiles, n_cells = sum(len(scan.modes.vectors) for scan in scans), sum(scan.n_cells for scan in scans)
     is_tall = n_cells >= _STREAMED_TILE * n_tiles and n_tiles * len(expression.var_names) <= _MOST_STREAMED
     if not (is_tall and len(plain) == len(scans)):
-        return stack(join_genes(expression.map_panels(pools.fit, panel=pools.panel, description="Testing genes")))
+        return stack(expression.map_panels(pools.fit, panel=pools.panel, description="Testing genes"))
     found = select(tuple(_stream(expression, plain)), np.s_[..., expression.gene_index])
     scores = inputs.workers.map(lambda number: scans[number].score(found[number]), range(len(scans)))
     return stack([pool.join(scores[span]) for pool, span in zip(pools.pools, members, strict=True)])

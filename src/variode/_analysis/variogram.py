@@ -15,7 +15,6 @@ from variode._input.request import Request, read_inputs
 from variode._input.table import Data, as_keys
 from variode._parallel import Workers
 from variode._spatial.field.covariance import CORRELATIONS
-from variode._trees import join_genes
 from variode._wording import suggestion
 
 MAX_GENES = 500  # each is compared over all sampled pairs, and few can be looked at
@@ -55,7 +54,7 @@ def measure_variogram(
     estimate = Semivariogram(
         rows, inputs.depth[rows], renumber(samples * (groups.max() + 1) + groups)[1], pairs, bins, scale
     )
-    semivariance = join_genes(expression.map_panels(estimate, panel=8, description="Comparing pairs")).T
+    semivariance = expression.map_panels(estimate, panel=8, description="Comparing pairs").T
 
     n_pairs = np.bincount(bins)
     return _tables(expression, names, np.bincount(bins, distances) / n_pairs, n_pairs, semivariance)

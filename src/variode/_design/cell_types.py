@@ -111,11 +111,12 @@ class WithinTypes(Wrapper):
         effects = np.nan_to_num([of_type.estimates["log2fc"].value for of_type in tested.values()]) * scale * np.log(2)
         shares = leaked_share(levels * np.tanh(effects / 2), z, self.leaks[np.ix_(list(tested), list(tested))])
         for (kind, of_type), share in zip(tested.items(), shares, strict=True):
-            (value, error), details = of_type.estimates["log2fc"], of_type.details | {"leak": share}
+            (value, error), details = of_type.estimates["log2fc"], dict(of_type.details)
             widened = np.hypot(error, details.pop("misfit") / (scale * np.log(2)))
             scores[kind] = of_type._replace(
                 z=of_type.z * (1 - share) * ratio(error, widened, 1.0),
                 estimates={"log2fc": Estimate(value * (1 - share), widened)},
                 details=details,
+                leak=share,
             )
         return scores

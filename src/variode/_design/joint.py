@@ -11,7 +11,7 @@ from variode._design.question import Answer, Comparison, Question, Wrapper
 from variode._design.samples import Cells
 from variode._input.study import Study
 from variode._kinds import Kind
-from variode._spatial.combine.joint import among_groups, simes
+from variode._spatial.combine.pvalues import among_groups, simes
 from variode._spatial.scores import Scores
 from variode._trees import map_arrays, stack
 
@@ -108,16 +108,14 @@ def any_effect(scores: Scores) -> tuple[Scores, Indices]:
     z, strongest = simes(_known(scores))
     genes = np.arange(len(z))
     chosen = map_arrays(lambda values: values[strongest, genes], scores)
-    if "z_nonspatial" in scores.details:  # it orders the discoveries
-        chosen.details["score_nonspatial"] = simes(scores.details["z_nonspatial"])[0]
-    return chosen._replace(z=z, total=scores.total.max(axis=0)), strongest
+    z_nonspatial, _ = simes(scores.z_nonspatial)  # it orders the discoveries
+    return chosen._replace(z=z, z_nonspatial=z_nonspatial, total=scores.total.max(axis=0)), strongest
 
 
 def described(scores: Scores, details: dict[str, Floats]) -> Scores:
     """Drop the columns that describe only the strongest comparison, but for spillover, which can overturn the test."""
-    screen = {name: values for name, values in scores.details.items() if name in ("spillover", "score_nonspatial")}
     summaries = {name: values for name, values in scores.summaries.items() if name == "mean_expression"}
-    return scores._replace(estimates={}, summaries=summaries, details=details | screen)
+    return scores._replace(estimates={}, summaries=summaries, details=details, z_uncorrected=None, leak=None)
 
 
 def _is_joint(comparison: Comparison) -> bool:

@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 
 from variode._arrays import Floats, Indices, ratio, summing
 from variode._spatial.field.covariance import Correlation
-from variode._spatial.models.lmm import TARGET_SUM
+from variode._spatial.values import TARGET_SUM
 
 _PAIRS = 200_000  # bounds the cost per gene, which all pairs would make quadratic in the cells
 _N_RANGES = 80  # the fit searches only these, so they lie close together

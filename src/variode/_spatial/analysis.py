@@ -15,7 +15,6 @@ from variode._spatial.models.protocol import Model
 from variode._spatial.sample import Family
 from variode._spatial.scores import FamilyScores
 from variode._spatial.sums import Sums
-from variode._trees import join_genes
 
 _SAMPLES_PER_PASS = 64  # each holds 4 to 20 MB of factorisations
 _NARROWEST_PANEL, _WIDEST_PANEL = 320, 1280  # genes; wide panels spare Python's overhead, and several keep threads busy
@@ -40,10 +39,10 @@ class Response(Protocol):
         bytes_per_gene: int,
         panel: int,
         description: str,
-    ) -> list[R]:
+    ) -> R:
         """Add summaries over chunks of cells, then finish each panel of genes."""
 
-    def map_panels[R](self, fit: Callable[[sp.csr_array, slice], R], *, panel: int, description: str) -> list[R]:
+    def map_panels[R](self, fit: Callable[[sp.csr_array, slice], R], *, panel: int, description: str) -> R:
         """Fit each panel of genes from all its cells."""
 
 
@@ -70,11 +69,9 @@ class _Batch:
         panel = np.clip(wanted, _NARROWEST_PANEL, _WIDEST_PANEL)
         panel = int(np.clip(_PANEL_BYTES // sum(sizes), 16, panel))
         if max(sizes) > _REGROUP_BYTES:
-            return join_genes(response.map_panels(self.fit, panel=panel, description=description))
-        return join_genes(
-            response.reduce_panels(
-                self.summarise, self.finish, bytes_per_gene=sum(sizes), panel=panel, description=description
-            )
+            return response.map_panels(self.fit, panel=panel, description=description)
+        return response.reduce_panels(
+            self.summarise, self.finish, bytes_per_gene=sum(sizes), panel=panel, description=description
         )
 
 

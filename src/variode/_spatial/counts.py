@@ -74,7 +74,8 @@ class Counter:
 
     def read(self, sums: list[Sums], *, is_counts: bool = True) -> Counts:
         """Turn what the `summers` made of all chunks into counts."""
-        by_atom, detected, (squares, poisson_squares) = sums[0].values.whole(), sums[0].detected, sums[0].moments
+        values, detected, squares, poisson_squares = sums[0]
+        by_atom = values.whole()
         by_label = self.to_labels @ by_atom
         total = by_label.sum(axis=0)
         mean = total / len(self.depth)

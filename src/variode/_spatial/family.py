@@ -42,11 +42,11 @@ class WithinSamples[F]:
             self._place, *(own.fit([next(remaining) for _ in own.summers]) for own in stoppable(self.prepared))
         )
         n_samples = len(self.prepared)
-        whole = model.pool(fits, Pool(np.zeros(n_samples, dtype=np.intp)))
-        total, summaries, details = model.describe(fits, self.sizes)
+        whole = model.pool(fits, Pool.of_all(n_samples))
+        total, summaries, details, z_nonspatial = model.describe(fits, self.sizes)
         estimates = select(self._estimates(whole), 0)
         dof = np.broadcast_to(self.dof, total.shape) if whole.dof is None else whole.dof[0]
-        scores = Scores(total, whole.z[0], dof, estimates, summaries, details)
+        scores = Scores(total, whole.z[0], dof, estimates, summaries, details, z_nonspatial)
 
         apart, by_sample, by_unit = whole, None, None
         common = 0.0 if units is None else whole.effects[next(iter(model.reported))].estimate
@@ -86,6 +86,6 @@ class BetweenSamples:
 
     def fit(self, sums: list[Sums]) -> FamilyScores:
         """Describe a panel of genes."""
-        (total, summaries, details), effects = self.prepared.fit(sums)
+        (total, summaries, details, z_nonspatial), effects = self.prepared.fit(sums)
         pending = np.full(total.shape, np.nan)
-        return FamilyScores(Scores(total, pending, pending, {}, summaries, details), None, effects)
+        return FamilyScores(Scores(total, pending, pending, {}, summaries, details, z_nonspatial), None, effects)

@@ -7,9 +7,6 @@ from typing import NamedTuple
 
 from variode._arrays import Floats
 
-#: The name of the effect on signed values, each of which has a unit of its own.
-DIFFERENCE = "difference"
-
 
 class Estimate(NamedTuple):
     """An effect and its standard error, in the unit in which they are reported."""
@@ -19,7 +16,7 @@ class Estimate(NamedTuple):
 
 
 class Effects(NamedTuple):
-    """Effects per unit of the predictor on the model's own scale, such as the natural logarithm; each (U, C, G).
+    """Effects per unit of the predictor on the model's scale, such as the natural logarithm; each (U, C, G).
 
     `linear` is the first-order estimate if all units have one effect, which is unbiased however few the counts, and
     `null_variance` its variance; that is infinite for a unit with no counts.
@@ -51,7 +48,13 @@ class Scores(NamedTuple):
     summaries
         Descriptions of the cells, which hold whether or not the gene could be tested.
     details
-        Whatever else the fit tells, such as the field's range and `z_nonspatial`.
+        Further columns from the fit, such as the field's range. They are NaN for a gene that is not tested.
+    z_nonspatial
+        The score of the test that takes cells to be independent; NaN where there is none.
+    z_uncorrected
+        After the correction for clusters, the score of the labels as given.
+    spillover, leak
+        The share of the effect that neighbouring cells, or other types in a spot, explain, if that was measured.
     """
 
     total: Floats
@@ -60,10 +63,14 @@ class Scores(NamedTuple):
     estimates: dict[str, Estimate]
     summaries: dict[str, Floats]
     details: dict[str, Floats]
+    z_nonspatial: Floats
+    z_uncorrected: Floats | None = None
+    spillover: Floats | None = None
+    leak: Floats | None = None
 
 
 class SampleScores(NamedTuple):
-    """Each sample's own leading effect and normal score, (S, C, G); NaN where it has nothing to test."""
+    """Each sample's leading effect and normal score, (S, C, G); NaN where it has nothing to test."""
 
     value: Floats
     error: Floats

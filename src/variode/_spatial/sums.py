@@ -57,13 +57,14 @@ class SomeRows:
 class Sums(NamedTuple):
     """Sums over cells, with genes on the last axis.
 
-    `values` adds y over each group, and `detected` counts the y above zero for each label. `moments` has two rows, the
-    sums of y² / weight and of y / weight.
+    `values` adds y over each group, and `detected` counts the y above zero for each label. `squares` adds
+    y² / weight over all cells, and `scaled` adds y / weight.
     """
 
     values: SomeRows
     detected: Floats
-    moments: Floats
+    squares: Floats
+    scaled: Floats
 
 
 class Summer:
@@ -95,11 +96,12 @@ class Summer:
         else:
             stored = block.data
         touched, groups = renumber(self.groups[in_block])
-        values, detected, moments = (np.zeros((size, block.shape[1])) for size in (len(touched), self.n_labels, 2))
+        values, detected = (np.zeros((size, block.shape[1])) for size in (len(touched), self.n_labels))
+        squares, scaled = np.zeros((2, block.shape[1]))
         # Copies, since arrays that reach a dask worker are read-only and would be compiled for anew.
         per_cell = (np.array(array[in_block]) for array in (self.labels, self.inverse_weights))
-        _scatter(block.indptr, block.indices, stored, local, groups, *per_cell, values, detected, moments)
-        return Sums(SomeRows(self.n_groups, touched, values), detected, moments)
+        _scatter(block.indptr, block.indices, stored, local, groups, *per_cell, values, detected, squares, scaled)
+        return Sums(SomeRows(self.n_groups, touched, values), detected, squares, scaled)
 
 
 @kernel
@@ -113,9 +115,9 @@ def _scatter(
     inverse_weights: Floats,
     values: Floats,
     detected: Floats,
-    moments: Floats,
+    squares: Floats,
+    scaled: Floats,
 ) -> None:
-    squares, scaled = moments[0], moments[1]
     for cell in range(len(rows)):
         total, seen, inverse = values[groups[cell]], detected[labels[cell]], inverse_weights[cell]
         # Unsigned indices spare the checks for negative ones.

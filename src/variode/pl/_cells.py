@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 from anndata import AnnData
 
 from variode._arrays import Floats, Indices, Mask, renumber
@@ -48,7 +47,7 @@ def read_genes(data: Data, adata: AnnData, key: str, kind: str, genes: Collectio
 
 def dense_values(inputs: Inputs) -> Floats:
     """Return the values of the few genes that were opened, as (genes, cells)."""
-    return np.vstack(inputs.expression.map_panels(_dense, description="Reading genes"))
+    return np.asarray(inputs.expression.map_panels(lambda block, _: block.toarray(), description="Reading genes").T)
 
 
 class ShownCells:
@@ -123,7 +122,3 @@ def _code(names: tuple[str, ...], name: str, source: str) -> int:
             "It was dropped or renamed; run the test again."
         )
     return names.index(name)
-
-
-def _dense(block: sp.csr_array, genes: slice) -> Floats:
-    return np.asarray(block.T.toarray())

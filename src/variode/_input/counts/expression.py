@@ -1,7 +1,7 @@
 """The checked counts of one call, and the two ways in which the numerics work through them.
 
 A *block* is a canonical :class:`scipy.sparse.csr_array` of cells by tested genes: sorted, without duplicates or
-explicit zeros, with float64 data and int32 indices in writable contiguous arrays of its own. Its rows are all rows of
+explicit zeros, with float64 data and int32 indices in writable contiguous arrays that it owns. Its rows are all rows of
 `obs` in its range, used or not. Slices of genes count along `Expression.gene_index`.
 """
 
@@ -28,6 +28,7 @@ from variode._matrix.containers import open_matrix
 from variode._matrix.jobs import LARGE_BLOCK, GeneFit, Reduction, Summary
 from variode._notes import note, note_left_out
 from variode._parallel import Workers
+from variode._trees import join_genes
 
 
 @dataclass(frozen=True)
@@ -98,8 +99,8 @@ class Expression:
         bytes_per_gene: int,
         panel: int = 256,
         description: str,
-    ) -> list[R]:
-        """Sum summaries over chunks of cells, and turn the sums into the results of consecutive panels of genes.
+    ) -> R:
+        """Sum summaries over chunks of cells, and turn the sums into results, a panel of genes at a time.
 
         Parameters
         ----------
@@ -107,7 +108,7 @@ class Expression:
             ``summarise(block, cells)`` returns a tuple of new arrays, dense or sparse, that add over chunks of cells.
             A block has at most `panel` genes.
         finish
-            ``finish(sums, genes)`` returns those genes' results.
+            ``finish(sums, genes)`` returns those genes' results: a tree of arrays, with genes on the last axis.
         bytes_per_gene
             Size of one gene's summaries; it sets how many genes share a pass over stored data.
         panel
@@ -115,19 +116,19 @@ class Expression:
         description
             Label of the progress bar.
         """
-        selection = Selection(self.gene_index, self.matrix.to_counts)
-        return self.matrix.stored.reduce(
-            Reduction(selection, summarise, finish, int(bytes_per_gene), panel), description
+        job = Reduction(
+            Selection(self.gene_index, self.matrix.to_counts), summarise, finish, int(bytes_per_gene), panel
         )
+        return join_genes(self.matrix.stored.reduce(job, description))
 
-    def map_panels[R](self, fit: Callable[[sp.csr_array, slice], R], *, panel: int = 256, description: str) -> list[R]:
-        """Return ``fit(block, genes)`` for blocks of all cells and at most `panel` genes, fewer if large."""
+    def map_panels[R](self, fit: Callable[[sp.csr_array, slice], R], *, panel: int = 256, description: str) -> R:
+        """Join ``fit(block, genes)`` on its last axis, over blocks of all cells and at most `panel` genes."""
         # A gene has no more stored values than counts, nor than cells.
         totals = self.gene_totals[self.gene_index] * self.n_cells / self.used.sum()
         sizes = np.minimum(totals, self.n_cells) if self.is_counts else np.full(len(totals), self.n_cells)
         panels = [genes for run in runs(sizes, LARGE_BLOCK) for genes in spans(run.stop, panel, run.start)]
         job = GeneFit(Selection(self.gene_index, self.matrix.to_counts), fit, panels)
-        return self.matrix.stored.map_genes(job, description)
+        return join_genes(self.matrix.stored.map_genes(job, description))
 
 
 def read_expression(

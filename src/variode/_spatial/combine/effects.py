@@ -44,6 +44,11 @@ class Pool:
         self.are_samples = np.array_equal(units, np.arange(len(units)))
         self.matrix = None if self.are_samples or self.n_units == 1 else summing(units, self.n_units)
 
+    @classmethod
+    def of_all(cls, n_samples: int) -> "Pool":
+        """Make one unit of all samples."""
+        return cls(np.zeros(n_samples, dtype=np.intp))
+
     def __call__(self, values: Floats) -> Floats:
         """Turn (S, ...) into (U, ...)."""
         if self.matrix is None:

@@ -8,8 +8,8 @@ import numpy as np
 from variode._arrays import Floats, ratio
 from variode._normal import score_of_chi2, score_of_f, score_of_t, skew_corrected
 from variode._spatial.combine.between import between_replicates, without_negligible
-from variode._spatial.combine.joint import simes
 from variode._spatial.combine.moderation import moderate
+from variode._spatial.combine.pvalues import simes
 from variode._spatial.combine.unit_regression import Layout, UnitFit, regress
 from variode._spatial.scores import Effects
 

@@ -1,26 +1,26 @@
-"""From the fits of single samples to one verdict for each unit of samples."""
+"""From the fits of single samples to one test for each unit of samples."""
 
 import numpy as np
 
 from variode._arrays import Floats, ratio
 from variode._spatial.combine.effects import Pool
+from variode._spatial.combine.pvalues import combine_tests, stouffer
 from variode._spatial.field import constants
 from variode._spatial.field.contrasts import EDGE
 from variode._spatial.models.fit import Fit
 from variode._spatial.scores import Effects, Estimate
 
 
-def pool_scores(fit: Fit, pool: Pool) -> tuple[Floats, Floats]:
-    """Return each test's precision-weighted normal score and its precision, (U, C, tests, G)."""
-    precision = np.sqrt(pool(fit.precision**2))
-    return ratio(pool(fit.precision * fit.z), precision), precision
-
-
 def merge_tile_tests(fit: Fit, pool: Pool, direction: Floats) -> tuple[Floats, Floats | None]:
     """Pool the edge, slope and level tests over samples and merge them. Return the score and its degrees of freedom."""
-    z, _ = pool_scores(fit, pool)
+    z = stouffer(fit.z, fit.precision, pool)
     shares = np.array([1 - constants.SLOPE_SHARE - constants.LEVEL_SHARE, constants.SLOPE_SHARE, constants.LEVEL_SHARE])
     return combine_tests(z[:, :, :-1], shares, direction, z[:, :, -1]), None if fit.dof is None else pool(fit.dof)
+
+
+def pool_nonspatial(fit: Fit) -> Floats:
+    """Return the non-spatial score (C, G) of all samples together."""
+    return stouffer(fit.z[:, :, -1], fit.precision[:, :, -1], lambda values: values.sum(axis=0))
 
 
 def pool_borders(fit: Fit, pool: Pool) -> Effects:
@@ -34,20 +34,6 @@ def pool_estimates(estimates: Estimate, weights: Floats, pool: Pool) -> Effects:
     total = pool(weights)
     variance = ratio(pool(np.square(weights * estimates.error)), total**2, np.inf)
     return Effects.of_linear(ratio(pool(weights * estimates.value), total), variance)
-
-
-def combine_tests(z: Floats, shares: Floats, direction: Floats, plain: Floats) -> Floats:
-    """Merge scores (..., tests, G) into one with the sign of `direction`, by averaging their likelihood ratios.
-
-    A score of the other sign is no evidence. Nor is a step at the border where the overall rates are the same, so the
-    result fades to 0 with the `plain`, non-spatial score.
-    """
-    sign = np.sign(direction)
-    log_ratios = np.square(np.maximum(z * sign[..., None, :], 0)) / 2
-    largest = log_ratios.max(axis=-2)
-    log_mean = largest + np.log(shares @ np.exp(log_ratios - largest[..., None, :]))
-    merged: Floats = np.sqrt(2 * np.maximum(log_mean, 0))
-    return sign * np.minimum(merged, constants.MOST_GAIN * np.maximum(sign * plain, 0))
 
 
 def pool_fields(fit: Fit, sizes: Floats) -> dict[str, Floats]:

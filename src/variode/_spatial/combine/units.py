@@ -51,8 +51,8 @@ def across_replicates(
         for name, factor in model.reported.items()
     }
     _, _, z, dof = outcomes[model.tested]
-    if is_mean and model.tested == of_counts and "z_nonspatial" in scores.details:
-        z = np.sign(z) * np.minimum(np.abs(z), np.maximum(np.sign(z) * scores.details["z_nonspatial"], 0))
+    if is_mean and model.tested == of_counts:
+        z = np.sign(z) * np.minimum(np.abs(z), np.maximum(np.sign(z) * scores.z_nonspatial, 0))
     return scores._replace(z=z, dof=dof, estimates=estimates)
 
 

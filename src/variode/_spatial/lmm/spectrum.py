@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from variode._arrays import Each, Floats
-from variode._spatial.field.intercept import drop_intercept, restore_intercept
+from variode._spatial.lmm.intercept import drop_intercept, restore_intercept
 
 _RATIO_STEP = 0.35  # in the logarithm; a well-determined field fixes its variance to about 0.1
 

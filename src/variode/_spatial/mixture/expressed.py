@@ -29,7 +29,13 @@ def is_expressed(
 
 
 def describe_types(
-    expressed: Mask, rates: Floats, bias: Floats, type_counts: Floats, counts: Floats, n_spots: Floats
+    expressed: Mask,
+    rates: Floats,
+    bias: Floats,
+    type_counts: Floats,
+    counts: Floats,
+    n_spots: Floats,
+    z_nonspatial: Floats,
 ) -> Description:
     """Give each side's rate and the type's share of the gene. There is nothing to test where it is not `expressed`.
 
@@ -41,4 +47,5 @@ def describe_types(
     summaries["type_share"] = np.minimum(ratio(of_type, of_all), 1)
     summaries["mean_expression"] = ratio(np.minimum(of_type, of_all), n_spots)
     misfit = MISFIT * ratio(np.abs(bias), rates.mean(axis=1))
-    return Description(np.clip(of_type, 1, np.maximum(of_all, 1)) * expressed, summaries, {"misfit": misfit})
+    total = np.clip(of_type, 1, np.maximum(of_all, 1)) * expressed
+    return Description(total, summaries, {"misfit": misfit}, z_nonspatial)

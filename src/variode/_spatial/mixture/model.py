@@ -9,10 +9,10 @@ import scipy.sparse as sp
 
 from variode._arrays import Each, Floats, Mask, ratio
 from variode._spatial.combine.effects import Pool
-from variode._spatial.combine.sections import combine_tests
+from variode._spatial.combine.pvalues import combine_tests, stouffer
 from variode._spatial.field.covariance import Correlation
 from variode._spatial.mixture.expressed import describe_types, is_expressed
-from variode._spatial.mixture.tissue import MixedTissue, TypeFit
+from variode._spatial.mixture.tissue import LEVEL, NONSPATIAL, MixedTissue, TypeFit
 from variode._spatial.mixture.units import MixedUnits
 from variode._spatial.models.fold_changes import TO_LOG2
 from variode._spatial.models.protocol import Description, Pooled
@@ -57,11 +57,11 @@ class MixtureModel:
 
     def pool(self, fits: TypeFit, pool: Pool) -> Pooled:
         """Pool each unit's scores, and take the ratio of its pooled rates."""
-        pooled, z = _Rates.of(fits, pool), _scores(fits, pool)
+        pooled, z = _Rates.of(fits, pool), stouffer(fits.z, fits.precision, pool)
         is_tested = _expressed(fits) & (pooled.span > 0)
         effects = pooled.effects(pool.common)
         effects = effects._replace(null_variance=np.where(is_tested, effects.null_variance, np.inf))
-        z = combine_tests(z[:, :, :2], TEST_SHARES, effects.estimate, z[:, :, 2])
+        z = combine_tests(z[:, :, :NONSPATIAL], TEST_SHARES, effects.estimate, z[:, :, NONSPATIAL])
         return Pooled(np.where(is_tested, z, np.nan), {"log2fc": effects})
 
     def totals(self, fits: TypeFit) -> Floats:
@@ -71,14 +71,14 @@ class MixtureModel:
 
     def describe(self, fits: TypeFit, sizes: Floats) -> Description:
         """Give each side's rate, the type's share of the gene, and the non-spatial score."""
-        everything = Pool(np.zeros(len(sizes), dtype=np.intp))
+        everything = Pool.of_all(len(sizes))
         whole = select(_Rates.of(fits, everything), 0)
         # Each sample has allowed for a misfit of its own, but their mean does not average it away.
         bias = ratio(whole.bias, whole.span) * np.sqrt(1 - 1 / np.maximum((fits.span > 0).sum(axis=0), 1))
         sums = fits.type_counts.sum(axis=0), fits.counts.sum(axis=0)
-        description = describe_types(_expressed(fits), whole.rates, bias, *sums, sizes.sum(axis=(0, 2))[:, None])
-        description.details["z_nonspatial"] = _scores(fits, everything)[0, :, 2]
-        return description
+        z_nonspatial = stouffer(fits.z, fits.precision, everything)[0, :, NONSPATIAL]
+        n_spots = sizes.sum(axis=(0, 2))[:, None]
+        return describe_types(_expressed(fits), whole.rates, bias, *sums, n_spots, z_nonspatial)
 
 
 class _Rates(NamedTuple):
@@ -98,7 +98,7 @@ class _Rates(NamedTuple):
     @classmethod
     def of(cls, fits: TypeFit, pool: Pool) -> "_Rates":
         scale = np.maximum(fits.common, np.sqrt(fits.common_variance)) * fits.span
-        weights = ratio(fits.precision[:, :, 0] ** 2, scale)
+        weights = ratio(fits.precision[:, :, LEVEL] ** 2, scale)
         weights = ratio(weights, pool(weights)[pool.units])
         return cls(
             pool(weights[:, :, None] * fits.rates),
@@ -107,7 +107,7 @@ class _Rates(NamedTuple):
             pool(weights**2 * fits.common_variance),
             pool(weights * fits.bias),
             pool(weights * fits.span),
-            pool(ratio(weights * scale, fits.precision[:, :, 0]) ** 2),
+            pool(ratio(weights * scale, fits.precision[:, :, LEVEL]) ** 2),
         )
 
     def effects(self, around: Floats | float) -> Effects:
@@ -130,12 +130,8 @@ class _Rates(NamedTuple):
         )
 
 
-def _scores(fits: TypeFit, pool: Pool) -> Floats:
-    return ratio(pool(fits.precision * fits.z), np.sqrt(pool(fits.precision**2)))
-
-
 def _expressed(fits: TypeFit) -> Mask:
     """Decide over all samples together (C, G), so that no replicate is kept or dropped for its own rate."""
-    whole = _Rates.of(fits, Pool(np.zeros(len(fits.z), dtype=np.intp)))
+    whole = _Rates.of(fits, Pool.of_all(len(fits.z)))
     sums = fits.type_counts.sum(axis=0), fits.counts.sum(axis=0)
     return is_expressed(whole.common[0], whole.common_variance[0], whole.rates[0], whole.variances[0], *sums)

@@ -20,6 +20,8 @@ from variode._trees import join_genes, map_arrays, stack
 _N_TILES = 96  # 64 and 128 gave the same error rates and power
 _SPOTS_PER_TILE = 4  # at the least
 _N_RANGES = 5
+#: The positions of the three tests.
+LEVEL, EDGE, NONSPATIAL = range(3)
 
 
 class TypeFit(NamedTuple):
@@ -109,12 +111,14 @@ class _Comparison:
         signs = (self.atom_sides[1] - self.atom_sides[0])[:, None]
         for kind, field in self.fields.items():
             residuals = signs * noise.errors[:, kind] / np.sqrt(noise.modelled[:, kind] * usual[kind] + 1e-300)
-            shift[:2, kind], inflation[:2, kind], inverse_dof[:2, kind], on_others = field.cost(residuals)
+            shift[:NONSPATIAL, kind], inflation[:NONSPATIAL, kind], inverse_dof[:NONSPATIAL, kind], on_others = (
+                field.cost(residuals)
+            )
             imposed += on_others * noise.modelled[:, kind].sum(axis=0) * usual[kind]
         # A type's own residuals show some of what the others' fields do to it, so the two are not added.
-        inflation[:2] = np.maximum(inflation[:2], 1 + imposed / null)
+        inflation[:NONSPATIAL] = np.maximum(inflation[:NONSPATIAL], 1 + imposed / null)
         rates = np.stack([coefficients[lower], coefficients[upper]])
-        variances = np.tensordot(self.atom_sides, noise.modelled, axes=1) * scale * inflation[0]
+        variances = np.tensordot(self.atom_sides, noise.modelled, axes=1) * scale * inflation[LEVEL]
         return _Differences(change + shift * np.sqrt(null), null * inflation, inverse_dof, rates, variances)
 
     def fit(self, common: CommonRates, biases: list[Bias]) -> TypeFit:
@@ -122,19 +126,20 @@ class _Comparison:
         found, n_types = self.differences(common), len(self.is_usable)
         level, level_variance = common.rates[:n_types], common.variances[:n_types]
         covariance = common.inverse[:, :n_types, :n_types]
-        bias, added = stack([(each.of(level), each.variance(level, covariance)) for each in (*biases, biases[0])])
+        by_test = (*biases, biases[LEVEL])  # the non-spatial test has the level test's bias
+        bias, added = stack([(fitted.of(level), fitted.variance(level, covariance)) for fitted in by_test])
         variance = found.variance + added
         inverse_dof = found.inverse_dof * (found.variance / variance) ** 2  # Satterthwaite's rule
         z = score_of_t((found.change - bias) / np.sqrt(variance), 1 / np.maximum(inverse_dof, 1e-9))
         precision = np.maximum(level, np.sqrt(level_variance)) * self.sides.span / np.sqrt(variance)
 
-        rates = found.rates + np.stack([bias[0], -bias[0]]) / 2
+        rates = found.rates + np.stack([bias[LEVEL], -bias[LEVEL]]) / 2
         counts = np.broadcast_to((self.to_sides @ common.counts)[:, None], rates.shape)
-        by_side = z, precision, rates, found.variances + added[0] / 2, rates * self.exposure[:, :, None], counts
+        by_side = z, precision, rates, found.variances + added[LEVEL] / 2, rates * self.exposure[:, :, None], counts
         is_fitted = self.is_usable[:, None] & (common.mean > 0)
         return TypeFit._make(
             [np.where(is_fitted, values, 0).swapaxes(0, 1) for values in by_side]
-            + [np.where(is_fitted, values, 0) for values in (level, level_variance, bias[0], self.sides.span)]
+            + [np.where(is_fitted, values, 0) for values in (level, level_variance, bias[LEVEL], self.sides.span)]
         )
 
 
@@ -153,16 +158,13 @@ class MixedTissue:
 
         def measure(counts: Counts) -> tuple[Floats, Floats, tuple[_Differences, ...]]:
             common = CommonRates(self.design, counts)
-            return (
-                common.rates[:n_types],
-                common.mean,
-                tuple(comparison.differences(common) for comparison in self.comparisons),
-            )
+            differences = tuple(comparison.differences(common) for comparison in self.comparisons)
+            return common.rates[:n_types], common.mean, differences
 
         rates, means, differences = join_genes(each(measure, few_genes(reference)))
         floor = SCATTER * (np.maximum(rates, 0) + means)
         self.biases = [
-            [fit_bias(found.change[test], found.variance[test] * (means > 0), rates, floor) for test in range(2)]
+            [fit_bias(found.change[test], found.variance[test] * (means > 0), rates, floor) for test in (LEVEL, EDGE)]
             for found in differences
         ]
 
@@ -174,14 +176,8 @@ class MixedTissue:
         fitted = np.flatnonzero(is_seen | (np.arange(len(is_seen)) == 0))
         for part in few_genes(counts if len(fitted) == len(is_seen) else counts.take(fitted, axis=1)):
             common = CommonRates(self.design, part)
-            parts.append(
-                stack(
-                    [
-                        comparison.fit(common, bias)
-                        for comparison, bias in zip(self.comparisons, self.biases, strict=True)
-                    ]
-                )
-            )
+            pairs = zip(self.comparisons, self.biases, strict=True)
+            parts.append(stack([comparison.fit(common, biases) for comparison, biases in pairs]))
         place = np.where(is_seen, fitted.searchsorted(np.arange(len(is_seen))), 0)
         return map_arrays(lambda values: values.reshape(-1, *values.shape[2:])[..., place] * is_seen, join_genes(parts))
 

@@ -58,9 +58,8 @@ class MixedUnits:
         all_counts = np.einsum("su,uk,ug->ksg", self.to_sides, self.is_usable, counts)
         expressed = is_expressed(common, common_variance, side_rates, side_variances, type_counts, all_counts)
         bias = self._mean(biases, sides[1]) - self._mean(biases, sides[0])
-        description = describe_types(expressed, side_rates, bias, type_counts, all_counts, self.n_spots)
-        difference = side_rates[:, 1] - side_rates[:, 0]
-        description.details["z_nonspatial"] = ratio(difference, np.sqrt(side_variances.sum(axis=1)))
+        z_nonspatial = ratio(side_rates[:, 1] - side_rates[:, 0], np.sqrt(side_variances.sum(axis=1)))
+        description = describe_types(expressed, side_rates, bias, type_counts, all_counts, self.n_spots, z_nonspatial)
 
         level = np.maximum(common, np.sqrt(common_variance)) * expressed * self.is_usable[:, :, None]
         floored = np.maximum(rates, np.sqrt(variances) / 2)

@@ -6,7 +6,7 @@ import numpy as np
 
 from variode._arrays import Floats, ratio
 from variode._spatial.combine.effects import Pool, Tables, estimate_effects
-from variode._spatial.combine.sections import pool_fields, pool_scores
+from variode._spatial.combine.sections import pool_fields, pool_nonspatial
 from variode._spatial.counts import Counter, Counts
 from variode._spatial.models.fit import Fit
 from variode._spatial.models.plain import signed_root
@@ -55,11 +55,10 @@ class CountModel:
 
     def describe(self, fits: CountFit, sizes: Floats) -> Description:
         """Give the shares of cells with a count, the fields and the non-spatial score."""
-        totals, everything = self.totals(fits), Pool(np.zeros(len(sizes), dtype=np.intp))
+        totals = self.totals(fits)
         details = pool_fields(fits.test, sizes.sum(axis=2)[:, :, None] * (totals > 0))
-        details["z_nonspatial"] = pool_scores(fits.test, everything)[0][0, :, -1]
         summaries = _summaries(fits.detected.sum(axis=0), fits.total.sum(axis=0), sizes.sum(axis=0))
-        return Description(totals.sum(axis=0), summaries, details)
+        return Description(totals.sum(axis=0), summaries, details, pool_nonspatial(fits.test))
 
 
 class UnitCounts:
@@ -84,9 +83,10 @@ class UnitCounts:
         total = observed.sum(axis=0)
         no_field = np.full(total.shape, np.nan)
         details = dict.fromkeys(("range", "spatial_fraction", "aic_spatial", "aic_nonspatial"), no_field)
-        details["z_nonspatial"] = self._compare_cells(counts)[None]
         summaries = _summaries(self.sample.by_side(counts.detected), counts.total[None], self.sizes)
-        return UnitLevels(Description(total, summaries, details), {"log2fc": effects})
+        return UnitLevels(
+            Description(total, summaries, details, self._compare_cells(counts)[None]), {"log2fc": effects}
+        )
 
     def _compare_cells(self, counts: Counts) -> Floats:
         """Make the quasi-Poisson test that takes cells for replicates."""

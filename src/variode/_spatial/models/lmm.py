@@ -5,10 +5,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from variode._arrays import Each, Floats, Indices, ratio
+from variode._arrays import Each, ratio
 from variode._parallel import stoppable
 from variode._spatial.combine.effects import Pool
-from variode._spatial.combine.sections import pool_scores
+from variode._spatial.combine.pvalues import stouffer
 from variode._spatial.counts import Counter
 from variode._spatial.field.covariance import Correlation
 from variode._spatial.lmm.cell_basis import CellBasis
@@ -19,14 +19,14 @@ from variode._spatial.models.fold_changes import TO_LOG2, CountFit, CountModel, 
 from variode._spatial.models.protocol import Pooled, UnitLevels
 from variode._spatial.sample import Sample
 from variode._spatial.scores import Effects
-from variode._spatial.sums import Summer, Sums
+from variode._spatial.sums import Sums
+from variode._spatial.values import ValueSummer, unit_means
 from variode._trees import stack
 
 #: The most cells that are resolved one by one; the set-up for that grows with their square.
 MOST_RESOLVED_CELLS = 8192
 _N_TILES = 512  # as many summaries as the largest sample that is resolved by cells
 _CEILING = 300  # field over noise; a field this strong leaves next to no noise to tell from it
-TARGET_SUM = 1e4  # that of the published model
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,8 @@ class Lmm(CountModel):
 
     def pool(self, fits: CountFit, pool: Pool) -> Pooled:
         """Weight the samples' coefficients by their precision."""
-        z, precision = (values[:, :, 0] for values in pool_scores(fits.test, pool))
+        z, precision = fits.test.z[:, :, 0], fits.test.precision[:, :, 0]
+        z, precision = stouffer(z, precision, pool), np.sqrt(pool(precision**2))
         coefs = Effects.of_linear(ratio(z, precision), ratio(1, precision**2, np.inf))
         return Pooled(np.where(precision > 0, z, np.nan), {"log2fc": self.fold_changes(fits, pool), "coef": coefs})
 
@@ -59,7 +60,7 @@ class UnitLogs:
 
     def __init__(self, sample: Sample, *, is_counts: bool) -> None:
         self.sample, self.counts = sample, UnitCounts(sample, is_counts=is_counts)
-        self.logs = LogSummer(sample, sample.labels, self.counts.counter, is_counts=is_counts)
+        self.logs = ValueSummer(sample, sample.labels, self.counts.counter, is_counts=is_counts)
         self.summers = [*self.counts.summers, *self.logs.summers]
 
     def fit(self, sums: list[Sums]) -> UnitLevels:
@@ -67,47 +68,7 @@ class UnitLogs:
         description, effects = self.counts.fit(sums[: len(sums) // 2])
         by_unit, squares, _ = self.logs.read(sums[len(sums) // 2 :])
         z, means = unit_means(self.sample, by_unit, squares)
-        return UnitLevels(
-            description._replace(details=description.details | {"z_nonspatial": z}), effects | {"coef": means}
-        )
-
-
-def unit_means(sample: Sample, by_unit: Floats, squares: Floats) -> tuple[Floats, Effects]:
-    """Return the t statistic (1, G) that takes cells for replicates, and each unit's mean, from sums of values."""
-    n_cells, sizes = np.bincount(sample.labels)[:, None, None], sample.side_sizes()[0, :, None]
-    totals = sample.by_side(by_unit)[0]
-    variance = np.maximum(squares - (totals**2 / sizes).sum(axis=0), 0) / max(sizes.sum() - 2, 1)
-    z = ratio(np.diff(totals / sizes, axis=0), np.sqrt(variance * (1 / sizes).sum()))
-    return z, Effects.of_linear(by_unit[:, None] / n_cells, np.where(variance > 0, variance / n_cells, np.inf))
-
-
-class LogSummer:
-    """Sums log1p(10⁴ × count / depth) over a sample's atoms, less the covariates' effects.
-
-    Values that are not counts are summed as they are.
-    """
-
-    def __init__(self, sample: Sample, atom: Indices, counter: Counter, *, is_counts: bool) -> None:
-        ones, self.patterns = np.ones(len(atom)), counter.patterns
-        scale = TARGET_SUM / sample.depth if is_counts else None
-        self.summers = [Summer(sample, atom, ones, log_scale=scale)]
-        self.n_comparisons = len(sample.hypothesis)
-        if self.patterns is not None:
-            self.summers.append(Summer(sample, self.patterns.of_cell, ones, log_scale=scale))
-            self.sizes, self.to_atoms = (
-                np.bincount(self.patterns.of_cell).astype(np.float64),
-                self.patterns.into(atom, ones),
-            )
-
-    def read(self, sums: list[Sums]) -> tuple[Floats, Floats, Floats]:
-        """Return sums over atoms, the sum of squares, and each comparison's inflation by the covariates."""
-        by_atom, squares = sums[0].values.whole(), sums[0].moments[0]
-        if self.patterns is None:
-            return by_atom, squares, np.ones((self.n_comparisons, 1))
-        by_pattern = sums[1].values.whole()
-        fit = self.patterns.fit_values(by_pattern, self.sizes)
-        squares = squares + np.einsum("pg,pg->g", fit.effect, self.sizes[:, None] * fit.effect - 2 * by_pattern)
-        return by_atom - self.to_atoms @ fit.effect, squares, fit.inflation
+        return UnitLevels(description._replace(z_nonspatial=z), effects | {"coef": means})
 
 
 class LmmInTissue:
@@ -139,7 +100,7 @@ class LmmInTissue:
         regressions = [predictor.regression for predictor in self.predictors]
         self.levels = [fit.inflation(*fit.weights(slice(1))) for fit in regressions]
         self.counter = Counter(sample, np.unique(sample.labels, return_inverse=True)[1])
-        self.logs = LogSummer(sample, self.basis.atom, self.counter, is_counts=is_counts)
+        self.logs = ValueSummer(sample, self.basis.atom, self.counter, is_counts=is_counts)
         self.summers = [*self.counter.summers, *self.logs.summers]
 
     def fit(self, sums: list[Sums]) -> CountFit:

@@ -1,6 +1,6 @@
 """What a model must offer for the engine to run it. Nothing outside this folder knows one model from another.
 
-`F` is the model's own fit of one sample: a tree of arrays with comparisons on their first axis.
+`F` is the model's fit of one sample: a tree of arrays with comparisons on their first axis.
 """
 
 from collections.abc import Mapping, Sequence
@@ -27,6 +27,7 @@ class Description(NamedTuple):
     total: Floats
     summaries: dict[str, Floats]
     details: dict[str, Floats]
+    z_nonspatial: Floats
 
 
 class UnitLevels(NamedTuple):

@@ -10,7 +10,13 @@ import numpy as np
 
 from variode._arrays import Each, Floats, ratio
 from variode._spatial.combine.effects import Pool
-from variode._spatial.combine.sections import merge_tile_tests, pool_borders, pool_estimates, pool_fields, pool_scores
+from variode._spatial.combine.sections import (
+    merge_tile_tests,
+    pool_borders,
+    pool_estimates,
+    pool_fields,
+    pool_nonspatial,
+)
 from variode._spatial.counts import Counter
 from variode._spatial.field import constants
 from variode._spatial.field.contrasts import EDGE, LEVEL
@@ -18,11 +24,11 @@ from variode._spatial.field.covariance import Correlation
 from variode._spatial.field.tile_tests import TileTests
 from variode._spatial.field.tiling import Tiling
 from variode._spatial.models.fit import Fit, tile_fit
-from variode._spatial.models.lmm import LogSummer, unit_means
 from variode._spatial.models.protocol import Description, Pooled, UnitLevels
 from variode._spatial.sample import Sample
-from variode._spatial.scores import DIFFERENCE, Estimate
+from variode._spatial.scores import Estimate
 from variode._spatial.sums import Sums
+from variode._spatial.values import ValueSummer, unit_means
 
 _ROUNDING = 1e-13  # of the sum of squares: a smaller spread is a constant
 # Tiles may differ a thousand times as much as their cells do before single precision loses the cells.
@@ -42,8 +48,8 @@ class Signed:
     """The model of `values=`."""
 
     correlation: Correlation
-    reported: ClassVar[dict[str, float]] = {DIFFERENCE: 1.0, "border_difference": 1.0}
-    tested: ClassVar[str] = DIFFERENCE
+    reported: ClassVar[dict[str, float]] = {"difference": 1.0, "border_difference": 1.0}
+    tested: ClassVar[str] = "difference"
     is_log_rate: ClassVar[bool] = False
 
     def in_tissue(self, sample: Sample, each: Each) -> "SignedInTissue":
@@ -65,8 +71,7 @@ class Signed:
     def describe(self, fits: SignedFit, sizes: Floats) -> Description:
         """Give the sides' means, the fields and the non-spatial score."""
         details = pool_fields(fits.test, sizes.sum(axis=2)[:, :, None] * self.totals(fits))
-        details["z_nonspatial"] = pool_scores(fits.test, Pool(np.zeros(len(sizes), dtype=np.intp)))[0][0, :, -1]
-        return _describe(fits.by_side.sum(axis=0), sizes.sum(axis=0), details)
+        return _describe(fits.by_side.sum(axis=0), sizes.sum(axis=0), details, pool_nonspatial(fits.test))
 
     def in_units(self, sample: Sample) -> "UnitMeans":
         """Prepare a comparison of conditions."""
@@ -80,7 +85,7 @@ class SignedInTissue:
         self.sample, ones = sample, np.ones(len(sample.cells))
         self.tiling = tiling = Tiling(sample, ones)
         self.counter = Counter(sample, tiling.atom)
-        self.adjusted = LogSummer(sample, tiling.atom, self.counter, is_counts=False)
+        self.adjusted = ValueSummer(sample, tiling.atom, self.counter, is_counts=False)
         self.summers, self.sizes = self.adjusted.summers, np.bincount(tiling.atom) * 1.0
         predictors = sample.predictors(tiling.atom, ones)[sample.tested]
         self.tests = TileTests(tiling, correlation)
@@ -119,16 +124,16 @@ class UnitMeans:
 
     def __init__(self, sample: Sample) -> None:
         self.sample = sample
-        self.adjusted = LogSummer(sample, sample.labels, Counter(sample, sample.labels), is_counts=False)
+        self.adjusted = ValueSummer(sample, sample.labels, Counter(sample, sample.labels), is_counts=False)
         self.summers = self.adjusted.summers
 
     def fit(self, sums: list[Sums]) -> UnitLevels:
         """Fit a panel of features."""
         z, means = unit_means(self.sample, *self.adjusted.read(sums)[:2])
         by_side = self.sample.by_side(sums[0].values.whole())
-        return UnitLevels(_describe(by_side, self.sample.side_sizes(), {"z_nonspatial": z}), {DIFFERENCE: means})
+        return UnitLevels(_describe(by_side, self.sample.side_sizes(), {}, z), {"difference": means})
 
 
-def _describe(by_side: Floats, sizes: Floats, details: dict[str, Floats]) -> Description:
+def _describe(by_side: Floats, sizes: Floats, details: dict[str, Floats], z_nonspatial: Floats) -> Description:
     reference, group = np.moveaxis(ratio(by_side, sizes[:, :, None], np.nan), 1, 0)
-    return Description(np.ones(group.shape), {"mean_group": group, "mean_reference": reference}, details)
+    return Description(np.ones(group.shape), {"mean_group": group, "mean_reference": reference}, details, z_nonspatial)

@@ -8,11 +8,12 @@ import numpy as np
 import scipy.sparse as sp
 
 from variode._arrays import Floats, Indices, ratio, split
+from variode._spatial.combine.pvalues import in_most
 from variode._spatial.sample import Sample
 from variode._spatial.variable.extent import Extent
 from variode._spatial.variable.modes import N_KERNELS, Modes, cut_tiles
 from variode._spatial.variable.residuals import POWERS, CountResiduals, Residuals, ValueResiduals
-from variode._spatial.variable.score import in_most, pvalues, score_cumulants
+from variode._spatial.variable.score import pvalues, score_cumulants
 from variode._trees import stack
 
 _PANEL_BYTES = 2**25  # of one task's sums, which bounds the memory per thread

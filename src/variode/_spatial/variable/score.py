@@ -1,15 +1,15 @@
 """The score statistics of a field, their null cumulants, and p-values."""
 
 import numpy as np
-from scipy.special import chdtrc, gammaincc
+from scipy.special import gammaincc
 
 from variode._arrays import Floats, ratio
+from variode._spatial.combine.pvalues import cauchy
 from variode._spatial.variable.modes import Modes
 from variode._spatial.variable.residuals import Residuals
 
 _LARGEST_SHAPE = 1e6  # the gamma distribution is then all but normal
 _NO_PAIRS = 1e-10  # share of the squared sum of squares that rounding leaves when one cell holds it all
-_LARGEST_P = 0.99  # in Cauchy's rule a p-value of 1 would cancel any evidence from the other kernels
 
 
 def score_cumulants(modes: Modes, residuals: Residuals, energies: Floats, overfit: float) -> Floats:
@@ -56,17 +56,4 @@ def pvalues(cumulants: Floats) -> Floats:
     inverse = np.maximum(ratio(third * np.abs(third), 4 * variance**3), ratio(fourth, 6 * variance**2))
     shape = 1 / np.maximum(inverse, 1 / _LARGEST_SHAPE)
     tails = gammaincc(shape, np.maximum(shape + np.sqrt(shape) * ratio(statistic, np.sqrt(variance)), 0))
-    tails = np.clip(tails, 1e-300, _LARGEST_P)
-    combined = np.arctan2(1, (1 / np.tan(np.pi * tails)).mean(axis=0)) / np.pi
-    return np.where((variance > 0).any(axis=0), combined, np.nan)
-
-
-def in_most(by_replicate: Floats) -> Floats:
-    """Return the p-value of the claim that more than half of the replicates (first axis) have a pattern.
-
-    It is Fisher's combination of those that remain when the strongest, one short of a majority, are set aside: the
-    partial conjunction test of Benjamini and Heller (2008). A replicate without counts has no pattern.
-    """
-    weakest = np.sort(np.nan_to_num(by_replicate, nan=1.0), axis=0)[len(by_replicate) // 2 :]
-    combined = chdtrc(2 * len(weakest), -2 * np.log(weakest).sum(axis=0))
-    return np.where(np.isnan(by_replicate).all(axis=0), np.nan, combined)
+    return np.where((variance > 0).any(axis=0), cauchy(tails), np.nan)
