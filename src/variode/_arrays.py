@@ -67,6 +67,11 @@ def renumber(keys: NDArray[np.integer[Any]]) -> tuple[Indices, Indices]:
     return np.flatnonzero(present), (present.cumsum() - 1)[keys]
 
 
+def n_distinct(codes: Indices) -> int:
+    """Count the codes that occur, besides -1. They must be small."""
+    return int(np.count_nonzero(np.bincount(codes + 1)[1:]))
+
+
 def combinations(first: Indices, *others: Indices) -> Indices:
     """Return codes for the combinations of codes that occur."""
     for codes in others:

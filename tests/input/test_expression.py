@@ -58,7 +58,7 @@ def test_counts_with_a_common_factor_need_the_totals(read):
     logged = log_normalised(adata)
     np.testing.assert_array_equal(counts_of(read(logged[:, :5])), adata.X[:, :5].toarray())
     del logged.obs["total_counts"]
-    with pytest.raises(ValueError, match="beyond doubt"):
+    with pytest.raises(ValueError, match="with certainty"):
         read(logged)
 
 

@@ -69,7 +69,6 @@ def build_tests(genes: pd.Index, answer: Answer, params: dict[str, Any], is_off_
         categories={"status": list(Status)} | answer.categories,
         runs=[each.labels | {"test": params["test"]} | _describe(each) | shown for each in answer.comparisons],
         params=params,
-        extra={},
         of_genes=of_genes,
     )
 
@@ -102,7 +101,7 @@ def build_sections(
     value, error, z = _side_by_side([scores for _, scores in rows.values()])
     table = [labels for labels, _ in rows.values()]
     columns = {effect: value, f"{effect}_se": error, "z": z}
-    return build_result(genes, columns=columns, categories={}, runs=table, params={}, extra={})
+    return build_result(genes, columns=columns, runs=table)
 
 
 def build_curves(genes: pd.Index, curves: list[CurveAt]) -> Result | None:
@@ -112,7 +111,7 @@ def build_curves(genes: pd.Index, curves: list[CurveAt]) -> Result | None:
     height, error = map_arrays(lambda *arrays: np.vstack(arrays).T, *(each.curve for each in curves))
     points = [each.labels | {"along": point} for each in curves for point in each.along]
     columns = {curves[0].effect: height, f"{curves[0].effect}_se": error}
-    return build_result(genes, columns=columns, categories={}, runs=points, params={}, extra={})
+    return build_result(genes, columns=columns, runs=points)
 
 
 def _side_by_side[T](scores: list[T | None]) -> T:

@@ -86,7 +86,6 @@ def run_count_models(data: Data, adata: AnnData, settings: CountSettings, key: s
         categories={"status": results.STATUSES},
         runs=runs.join(_describe_runs(analysis, expression.depth)),
         params=_params(settings, expression, has_xy=xy is not None),
-        extra={},
     )
     if key is not None:
         genes, depth = expression.gene_index, np.where(used, expression.depth, 0)
@@ -211,7 +210,7 @@ def _test(fits: dict[str, NDArray[Any]], settings: CountSettings) -> dict[str, N
     pvalues["spatial"] = skewed_pvalues(columns["zero_clustering"], skewness)
     for test, p in pvalues.items():
         columns[f"pval_{test}"], columns[f"pval_adj_{test}"] = p, adjust_pvalues(p, settings.corr_method)
-    status = np.select([converged, columns["mean"] == 0], [0, 1], 2)
-    if failed := np.count_nonzero(status == 2):
+    status = np.select([converged, columns["mean"] == 0], [results.FITTED, results.NO_COUNTS], results.FAILED)
+    if failed := np.count_nonzero(status == results.FAILED):
         warnings.warn(f"{failed} fits did not converge. Their rows hold NaN, with the reason in status.", stacklevel=4)
     return columns | {"status": status}

@@ -11,7 +11,7 @@ from variode._counts.curves import fit_curves
 from variode._counts.inference import MODELS, TESTS, aic
 from variode._counts.recommendation import inflated_within_groups, informative_genes, recommend
 from variode._results.result import Result
-from variode._results.zero_inflation import GROUP, NO_COVARIATES, SAMPLE_MOMENTS, SHUFFLED, TISSUE
+from variode._results.zero_inflation import FITTED, GROUP, NO_COVARIATES, SAMPLE_MOMENTS, SHUFFLED, TISSUE
 
 _INFLATED_MODELS = ("zip", "zinb")
 _NONE, _GROUPS, _PARTLY_GROUPS = "none", "explained by groups", "partly explained by groups"
@@ -26,7 +26,7 @@ def with_verdicts(result: Result, alpha: float) -> Result:
     stored, n_coefficients = result.columns, result.runs["n_coefficients"].to_numpy()
     aics = {f"aic_{model}": aic(model, stored[f"loglik_{model}"], n_coefficients) for model in MODELS}
     leading = {name: stored[name] for name in SAMPLE_MOMENTS} | {
-        "best_model": np.where(stored["status"] == 0, np.argmin(list(aics.values()), axis=0), np.nan),
+        "best_model": np.where(stored["status"] == FITTED, np.argmin(list(aics.values()), axis=0), np.nan),
         "zero_inflated": stored["pval_adj_nb_zinb"] < alpha,
         "status": stored["status"],
     }
@@ -58,7 +58,7 @@ def summary_table(result: Result, alpha: float) -> pd.DataFrame:
         called = {name: values[:, run] for name, values in calls.items()}
         advice = _advise(columns, called, n_cells, within if scope == TISSUE else None)
         rows.append(
-            {"n_genes": len(result.genes), "n_fitted": (columns["status"] == 0).sum()}
+            {"n_genes": len(result.genes), "n_fitted": (columns["status"] == FITTED).sum()}
             | advice
             | _describe(columns, called)
         )
@@ -80,7 +80,7 @@ def ratio_table(after: Result, before: Result | None, alpha: float) -> pd.DataFr
     runs_after, runs_before = np.array(pairs).T
     cells_after = np.ix_(after.genes.get_indexer(shared), runs_after)
     cells_before = np.ix_(before.genes.get_indexer(shared), runs_before)
-    fitted = (after.columns["status"][cells_after] == 0) & (before.columns["status"][cells_before] == 0)
+    fitted = (after.columns["status"][cells_after] == FITTED) & (before.columns["status"][cells_before] == FITTED)
 
     calls_before, labels = _calls(before, alpha), after.runs.loc[runs_after, ["scope", "group"]]
     tables = [
@@ -108,7 +108,7 @@ def _calls(result: Result, alpha: float) -> dict[str, Mask]:
 
 def _advise(columns: dict[str, Floats], calls: dict[str, Mask], n_cells: int, within: Mask | None) -> dict[str, Any]:
     """Recommend one run's model, and say what its extra zeros are. `within` marks the genes inflated inside groups."""
-    fitted = columns["status"] == 0
+    fitted = columns["status"] == FITTED
     mean = columns["mean_poisson"][fitted]
     for_dispersion, for_zeros = informative_genes(mean, columns["variance_poisson"][fitted] - mean + mean**2, n_cells)
     rejects = {test: calls[f"significant_{test}"][fitted] for test in TESTS}
@@ -127,7 +127,7 @@ def _advise(columns: dict[str, Floats], calls: dict[str, Mask], n_cells: int, wi
 
 def _describe(columns: dict[str, Floats], calls: dict[str, Mask]) -> dict[str, Any]:
     """Return the rest of one run's row of the summary."""
-    fitted = columns["status"] == 0
+    fitted = columns["status"] == FITTED
     mean, variance, zero_fraction = (columns[name][fitted] for name in SAMPLE_MOMENTS)
     row = {
         "zero_fraction": columns["zero_fraction"].mean() if len(fitted) else np.nan,

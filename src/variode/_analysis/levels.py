@@ -38,4 +38,4 @@ def build_levels(
         return None
     name = "log2_rate" if model.is_log_rate else "mean"
     columns = {name: np.vstack(values).T, f"{name}_se": np.vstack(errors).T}
-    return build_result(genes, columns=columns, categories={}, runs=pd.DataFrame(rows), params={}, extra={})
+    return build_result(genes, columns=columns, runs=pd.DataFrame(rows))

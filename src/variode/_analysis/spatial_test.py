@@ -15,6 +15,7 @@ from variode._analysis.conclusions import build_curves, build_sections, build_te
 from variode._analysis.levels import build_levels
 from variode._analysis.scoring import score_comparisons
 from variode._analysis.spillover import with_spillover
+from variode._arguments import from_arguments
 from variode._arrays import Mask
 from variode._design.plan import check_section_effects, check_size, check_unit_levels, plan_comparisons
 from variode._design.question import Answer, Comparison, Question
@@ -61,6 +62,12 @@ class Settings:
             raise ValueError("proportions= has its own model of counts in spots. Leave out method= and cell_type_key=.")
         if self.request.values is not None and self.cell_type_key:
             raise ValueError("cell_type_key= screens counts of transcripts, and values= has none. Leave it out.")
+
+    @classmethod
+    def read(cls, arguments: Mapping[str, Any]) -> "Settings":
+        """Return the settings in a tool's arguments."""
+        request, workers = read_request(arguments), Workers(arguments["n_jobs"], arguments["show_progress_bar"])
+        return from_arguments(cls, arguments, request=request, workers=workers)
 
     def model(self, inputs: Inputs) -> Model[Any]:
         """Return the model for these inputs."""
@@ -139,10 +146,10 @@ def _choose_model(question: Question, inputs: Inputs, settings: Settings) -> tup
 
 def _off_panel(question: Question, inputs: Inputs) -> Mask:
     """Mark the tested genes that some of the compared samples did not measure, unless only those were asked for."""
-    totals, genes = inputs.expression.section_totals, inputs.expression.gene_index
-    if totals is None or question.needs_coordinates:
+    survey, genes = inputs.expression.survey, inputs.expression.gene_index
+    if survey is None or question.needs_coordinates:
         return np.zeros(len(genes), dtype=bool)
-    is_off_panel = genes_off_panel(totals)[genes]
+    is_off_panel = genes_off_panel(survey.by_section)[genes]
     return is_off_panel & ~is_off_panel.all()
 
 

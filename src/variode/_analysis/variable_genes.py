@@ -90,7 +90,6 @@ def find_variable_genes(inputs: Inputs, corr_method: str) -> Result:
         categories={"status": list(Status)},
         runs=described,
         params=inputs.params() | {"corr_method": corr_method},
-        extra={},
         of_genes=inputs.request.values is None,
     )
 
@@ -144,7 +143,8 @@ def _stream(expression: Expression, samples: list[CountResiduals]) -> list[Resid
         sample[residuals.rows] = number
     totals = expression.group_sums(sample, np.arange(len(expression.var_names)))
     fits = [residuals.of_zeros(total[None]) for residuals, total in zip(samples, totals, strict=True)]
-    found, stream = [fit[2] for fit in fits], Stream(samples, [fit[:2] for fit in fits])
+    found = [of_zeros for _, _, of_zeros in fits]
+    stream = Stream(samples, [(rates, scales) for rates, scales, _ in fits])
     for _, columns, parts in matrix.scan(stream, "Testing genes"):
         for number, tiles, sums, squares, powers in parts:
             found[number].sums[tiles, columns] += sums

@@ -9,6 +9,7 @@ import numpy as np
 from variode._arrays import Floats, Indices, ratio, split
 from variode._design.question import Answer, Comparison, Wrapper
 from variode._design.samples import Cells
+from variode._kinds import Kind
 from variode._spatial.mixture.errors import leaked_share
 from variode._spatial.mixture.spots import Sides, Spots
 from variode._spatial.sample import Family, Hypothesis
@@ -33,6 +34,11 @@ class WithinTypes(Wrapper):
     shares: Floats
     sizes: Floats
     leaks: Floats
+
+    @property
+    def kind(self) -> Kind:
+        """That of the parts."""
+        return self.parts.kind
 
     @property
     def n_comparisons(self) -> int:

@@ -32,17 +32,14 @@ class TableTrends(Question):
 
     table: TrendTable
 
+    kind = Kind.TREND
+
     @cached_property
     def codes(self) -> Indices:
         """A few classes of cells with alike rows."""
         codes = np.full(len(self.table.values), -1)
         codes[self.table.known] = _classes(self.table.values[self.table.known], _COARSE_HALVINGS)
         return codes
-
-    @property
-    def kind(self) -> Kind:
-        """A linear trend."""
-        return Kind.TREND
 
     @property
     def n_comparisons(self) -> int:

@@ -25,15 +25,8 @@ _N_COSINES = 4
 class SmoothTrend(LinearTrend):
     """A curve tested by a few cosines of the number's rank, so that every stretch of it rests on as many cells."""
 
-    @property
-    def kind(self) -> Kind:
-        """A smooth trend."""
-        return Kind.CURVE
-
-    @property
-    def n_comparisons(self) -> int:
-        """One for each cosine."""
-        return _N_COSINES
+    kind = Kind.CURVE
+    n_comparisons = _N_COSINES
 
     @property
     def params(self) -> dict[str, Any]:

@@ -53,6 +53,8 @@ class FormulaContrasts(Question):
     design: DesignMatrix | None = None
     contrasts: tuple[Contrast, ...] = ()
 
+    needs_coordinates = False  # the field is part of how replicates differ
+
     @classmethod
     def read(
         cls, adata: AnnData, groupby: str, design: str, contrast: AskedContrast | None, joint: bool, **choice: Any
@@ -67,11 +69,6 @@ class FormulaContrasts(Question):
         is_measured = len(labels.names) > MAX_GROUPS and not isinstance(variables.columns[groupby], Labels)
         groups = None if is_measured or contrast is not None else read_groups(adata, groupby, **choice)
         return cls(variables, groupby, labels, groups, contrast, joint and not is_chosen)
-
-    @property
-    def needs_coordinates(self) -> bool:
-        """No field is fitted: it is part of how replicates differ."""
-        return False
 
     @property
     def codes(self) -> Indices:

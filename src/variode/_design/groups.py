@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from variode._arrays import Indices, Mask, renumber
+from variode._arrays import Indices, Mask, n_distinct, renumber
 from variode._design.conditions import compare_settings, plan_interaction
 from variode._design.contrasts import LinearHypothesis
 from variode._design.plan import within_samples
@@ -60,8 +60,7 @@ class GroupsDiffer(Question):
         if not study.has_sections:
             return self
         samples = study.samples.codes[used]
-        combinations = np.bincount(samples * len(self.groups.labels.names) + self.codes[used])
-        if np.count_nonzero(combinations) > np.count_nonzero(np.bincount(samples)):
+        if n_distinct(samples * len(self.groups.labels.names) + self.codes[used]) > n_distinct(samples):
             return self
         if study.conditions is not None:
             raise ValueError(
@@ -119,10 +118,7 @@ class GroupsDiffer(Question):
 class ConditionsDiffer(GroupsDiffer):
     """Groups of whole samples. Replicates are the observations."""
 
-    @property
-    def needs_coordinates(self) -> bool:
-        """No field is fitted: it is part of how replicates differ."""
-        return False
+    needs_coordinates = False  # the field is part of how replicates differ
 
     def plan(self, cells: Cells, rows: Indices) -> Iterator[Comparison]:
         """Make a family of each pair."""

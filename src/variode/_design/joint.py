@@ -32,10 +32,7 @@ class Joint(Wrapper):
 
     name: str
 
-    @property
-    def kind(self) -> Kind:
-        """A joint test."""
-        return Kind.JOINT
+    kind = Kind.JOINT
 
     @property
     def params(self) -> dict[str, Any]:

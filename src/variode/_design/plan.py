@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from variode._arrays import Mask, renumber
+from variode._arrays import Mask, n_distinct, renumber
 from variode._design.question import Comparison, Question
 from variode._design.replicates import plan_difference, plan_mean
 from variode._design.samples import FEWEST_CELLS, Cells, few_cells
@@ -34,8 +34,8 @@ def check_size(n_comparisons: int, study: Study, n_genes: int) -> None:
 def check_section_effects(n_comparisons: int, study: Study, used: Mask, n_genes: int) -> None:
     """Refuse a test inside samples whose effects per section could not be held."""
     strata = 0 if study.strata is None else study.strata.codes[used]
-    n_samples = np.count_nonzero(np.bincount(strata * len(study.samples.names) + study.samples.codes[used]))
-    if (n_effects := n_comparisons * int(n_samples) * n_genes) > MAX_SECTION_EFFECTS:
+    n_samples = n_distinct(strata * len(study.samples.names) + study.samples.codes[used])
+    if (n_effects := n_comparisons * n_samples * n_genes) > MAX_SECTION_EFFECTS:
         raise ValueError(
             f"That is {n_effects:,} effects per section (genes times comparisons times sections); the limit is "
             f"{MAX_SECTION_EFFECTS:,}. Choose fewer comparisons with groups=, or fewer genes with mask_var=."
@@ -44,7 +44,7 @@ def check_section_effects(n_comparisons: int, study: Study, used: Mask, n_genes:
 
 def check_unit_levels(study: Study, used: Mask, n_genes: int) -> None:
     """Refuse a test of conditions whose samples' levels could not be held."""
-    n_samples = int(np.count_nonzero(np.bincount(study.samples.codes[used])))
+    n_samples = n_distinct(study.samples.codes[used])
     if n_samples * n_genes > MAX_UNIT_LEVELS:
         raise ValueError(
             f"That is {n_samples:,} samples of {n_genes:,} genes; the limit is {MAX_UNIT_LEVELS:,} samples times "

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from variode._arrays import Floats, Indices, Mask
@@ -157,39 +158,15 @@ class Question(ABC):
 
 @dataclass(frozen=True)
 class Wrapper(Question):
-    """A question that is put together from the comparisons of another."""
+    """A question that is made from the comparisons of another, `parts`, to which it delegates its description."""
 
     parts: Question
 
-    @property
-    def needs_coordinates(self) -> bool:
-        """Delegates to the wrapped question."""
-        return self.parts.needs_coordinates
-
-    @property
-    def codes(self) -> Indices:
-        """Delegates to the wrapped question."""
-        return self.parts.codes
-
-    @property
-    def predictor(self) -> Groups | Trend | None:
-        """Delegates to the wrapped question."""
-        return self.parts.predictor
-
-    @property
-    def columns(self) -> Columns:
-        """Delegates to the wrapped question."""
-        return self.parts.columns
-
-    @property
-    def kind(self) -> Kind:
-        """Delegates to the wrapped question."""
-        return self.parts.kind
-
-    @property
-    def n_comparisons(self) -> int:
-        """Delegates to the wrapped question."""
-        return self.parts.n_comparisons
+    needs_coordinates = property(attrgetter("parts.needs_coordinates"))
+    codes = property(attrgetter("parts.codes"))
+    predictor = property(attrgetter("parts.predictor"))
+    columns = property(attrgetter("parts.columns"))
+    n_comparisons = property(attrgetter("parts.n_comparisons"))
 
     def relabelled(self, codes: Indices) -> Question:
         """Relabel the parts."""

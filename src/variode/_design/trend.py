@@ -27,6 +27,9 @@ class LinearTrend(Question):
     trend: Trend
     along: str | tuple[str, str]
 
+    kind = Kind.TREND
+    n_comparisons = 1
+
     @property
     def codes(self) -> Indices:
         """One code for all cells that have the number; the reader bins the `predictor` itself for the depth."""
@@ -36,16 +39,6 @@ class LinearTrend(Question):
     def predictor(self) -> Trend:
         """The number."""
         return self.trend
-
-    @property
-    def kind(self) -> Kind:
-        """A linear trend."""
-        return Kind.TREND
-
-    @property
-    def n_comparisons(self) -> int:
-        """The one slope."""
-        return 1
 
     @property
     def params(self) -> dict[str, Any]:

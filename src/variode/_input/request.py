@@ -8,6 +8,7 @@ import numpy as np
 from anndata import AnnData
 from numpy.typing import ArrayLike
 
+from variode._arguments import from_arguments
 from variode._arrays import Floats, Indices, Mask
 from variode._input.columns.covariates import Covariates, read_covariates
 from variode._input.columns.proportions import Proportions, read_proportions
@@ -66,7 +67,7 @@ class Request:
     @classmethod
     def from_params(cls, params: Mapping[str, Any]) -> Self:
         """Return the request behind a stored result. What a tool or an older release did not store is the default."""
-        return cls(**{field.name: params[field.name] for field in fields(cls) if field.name in params})
+        return from_arguments(cls, params)
 
     def params(self) -> dict[str, Any]:
         """Return the settings to store. Masks are kept by name, and the result's labels have the reference."""

@@ -62,6 +62,11 @@ def layer_names(adata: AnnData) -> list[str]:
     return [name for name in adata.layers.keys() if name is not None]  # noqa: SIM118  # its __iter__ is mistyped
 
 
+def matrix_name(layer: str | None) -> str:
+    """Name `X` or a layer, as messages do."""
+    return "adata.X" if layer is None else f"adata.layers[{layer!r}]"
+
+
 def read_mask(adata: AnnData, mask: str | ArrayLike | None, *, axis: Literal["obs", "var"]) -> Mask:
     """Return a new boolean array along `axis` from `None` (all), a column name or a boolean array.
 

@@ -25,6 +25,7 @@ from variode._report.phrases import (
 )
 from variode._results.result import Result, as_records
 from variode._results.store import StoredCall
+from variode._results.variable_genes import are_discoveries
 from variode._results.verdicts import ALPHA, detectable, effect_column, effect_scale
 from variode._status import Status
 from variode._wording import listing
@@ -142,7 +143,7 @@ def _median_detectable(result: Result) -> Floats:
 def _variable_genes(params: Params, result: Result) -> Summary:
     runs, noun = as_records(result.runs), "gene" if result.of_genes else "score"
     names = [", ".join(run[name] for name in ("within", "cell_type") if name in run) or "all cells" for run in runs]
-    is_discovery = result.columns.get("pval_adj_all", result.columns["pval_adj"]) < params["alpha"]
+    is_discovery = are_discoveries(result)
     table = {
         "": names,
         "cells": [run["n_cells"] for run in runs],

@@ -1,1 +1,1 @@
-"""Multiple-testing correction, and the one place where results are written and read back."""
+"""The one place where results are written and read back."""

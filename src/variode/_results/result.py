@@ -52,7 +52,10 @@ class Result:
         """Keep the runs of one group or several; `None` keeps all."""
         if groups is None:
             return self
-        wanted = rows_labelled(self.runs["group"], groups, argument=argument)
+        return self.of_runs(rows_labelled(self.runs["group"], groups, argument=argument))
+
+    def of_runs(self, wanted: Mask) -> "Result":
+        """Keep the marked runs."""
         columns = {name: values[:, wanted] for name, values in self.columns.items()}
         return replace(self, runs=portable_frame(self.runs[wanted]), columns=columns)
 
@@ -79,10 +82,10 @@ def build_result(
     genes: pd.Index,
     *,
     columns: Mapping[str, NDArray[Any]],
-    categories: Mapping[str, Sequence[str]],
     runs: pd.DataFrame | Sequence[Mapping[str, Any]],
-    params: Mapping[str, Any],
-    extra: Mapping[str, Any],
+    categories: Mapping[str, Sequence[str]] = {},
+    params: Mapping[str, Any] = {},
+    extra: Mapping[str, Any] = {},
     of_genes: bool = True,
 ) -> Result:
     """Return a result in the form that it has after being stored and read back."""

@@ -17,7 +17,7 @@ KIND = "spatially_variable_genes"
 def with_flags(result: Result, alpha: float, n_top_genes: int | None) -> Result:
     """Add the column `variable`: each stratum's discoveries, or the first `n_top_genes` of them."""
     result = replace(result, params=result.params | {"alpha": alpha, "n_top_genes": n_top_genes})
-    is_variable = _is_discovery(result)
+    is_variable = are_discoveries(result)
     if n_top_genes is not None:
         np.put_along_axis(is_variable, _best_first(result)[n_top_genes:], False, axis=0)
     return replace(result, columns=result.columns | {"variable": is_variable.astype(np.float64)})
@@ -41,12 +41,13 @@ def write_variable_genes(
     write_result(adata, key, result, kind=KIND, gene_index=gene_index, mask_obs=mask_obs, flags=flags)
 
 
-def _is_discovery(result: Result) -> Mask:
+def are_discoveries(result: Result) -> Mask:
+    """Mark the genes below `alpha`, after the correction over all strata if there are any."""
     return result.columns.get("pval_adj_all", result.columns["pval_adj"]) < float(result.params["alpha"])
 
 
 def _best_first(result: Result) -> Indices:
     """Order the discoveries by falling share, and then the rest by p-value, since a share of mere noise can be high."""
     by_name = result.genes.argsort()
-    keys = np.where(_is_discovery(result), -result.columns["spatial_share"], result.columns["pval"])
+    keys = np.where(are_discoveries(result), -result.columns["spatial_share"], result.columns["pval"])
     return by_name[np.argsort(keys[by_name], axis=0, kind="stable")]

@@ -5,6 +5,7 @@ from typing import Literal
 import numpy as np
 from anndata import AnnData
 
+from variode._arguments import from_arguments
 from variode.datasets._genes import draw_genes
 from variode.datasets._section import draw_section
 from variode.datasets._settings import Seed, TissueSettings
@@ -98,6 +99,6 @@ def tissue(
     >>> adata.var_names[adata.var["marker_of"] == "D1"].tolist()
     ['gene01']
     """
-    settings = TissueSettings(**{name: value for name, value in locals().items() if name != "rng"})
+    settings = from_arguments(TissueSettings, locals())
     generator = np.random.default_rng(rng)
     return draw_section(settings, draw_genes(settings, generator), generator)

@@ -4,17 +4,15 @@ from collections.abc import Sequence
 from typing import Literal
 
 import pandas as pd
-from anndata import AnnData
 
 from variode._docs import with_shared_parameters
 from variode._input.counts.values import check_gene_names
-from variode._input.table import Data, in_memory, open_table
+from variode._input.table import Data, open_table, var_column
 from variode._normal import two_sided
 from variode._results.selection import Where, lowered_first, of_genes, select
 from variode._results.spatial_de import KIND, compact_table, tidy
 from variode._results.store import SECTIONS_KIND, companion_key, holds, read_entry, read_result
 from variode._results.verdicts import effect_column
-from variode._wording import suggestion
 
 
 @with_shared_parameters
@@ -144,7 +142,9 @@ def spatial_de_df(
     if gene_symbols is not None:
         if gene_symbols in table.columns:
             raise ValueError(f"gene_symbols={gene_symbols!r} is also a column of the result. Rename it in var.")
-        table.insert(1, gene_symbols, table["gene"].map(_symbols(source, gene_symbols)))
+        symbols = var_column(source, gene_symbols, argument="gene_symbols").to_numpy()
+        check_gene_names(source)
+        table.insert(1, gene_symbols, table["gene"].map(pd.Series(symbols, source.var_names)))
     return (compact_table(table) if compact else table).reset_index(drop=True)
 
 
@@ -184,10 +184,3 @@ def section_effects_df(
         )
     effects = select(of_genes(read_result(table, sections_key, kind=SECTIONS_KIND), genes), group, where).table()
     return effects.assign(pval=two_sided(effects["z"].to_numpy())) if "z" in effects else effects
-
-
-def _symbols(adata: AnnData, column: str) -> pd.Series:
-    if column not in adata.var.columns:
-        raise KeyError(f"gene_symbols={column!r} is not a column of var. {suggestion(column, adata.var.columns)}")
-    check_gene_names(adata)
-    return pd.Series(in_memory(adata.var[[column]])[column].to_numpy(), adata.var_names)

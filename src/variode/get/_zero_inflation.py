@@ -28,8 +28,6 @@ def zero_inflation_df(
     ----------
     group
         One label of `groupby`, or a list of them; the whole tissue is the group `"all cells"`. By default, all.
-    key
-        The test's `key_added`.
     alpha
         The adjusted p-value below which a gene is `zero_inflated`.
     baseline
@@ -71,8 +69,6 @@ def zero_inflation_summary(
 
     Parameters
     ----------
-    key
-        The test's `key_added`.
     alpha
         The adjusted p-value below which a test is significant.
 

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import log_ndtr, stdtrit
+from scipy.special import stdtrit
 
 from variode._kinds import Kind
+from variode._normal import log_two_sided
 from variode._report.phrases import comparison_name
 from variode._results.selection import label_columns
 from variode._status import Status
@@ -62,7 +63,7 @@ def candidates(rows: pd.DataFrame, what: str = "gene") -> pd.DataFrame:
 
 def evidence(z: Any) -> np.ndarray:
     """Return −log10 of the p-value of `z`, which stays finite where the p-value underflows."""
-    return np.asarray(-(log_ndtr(-np.abs(np.asarray(z))) + np.log(2)) / np.log(10))
+    return np.asarray(-log_two_sided(np.asarray(z)) / np.log(10))
 
 
 def interval(row: Any, effect: str) -> tuple[float, float]:

@@ -45,9 +45,8 @@ class Tissue:
         width = np.ptp(self.xy, axis=0).max() or 1.0
         gaps = _gaps(self.tree)
         spacing = float(np.clip(np.median(gaps), width / 1000, width / 12))
-        self.reach = float(
-            np.clip(np.quantile(gaps, 0.9), spacing, 2 * spacing)
-        )  # closes the outline over sparse tissue
+        # A reach above the spacing closes the outline over sparse tissue.
+        self.reach = float(np.clip(np.quantile(gaps, 0.9), spacing, 2 * spacing))
         usual = max(0.6 * spacing, width / 25) if len(xy) <= _FEWEST_TOUCHING else spacing * (0.6 if image else 1)
         self.diameter = spot_size * ((image and image.spot_diameter) or usual)
         self.shown_diameter = self.diameter

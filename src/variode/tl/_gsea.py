@@ -10,6 +10,7 @@ import pandas as pd
 
 from variode._analysis.enrichment import Scoring, check_rankable, detection, enrich
 from variode._analysis.gsea_correlation import measure_correlation
+from variode._arguments import from_arguments
 from variode._docs import with_shared_parameters
 from variode._input.gene_sets import GeneSetSource, is_library, match_gene_sets, read_gene_sets
 from variode._input.table import Data, open_table
@@ -103,14 +104,7 @@ def gsea(
     'D1 programme'
     """
     table, workers = open_table(adata, table_key), Workers(n_jobs, show_progress_bar)
-    scoring = Scoring(
-        rank_by=rank_by,
-        nonspatial=nonspatial,
-        min_size=min_size,
-        max_size=max_size,
-        n_permutations=n_permutations,
-        seed=int(np.random.default_rng(rng).integers(2**31)),
-    )
+    scoring = from_arguments(Scoring, locals(), seed=int(np.random.default_rng(rng).integers(2**31)))
     # Variable genes are read too, so that the refusal can say why they cannot be ranked.
     tests = read_result(table, key, kind=VARIABLE_KIND if holds(table, key, VARIABLE_KIND) else KIND)
     check_rankable(tests, key, nonspatial=nonspatial)

@@ -6,7 +6,7 @@ from typing import Literal
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from variode._analysis.spatial_test import Settings, read_request, run_test
+from variode._analysis.spatial_test import Settings, run_test
 from variode._design.groups import GroupsDiffer
 from variode._design.joint import Joint
 from variode._design.question import Question
@@ -14,7 +14,6 @@ from variode._docs import with_shared_parameters
 from variode._input.question import read_groups
 from variode._input.table import Data, open_table
 from variode._notes import taking_notes
-from variode._parallel import Workers
 
 
 @with_shared_parameters
@@ -112,15 +111,7 @@ def spatial_de(
     >>> vd.get.spatial_de_df(adata, "D1").loc[0, "gene"]
     'gene01'
     """
-    request = read_request(locals())
-    settings = Settings(
-        request=request,
-        workers=Workers(n_jobs, show_progress_bar),
-        covariance=covariance,
-        corr_method=corr_method,
-        cell_type_key=cell_type_key,
-        clustered=clustered,
-    )
+    settings = Settings.read(locals())
     table = open_table(adata, table_key)
     with taking_notes():
         question: Question

@@ -7,7 +7,7 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import ArrayLike
 
-from variode._analysis.spatial_test import Settings, read_request, run_test
+from variode._analysis.spatial_test import Settings, run_test
 from variode._design.composition import TableTrends
 from variode._design.curve import SmoothTrend
 from variode._design.joint import Joint
@@ -18,7 +18,6 @@ from variode._input.columns.trend_table import names_table, read_trend_table
 from variode._input.question import read_trend
 from variode._input.table import Data, open_table
 from variode._notes import taking_notes
-from variode._parallel import Workers
 from variode._wording import check_choice
 
 _SHAPES = {"linear": LinearTrend, "smooth": SmoothTrend}
@@ -87,14 +86,7 @@ def spatial_trend(
     >>> vd.tl.spatial_trend(adata, "distance", copy=True)["gene"].iloc[-1]
     'gene01'
     """
-    request = read_request(locals())
-    settings = Settings(
-        request=request,
-        workers=Workers(n_jobs, show_progress_bar),
-        covariance=covariance,
-        corr_method=corr_method,
-        cell_type_key=cell_type_key,
-    )
+    settings = Settings.read(locals())
     table = open_table(adata, table_key)
     with taking_notes():
         question = _question(table, along, shape, joint=joint)

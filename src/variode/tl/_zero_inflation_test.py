@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from variode._analysis.count_models import CountSettings, run_count_models
+from variode._arguments import from_arguments
 from variode._docs import with_shared_parameters
 from variode._input.recognition.study import with_sections
 from variode._input.request import Request
@@ -97,27 +98,12 @@ def zero_inflation_test(
     >>> vd.get.zero_inflation_summary(adata).loc[0, ["recommended_model", "zero_inflation"]].tolist()
     ['nb', 'none']
     """
-    request = Request(
-        covariates=covariates,
-        library_key=library_key,
-        layer=layer,
-        library_size=library_size,
-        spatial_key=spatial_key or "spatial",
-        mask_obs=mask_obs,
-        mask_var=mask_var,
-    )
+    request = from_arguments(Request, locals(), spatial_key=spatial_key or "spatial")
     table = open_table(adata, table_key)
     with taking_notes():
         request = request if spatial_key is None else with_sections(adata, table, request)
-        settings = CountSettings(
-            request=request,
-            groupby=groupby,
-            spatial_key=spatial_key,
-            offset=offset,
-            null=null,
-            corr_method=corr_method,
-            shuffled_baseline=shuffled_baseline,
-            rng=np.random.default_rng(rng),
-            workers=Workers(n_jobs, show_progress_bar),
+        workers = Workers(n_jobs, show_progress_bar)
+        settings = from_arguments(
+            CountSettings, locals(), request=request, workers=workers, rng=np.random.default_rng(rng)
         )
         return run_count_models(adata, table, settings, None if copy else key_added)

@@ -75,6 +75,15 @@ def check_columns(n_columns: int, keys: Sequence[str]) -> None:
         )
 
 
+def check_levels(n_levels: int, key: str, limit: int) -> None:
+    """Refuse a categorical covariate with more levels than the model can take."""
+    if n_levels > limit:
+        raise ValueError(
+            f"The covariate {key!r} has {n_levels} levels; the limit is {limit}. "
+            "Merge levels, or convert it to numbers if it is a measurement."
+        )
+
+
 def _read_variables(adata: AnnData, key: str) -> Iterator[Floats | Labels]:
     if not isinstance(key, str):
         raise TypeError(f"covariates must be names of obs columns or obsm keys; got a {type(key).__name__}.")
@@ -94,12 +103,7 @@ def _read_variables(adata: AnnData, key: str) -> Iterator[Floats | Labels]:
 
 def _check_size(variables: list[tuple[str, Floats | Labels]], used: Mask) -> None:
     factors = [(len(_levels(variable, used)), key) for key, variable in variables if isinstance(variable, Labels)]
-    n_levels, key = max(factors, default=(0, ""))
-    if n_levels > MAX_LEVELS:
-        raise ValueError(
-            f"The covariate {key!r} has {n_levels} levels; the limit is {MAX_LEVELS}. "
-            "Merge levels, or convert it to numbers if it is a measurement."
-        )
+    check_levels(*max(factors, default=(0, "")), MAX_LEVELS)
     n_indicators = sum(size - 1 for size, _ in sorted(factors)[:-1])
     check_columns(len(variables) - len(factors) + n_indicators, list(dict(variables)))
 

@@ -1,4 +1,4 @@
-"""The count models' covariates, with the categorical one of most levels kept as codes and not as indicators."""
+"""The count models' covariates, where the categorical one with most levels has codes and not indicators."""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from variode._arrays import Floats, Indices, Mask
-from variode._input.columns.covariates import check_columns, read_covariates
+from variode._arrays import Floats, Indices, Mask, n_distinct
+from variode._input.columns.covariates import check_columns, check_levels, read_covariates
 from variode._input.columns.labels import Labels, as_labels, determines
 from variode._input.table import as_keys, obs_column
 from variode._notes import note_left_out
@@ -38,14 +38,11 @@ def read_mean_model(
     factors = {key: labels for key in keys if (labels := _read_factor(adata, key)) is not None}
     used = labelled_cells(used, {f"the covariate {key!r}": labels for key, labels in factors.items()})
     section = np.zeros(adata.n_obs, dtype=np.intp) if sections is None else sections.codes
-    n_levels = {key: _count(labels.codes[used]) for key, labels in factors.items()}
+    n_levels = {key: n_distinct(labels.codes[used]) for key, labels in factors.items()}
     widest = max(n_levels, key=n_levels.__getitem__, default=None)
-    if widest is not None and n_levels[widest] > MAX_LEVELS:
-        raise ValueError(
-            f"The covariate {widest!r} has {n_levels[widest]} levels; the limit is {MAX_LEVELS}. "
-            "Merge levels, or convert it to numbers if it is a measurement."
-        )
-    level = factors[widest].codes if widest is not None and n_levels[widest] > _count(section[used]) else section
+    if widest is not None:
+        check_levels(n_levels[widest], widest, MAX_LEVELS)
+    level = factors[widest].codes if widest is not None and n_levels[widest] > n_distinct(section[used]) else section
 
     implied = [key for key, labels in factors.items() if determines(level[used], labels.codes[used])]
     others = read_covariates(adata, [key for key in keys if key not in implied], used=used)
@@ -62,7 +59,3 @@ def _read_factor(adata: AnnData, key: str) -> Labels | None:
         return None
     values = obs_column(adata, key, argument="covariates")
     return None if pd.api.types.is_numeric_dtype(values.infer_objects()) else as_labels(values)
-
-
-def _count(codes: Indices) -> int:
-    return int(np.count_nonzero(np.bincount(codes)))

@@ -15,20 +15,16 @@ from anndata import AnnData
 from variode._arrays import Floats, Indices, Mask, ratio
 from variode._input.counts.scans import CountMatrix
 from variode._input.counts.survey import Survey
-from variode._input.recognition.features import negative_probes, other_features
+from variode._input.recognition.background import LEAST_BACKGROUND, background_probes
+from variode._input.recognition.features import other_features
 from variode._input.table import as_numbers, obs_column
 from variode._matrix.blocks import ToCounts
 from variode._notes import note
 
-#: Mean count of a probe in a segment. Below it, as in single cells, counts are too coarse to subtract from.
-_LEAST_BACKGROUND = 1.0
 #: Probes differ in how much background they collect; nearly all stay under this multiple of the typical one.
 _PROBE_RANGE = 1.5
 #: A gene is tested if it exceeds that range, by two standard deviations of counting, in this share of the segments.
 _LEAST_DETECTED = 0.05
-#: Least numbers of genes, and the ratio of their totals' quartiles under which most are taken for background.
-#: Real expression spreads by 2.7 among the 1,500 best-counted genes, and by 4.5 or more among 10,000.
-_FLOOR_SPREADS = ((1000, 2.0), (10_000, 3.5))
 
 
 @dataclass(frozen=True)
@@ -70,12 +66,14 @@ def read_background(
         level = np.nan_to_num(level)
     elif not isinstance(choice, bool | np.bool_ | None):
         raise TypeError(f"background= takes True, False, None or the name of an obs column; got {choice!r}.")
-    elif choice in (True, None) and (found := _background_probes(adata, survey, counted, forced=bool(choice))):
+    elif choice in (True, None) and (
+        found := background_probes(adata, survey.by_section, counted, forced=bool(choice))
+    ):
         probes, source = found
         level = matrix.sums_over(probes) / probes.sum()
     else:
         return None
-    if (mean := level[counted].mean()) < _LEAST_BACKGROUND:
+    if (mean := level[counted].mean()) < LEAST_BACKGROUND:
         if choice is None:
             return None
         raise ValueError(f"The background is {mean:.2g} counts a gene, too few to allow for. Leave out background=.")
@@ -97,28 +95,6 @@ def read_background(
     )
     excess = level - ratio(signal * level[counted].sum(), signal[counted].sum())
     return Background(excess, source, is_within, matrix.to_counts)
-
-
-def _background_probes(adata: AnnData, survey: Survey, counted: Mask, *, forced: bool) -> tuple[Mask, str] | None:
-    """Return the columns that measure the background, and their description. Only the genes' totals are read."""
-    totals, n_segments = survey.by_section.sum(axis=0), counted.sum()
-    if not forced and np.median(totals) < _LEAST_BACKGROUND * n_segments:
-        return None
-    is_measured = survey.by_section[survey.by_section.any(axis=1)].all(axis=0)
-    if (probes := negative_probes(adata) & is_measured).any():
-        is_high = totals[probes].mean() >= _LEAST_BACKGROUND * n_segments
-        return (probes, "the negative probes") if forced or is_high else None
-    is_gene = is_measured & ~other_features(adata)
-    if not is_gene.any() or not (forced or _has_floor(totals[is_gene])):
-        return None
-    return is_gene & (totals <= np.median(totals[is_gene])), "the weaker half of the genes"
-
-
-def _has_floor(totals: Floats) -> bool:
-    """Whether most genes have nearly the same total, with a tail of expressed genes above them."""
-    lowest, lower, median, upper, highest = np.quantile(totals, [0.01, 0.25, 0.5, 0.75, 0.99])
-    is_narrow = any(len(totals) >= n_genes and upper < spread * lower for n_genes, spread in _FLOOR_SPREADS)
-    return is_narrow and bool(highest / median > max(1.3 * median / lowest, 2))
 
 
 def _count_above(limit: Floats, counts: sp.csr_array, cells: slice, _columns: slice) -> Indices:

@@ -8,9 +8,9 @@ from anndata import AnnData
 from variode._arrays import Floats, Mask
 from variode._input.counts.scans import CountMatrix
 from variode._input.counts.survey import Survey
-from variode._input.recognition.features import other_features, unmeasured_genes
+from variode._input.recognition.features import only_variable_genes_remain, other_features, unmeasured_genes
 from variode._input.recognition.totals import ROUNDING, trusted_total
-from variode._input.table import as_numbers, in_memory, obs_column
+from variode._input.table import as_numbers, obs_column
 from variode._notes import note
 
 ROW_SUMS = "row sums"
@@ -73,7 +73,7 @@ def default_depth(
     if is_other.any() and (total >= survey.row_sums * (1 - ROUNDING)).all():
         total = np.maximum(total - in_others, gene_sums)
 
-    share, is_selection = float(gene_sums.sum() / max(total.sum(), 1)), _only_variable_genes_remain(adata)
+    share, is_selection = float(gene_sums.sum() / max(total.sum(), 1)), only_variable_genes_remain(adata)
     if is_row_sum := np.allclose(total, gene_sums, rtol=ROUNDING):
         _refuse_lost_total(adata, is_selection)
     elif not is_selection and (share >= _WHOLE_CELL_SHARE or adata.n_vars >= _WHOLE_CELL_GENES):
@@ -116,14 +116,3 @@ def _refuse_lost_total(adata: AnnData, is_selection: bool) -> None:
             f"The depth is the sum over the {adata.n_vars:,} genes that remain of {adata.raw.n_vars:,}. To use the "
             "whole cell's total, pass library_size=."
         )
-
-
-def _only_variable_genes_remain(adata: AnnData) -> bool:
-    if "highly_variable" not in adata.var.columns:
-        return False
-    var = in_memory(adata.var)
-    if not var["highly_variable"].eq(True).all():
-        return False
-    # Asking scanpy for more genes than a panel has flags them all; then many score below the typical gene.
-    typical = {"dispersions_norm": 0, "variances_norm": 1, "residual_variances": 1}
-    return not any((var[key] < score).mean() > 0.35 for key, score in typical.items() if key in var)

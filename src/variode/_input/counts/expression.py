@@ -20,8 +20,9 @@ from variode._input.counts.background import Background, read_background
 from variode._input.counts.depth import ROW_SUMS, default_depth, fixed_depth, given_depth, signal_depth
 from variode._input.counts.scans import CountMatrix
 from variode._input.counts.survey import Survey, survey_matrix
-from variode._input.counts.values import are_logged, check_gene_names, not_counts_error, stored_values
+from variode._input.counts.values import check_gene_names, not_counts_error, stored_values
 from variode._input.recognition.recovery import recover_counts
+from variode._input.recognition.values import are_logged
 from variode._input.table import read_mask
 from variode._matrix.blocks import Selection
 from variode._matrix.containers import open_matrix
@@ -47,8 +48,6 @@ class Expression:
         Whether blocks are on the scale of counts, to be set against depth, rather than logarithms or scores.
     gene_totals
         Sums over the used cells, for every gene of `var`.
-    section_totals
-        The same for each section, as sections by genes; `None` for scores.
     whole_cell
         Whether the depth is the sum of counts in the matrix.
     depth_genes
@@ -56,7 +55,7 @@ class Expression:
     background
         The unspecific counts that `matrix` evens out, if any.
     survey
-        The sums from the pass that checked the matrix.
+        The sums from the pass that checked the matrix; `None` for scores.
     """
 
     gene_index: Indices
@@ -71,7 +70,6 @@ class Expression:
     matrix: CountMatrix
     background: Background | None = None
     survey: Survey | None = None
-    section_totals: Floats | None = None
 
     @property
     def n_cells(self) -> int:
@@ -200,5 +198,4 @@ def read_expression(
         matrix=matrix,
         background=unspecific,
         survey=survey,
-        section_totals=survey.by_section,
     )

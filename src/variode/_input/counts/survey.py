@@ -52,10 +52,9 @@ def survey_matrix(matrix: CountMatrix, sections: Indices, labels: Sequence[Indic
     parts = combinations(sections, *(codes + 1 for codes in labels))
     parts = parts if parts.max() * n_genes < _MOST_PART_SUMS else sections
     row_sums, by_part, flags = np.zeros(n_cells), np.zeros((parts.max() + 1, n_genes)), np.zeros(2, dtype=bool)
+    visit = partial(_survey_block, parts)
     with np.errstate(invalid="ignore"):
-        for cells, columns, (present, rows, sums, found) in matrix.scan(
-            partial(_survey_block, parts), "Checking counts"
-        ):
+        for cells, columns, (present, rows, sums, found) in matrix.scan(visit, "Checking counts"):
             row_sums[cells] += rows
             by_part[present, columns] += sums
             flags |= found
@@ -70,12 +69,8 @@ def _survey_block(
 ) -> tuple[Indices, Floats, Floats, tuple[bool, bool]]:
     present, local = renumber(parts[cells])
     row_sums, by_part = np.zeros(values.shape[0]), np.zeros((len(present), values.shape[1]))
-    return (
-        present,
-        row_sums,
-        by_part,
-        _sum_and_check(values.data, values.indices, values.indptr, local, row_sums, by_part),
-    )
+    flags = _sum_and_check(values.data, values.indices, values.indptr, local, row_sums, by_part)
+    return present, row_sums, by_part, flags
 
 
 @kernel(fastmath={"reassoc"})

@@ -1,4 +1,4 @@
-"""Columns of the matrix that must not count towards the genes' depth."""
+"""What the matrix's columns are: genes or controls, measured in every section or not, all genes or a selection."""
 
 import re
 
@@ -17,8 +17,6 @@ _CONTROL_NAME = re.compile(
     r"\n(neg(control|prb|probe|ative[\d_ -])|(unassigned|deprecated)codeword|blank[\d_ -]|antisense_|intergenic_region"
     r"|systemcontrol|falsecode|ercc-\d{5})"
 )
-#: Of those, the probes that bind no transcript, and so collect only what every gene's probe collects besides its own.
-_NEGATIVE_PROBE = r"neg(?:controlprobe|prb|probe|ative[\d_ -])"
 #: Counts that a section should have shown; chance alone hides this many once in a thousand times.
 _MISSED_COUNTS = 7
 _PANEL_SHARE = 0.02  # of the genes: more that are missing were not measured, and fewer with no count make a panel
@@ -37,11 +35,6 @@ def other_features(adata: AnnData) -> Mask:
             others = [t for t in types if t != _GENE_TYPE and (_GENE_TYPE in types or _OTHER_TYPE.search(str(t)))]
             is_other |= column.isin(others).to_numpy()
     return is_other & ~is_other.all()
-
-
-def negative_probes(adata: AnnData) -> Mask:
-    """Mark the negative probes."""
-    return np.asarray(adata.var_names.astype(str).str.match(_NEGATIVE_PROBE, case=False))
 
 
 def genes_off_panel(by_section: Floats) -> Mask:
@@ -67,3 +60,15 @@ def unmeasured_genes(by_section: Floats) -> Mask:
     lowest_rate = np.min(by_section / depths, axis=0, where=is_seen, initial=np.inf)
     deepest_without = np.where(is_seen, 0, depths).max(axis=0)
     return np.asarray(is_seen.any(axis=0) & (deepest_without > _MISSED_COUNTS / lowest_rate))
+
+
+def only_variable_genes_remain(adata: AnnData) -> bool:
+    """Whether the object was cut down to its highly variable genes."""
+    if "highly_variable" not in adata.var.columns:
+        return False
+    var = in_memory(adata.var)
+    if not var["highly_variable"].eq(True).all():
+        return False
+    # Asking scanpy for more genes than a panel has flags them all; then many score below the typical gene.
+    typical = {"dispersions_norm": 0, "variances_norm": 1, "residual_variances": 1}
+    return not any((var[key] < score).mean() > 0.35 for key, score in typical.items() if key in var)

@@ -110,12 +110,8 @@ def _depth_from_units(unit: Floats, least_target: float, n_values: Floats) -> Fl
     """Find the `target_sum` that makes the depths whole numbers. Other size factors are not depths."""
     inverse = np.divide(1, unit, out=np.zeros_like(unit), where=n_values > 0)
     inverse_units = np.unique(inverse[n_values >= np.median(n_values[n_values > 0])])[:200]
-    targets = (
-        np.arange(
-            np.floor(least_target * inverse_units[0]), _LARGEST_DEPTH * inverse_units[0] / np.median(inverse_units)
-        )
-        / inverse_units[0]
-    )
+    least, most = least_target * inverse_units[0], _LARGEST_DEPTH * inverse_units[0] / np.median(inverse_units)
+    targets = np.arange(np.floor(least), most) / inverse_units[0]
     fits = np.zeros(len(targets))
     for inverse_unit in inverse_units:
         fits += _is_whole(targets * inverse_unit)
@@ -126,11 +122,12 @@ def _depth_from_units(unit: Floats, least_target: float, n_values: Floats) -> Fl
 def _divisors(matrix: Matrix, log_base: float | None) -> tuple[Floats, Floats, Floats]:
     """Return each cell's greatest common divisor (0 if empty, NaN if there is none), sum and number of values."""
     divisor, sums, n_values = np.zeros((3, matrix.shape[0]))
-    for cells, _, part in matrix.scan(partial(_part_divisors, log_base), "Recovering counts"):
-        pairs = np.column_stack([divisor[cells], part[0]])
+    visit = partial(_part_divisors, log_base)
+    for cells, _, (part_divisor, part_sum, part_size) in matrix.scan(visit, "Recovering counts"):
+        pairs = np.column_stack([divisor[cells], part_divisor])
         divisor[cells] = _row_divisors(pairs.ravel(), np.arange(0, pairs.size + 1, 2))[0]
-        sums[cells] += part[1]
-        n_values[cells] += part[2]
+        sums[cells] += part_sum
+        n_values[cells] += part_size
         if np.isnan(divisor[cells]).any():
             break
     return divisor, sums, n_values
@@ -144,6 +141,7 @@ def _part_divisors(log_base: float | None, values: sp.csr_array, _cells: slice, 
 @kernel
 def _row_divisors(data: Floats, indptr: NDArray[np.int64]) -> Floats:
     found = np.zeros((3, len(indptr) - 1))
+    divisors, sums, sizes = found[0], found[1], found[2]
     for row in range(len(indptr) - 1):
         start, stop = np.uint64(indptr[row]), np.uint64(indptr[row + 1])
         smallest, total, n_values = np.inf, 0.0, 0
@@ -154,7 +152,7 @@ def _row_divisors(data: Floats, indptr: NDArray[np.int64]) -> Floats:
                 n_values += 1
         if n_values == 0:
             continue
-        found[0, row], found[1, row], found[2, row] = np.nan, total, n_values
+        divisors[row], sums[row], sizes[row] = np.nan, total, n_values
         for smallest_count in range(1, _LARGEST_MINIMUM):
             scale = smallest_count / smallest
             for k in range(start, stop):
@@ -162,8 +160,8 @@ def _row_divisors(data: Floats, indptr: NDArray[np.int64]) -> Floats:
                 if not abs(count - np.rint(count)) <= _TOLERANCE * count or count > 1e8:
                     break
             else:
-                found[0, row] = smallest / smallest_count
+                divisors[row] = smallest / smallest_count
                 break
-        if np.isnan(found[0, row]):
+        if np.isnan(divisors[row]):
             break  # one such cell settles the matter
     return found

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from variode._arrays import Floats, Indices, Mask, split
+from variode._arrays import Floats, Indices, Mask, n_distinct, split
 from variode._input.columns.labels import Labels, as_labels, screen_columns
 from variode._input.space.neighbours import CELLS_EXAMINED, nearest, some_rows
 from variode._input.table import column_names, obs_column
@@ -35,15 +35,15 @@ def find_sections(adata: AnnData, rows: Indices, frames: Indices, locate: Callab
     The largest of the `frames`, and the largest part of a column, stand for all. ``locate()`` gives the positions.
     """
     rows = _largest_part(rows, frames)
-    named = {key: codes for key, codes in _section_columns(adata).items() if _n_parts(codes[rows]) > 1}
+    named = {key: codes for key, codes in _section_columns(adata).items() if n_distinct(codes[rows]) > 1}
     if not named or (positions := locate()) is None:
         return None
     rows = rows[np.isfinite(positions[rows]).all(axis=1)]
     if not len(rows) or not _evidence(adata, positions, rows):
         return None
-    for key, codes in sorted(named.items(), key=lambda item: _n_parts(item[1][rows])):
+    for key, codes in sorted(named.items(), key=lambda item: n_distinct(item[1][rows])):
         part = _largest_part(rows, codes)
-        is_complete = (codes[rows] >= 0).all() and len(rows) >= _SMALLEST_SECTION * _n_parts(codes[rows])
+        is_complete = (codes[rows] >= 0).all() and len(rows) >= _SMALLEST_SECTION * n_distinct(codes[rows])
         if is_complete and not _evidence(adata, positions, part):
             return key
     return None
@@ -117,16 +117,12 @@ def _labels(adata: AnnData, key: str) -> Labels:
     return as_labels(obs_column(adata, key, argument="obs"))
 
 
-def _n_parts(codes: Indices) -> int:
-    return int(np.count_nonzero(np.bincount(codes + 1)[1:]))
-
-
 def _largest_part(rows: Indices, codes: Indices) -> Indices:
     return np.compress(codes[rows] + 1 == np.bincount(codes[rows] + 1, minlength=1).argmax(), rows)
 
 
 def _libraries_in_use(adata: AnnData, rows: Indices) -> str | None:
-    keys = [key for key in _library_columns(adata) if _n_parts(_labels(adata, key).codes[rows]) > 1]
+    keys = [key for key in _library_columns(adata) if n_distinct(_labels(adata, key).codes[rows]) > 1]
     return f"obs[{keys[0]!r}] refers to several entries of uns['spatial']" if keys else None
 
 
@@ -160,7 +156,7 @@ def _overlapping_column(adata: AnnData, positions: Floats, rows: Indices) -> str
     sources = {key: _labels(adata, key).codes for key in filter(_SOURCE_NAME.fullmatch, column_names(adata))}
     for key, codes in (sections | sources).items():
         labelled = rows[codes[rows] >= 0]
-        n_parts = _n_parts(codes[labelled])
+        n_parts = n_distinct(codes[labelled])
         if n_parts < 2 or len(labelled) < _SMALLEST_SECTION * n_parts:
             continue
         in_runs = np.count_nonzero(np.diff(codes[labelled])) < 2 * n_parts

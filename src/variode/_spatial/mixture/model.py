@@ -1,8 +1,7 @@
 """The model of mixed spots as the engine runs it. Each comparison of a hypothesis is repeated for every cell type."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -32,20 +31,9 @@ class MixtureModel:
     shares: Floats
     reference: sp.csr_array
 
-    @property
-    def reported(self) -> Mapping[str, float]:
-        """The ratio of a type's rates."""
-        return {"log2fc": TO_LOG2}
-
-    @property
-    def tested(self) -> str:
-        """The one effect."""
-        return "log2fc"
-
-    @property
-    def is_log_rate(self) -> bool:
-        """It is a log ratio of rates."""
-        return True
+    reported: ClassVar[dict[str, float]] = {"log2fc": TO_LOG2}
+    tested: ClassVar[str] = "log2fc"
+    is_log_rate: ClassVar[bool] = True
 
     def in_tissue(self, sample: Sample, each: Each) -> MixedTissue:
         """Prepare the comparisons that one sample can make."""

@@ -58,9 +58,11 @@ class CountResiduals:
     def __call__(self, block: sp.csr_array) -> Residuals:
         """Return the residuals of a block that has every row of the matrix."""
         # Copies, since arrays that reach a dask worker are read-only and would be compiled for anew.
-        rows, tile, pattern, depth = (np.array(a) for a in (self.rows, self.tile, self.pattern, self.depth))
+        cells = (np.array(array) for array in (self.rows, self.tile, self.pattern, self.depth))
         rates, scales, found = self.of_zeros(self.summer(block, slice(0, block.shape[0])).values.whole())
-        replace_stored(block.indptr, block.indices, block.data, rows, tile, pattern, depth, rates, scales, *found[:3])
+        replace_stored(
+            block.indptr, block.indices, block.data, *cells, rates, scales, found.sums, found.squares, found.powers
+        )
         return found
 
     def of_zeros(self, counts: Floats) -> tuple[Floats, Floats, Residuals]:
@@ -73,7 +75,7 @@ class CountResiduals:
         scales = ratio(1, np.sqrt(expected + _FLOOR * expected.mean(axis=0)))
         found = Residuals(np.zeros_like(scales), np.zeros_like(scales), np.zeros((len(POWERS), len(total))), total)
         atoms = (np.array(a) for a in (self.atom_tile, self.atom_pattern, self.atom_depths))
-        _add_zeros(*atoms, rates, scales, *found[:3])
+        _add_zeros(*atoms, rates, scales, found.sums, found.squares, found.powers)
         return rates, scales, found
 
 
