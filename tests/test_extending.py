@@ -1,7 +1,10 @@
-"""The steps of "Add a model" and "Add a question" in docs/architecture.md work as written."""
+"""docs/architecture.md names the code that exists, and its "Add a model" and "Add a question" work as written."""
 
+import pkgutil
+import re
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +27,16 @@ from variode._spatial.models.signed import UnitMeans
 from variode._spatial.sample import Hypothesis
 from variode._spatial.scores import Effects
 from variode._spatial.sums import Summer
+
+
+def test_each_step_is_in_the_file_that_the_page_names():
+    page = (Path(__file__).parents[1] / "docs" / "architecture.md").read_text("utf-8")
+    steps = re.findall(r"^\|[^|]+\| (`.+`) \| `([\w/]+)\.py` \|$", page, re.MULTILINE)
+    assert len(steps) > 15
+    for names, path in steps:
+        module = "variode." + path.replace("/", ".")
+        for name in re.findall(r"[\w.]+", names):
+            assert pkgutil.resolve_name(f"{module}:{name}").__module__ == module
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +79,7 @@ class Means:
     is_counts: bool
     needs_counts, is_log_rate, tested, reported = False, False, "difference", {"difference": 1.0}
 
-    def in_tissue(self, sample, each):
+    def in_tissue(self, sample, parallel):
         return MeansInTissue(sample)
 
     def in_units(self, sample):

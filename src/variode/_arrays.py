@@ -12,8 +12,8 @@ type Floats = NDArray[np.float64]
 type Singles = NDArray[np.float32]
 type Indices = NDArray[np.intp]
 type Mask = NDArray[np.bool_]
-#: Like `map`, perhaps on threads.
-type Each = Callable[[Callable[[Any], Any], Iterable[Any]], list[Any]]
+#: Like the built-in `map`, but on threads.
+type Map = Callable[[Callable[[Any], Any], Iterable[Any]], list[Any]]
 
 # Share of a column's variance that earlier columns must leave unexplained; above the rounding of float32 proportions.
 _INDEPENDENT = 1e-9

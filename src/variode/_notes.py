@@ -1,4 +1,4 @@
-"""What a call tells its user: each choice that variode made, and whatever it left out."""
+"""The notes of a call: each choice that variode made, and whatever it left out."""
 
 import logging
 import platform

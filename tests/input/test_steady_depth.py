@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse as sp
 
 import variode as vd
-from variode._input.counts.composition import find_peak
+from variode._input.counts.unchanged_genes import find_peak
 
 N_CELLS = 900
 XY = np.column_stack(np.divmod(np.arange(N_CELLS), 30)).astype(float)

@@ -16,7 +16,7 @@ import scipy.sparse as sp
 
 from variode._input.counts import expression as expression_module
 from variode._input.counts.expression import read_expression
-from variode._matrix import blocks, grid, in_memory, jobs, tiles
+from variode._matrix import blocks, grid, in_memory, jobs, slabs
 from variode._parallel import Workers, stoppable
 
 da = pytest.importorskip("dask.array")
@@ -32,8 +32,8 @@ WEIGHTS = rng.random((300, 3))
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    """Make this small matrix need many blocks, tiles and passes."""
-    for module in (expression_module, grid, in_memory, jobs, tiles):
+    """Make this small matrix need many blocks, slabs and passes."""
+    for module in (expression_module, grid, in_memory, jobs, slabs):
         for name, value in {"SMALL_BLOCK": 500, "LARGE_BLOCK": 2000, "SUMMARY_BYTES": 1000}.items():
             if hasattr(module, name):
                 monkeypatch.setattr(module, name, value)

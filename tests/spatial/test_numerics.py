@@ -30,7 +30,7 @@ def test_tiles_know_the_variance_of_their_contrasts(predictor):
     ] * 1.0
     labels = np.unique(x.round(2), return_inverse=True)[1]
     basis = TileBasis(
-        xy, weights, labels, exponential, n_tiles=64, n_ranges=4, longest=1, ceiling=10, each=Workers().map
+        xy, weights, labels, exponential, n_tiles=64, n_ranges=4, longest=1, ceiling=10, parallel=Workers().map
     )
     prepared = basis.predictor(np.bincount(basis.atom, weights * x) / basis.atoms.mass)
     on_tiles, on_remainder = (np.split(weights, 4)[2] for weights in prepared.regression.weights(slice(None)))

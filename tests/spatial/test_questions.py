@@ -8,7 +8,7 @@ import statsmodels.api as sm
 from scipy import stats
 
 import variode as vd
-from variode._spatial.combine.curves import Grid, fit_curve, peak_position
+from variode._spatial.combine.curves import CurveGrid, fit_curve, peak_position
 from variode._spatial.combine.pvalues import among_groups
 from variode._spatial.scores import Estimate
 
@@ -106,7 +106,7 @@ def test_the_curve_from_single_slopes_of_samples_that_reach_unequally_far(truth,
     ]
     slopes, shares = np.array(slopes)[:, :, None], reach / reach.sum()
     pooled = Estimate(slopes.mean(axis=0), np.full((4, 1), 0.02))
-    curve = fit_curve(Grid(COSINES, shares), pooled, slopes, np.array([1e4]) if is_log else None)
+    curve = fit_curve(CurveGrid(COSINES, shares), pooled, slopes, np.array([1e4]) if is_log else None)
     height = curve.height[:, 0]
     np.testing.assert_allclose(height, truth - shares.sum(axis=0) @ truth, atol=tolerance)
     np.testing.assert_allclose(peak_position(RANK, curve), peak, atol=0.02)
@@ -119,7 +119,7 @@ def test_the_band_is_that_of_the_joint_poisson_fit():
     counts = np.random.default_rng(0).poisson(300 * np.exp(COSINES @ [1.0, -0.5, 0.25, 0.0]))
     single, joint = [regression(counts, column, True) for column in COSINES.T], regression(counts, COSINES, True)
     slopes = Estimate(*np.array([[[fit.params[1]] for fit in single], [[fit.bse[1]] for fit in single]]))
-    error = fit_curve(Grid(COSINES, np.full((1, 32), 1 / 32)), slopes, None, counts.sum(keepdims=True)).error
+    error = fit_curve(CurveGrid(COSINES, np.full((1, 32), 1 / 32)), slopes, None, counts.sum(keepdims=True)).error
     exact = np.sqrt(np.diag(COSINES @ joint.cov_params()[1:, 1:] @ COSINES.T))
     np.testing.assert_allclose(error[:, 0], exact, rtol=0.1)
 

@@ -1,7 +1,6 @@
 """From scores to the table: statuses, p-values and their correction."""
 
 import warnings
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,16 +8,14 @@ import pandas as pd
 
 from variode._adjust import adjust_pvalues
 from variode._arrays import Floats, Indices, Mask
-from variode._design.question import Answer, Comparison, CurveAt
-from variode._input.study import Study
+from variode._design.question import Answer, Comparison
 from variode._normal import two_sided
 from variode._notes import note
 from variode._results.result import Result, build_result
 from variode._spatial.combine.unit_regression import Layout
-from variode._spatial.sample import Family
-from variode._spatial.scores import FamilyScores, SampleScores, Scores
+from variode._spatial.scores import Scores
 from variode._status import Status
-from variode._trees import map_arrays, select
+from variode._trees import map_arrays
 
 # If all of a gene's counts lay on the smaller side, the p-value would be about share ** counts. A gene for which even
 # that is above exp(-this) could only be found if it were almost absent from the other side.
@@ -27,7 +24,7 @@ _MIN_BEST_LOG_P = 29.0
 
 def build_tests(genes: pd.Index, answer: Answer, params: dict[str, Any], is_off_panel: Mask) -> Result:
     """Return the result, whose columns are those that the scores have. Some samples' panels lack the marked genes."""
-    scores = _side_by_side(answer.scores)
+    scores = side_by_side(answer.scores)
     when_empty = Status.BACKGROUND if params.get("background_source") else answer.when_empty
     of_genes = params["values"] is None
     status = _statuses(answer.comparisons, scores, when_empty, of_genes=of_genes)
@@ -67,7 +64,7 @@ def build_tests(genes: pd.Index, answer: Answer, params: dict[str, Any], is_off_
         genes,
         columns={"status": status} | columns,
         categories={"status": list(Status)} | answer.categories,
-        runs=[each.labels | {"test": params["test"]} | _describe(each) | shown for each in answer.comparisons],
+        runs=[_describe(comparison, params["test"]) | shown for comparison in answer.comparisons],
         params=params,
         of_genes=of_genes,
     )
@@ -81,50 +78,17 @@ def adjusted_columns(pvalues: Floats, corr_method: str, *, has_strata: bool) -> 
     return columns
 
 
-def build_sections(
-    genes: pd.Index, comparisons: list[Comparison], fits: Mapping[Family, FamilyScores], study: Study
-) -> Result | None:
-    """Return the effect in each section that makes a comparison, if there are several."""
-    rows: dict[tuple[str, ...], tuple[dict[str, str], SampleScores]] = {}
-    named = {"section": study.sections, "replicate": study.replicates, "condition": study.conditions}
-    for comparison in comparisons:
-        if comparison.family is None or (by_sample := fits[comparison.family].by_sample) is None:
-            continue
-        effect = next(iter(fits[comparison.family].scores.estimates))
-        for number, sample in enumerate(comparison.family.samples):
-            if comparison.index in sample.tested:
-                labels = {name: label for name, label in comparison.labels.items() if "condition" not in name}
-                labels |= {name: of.names[of.codes[sample.cells[0]]] for name, of in named.items() if of is not None}
-                rows[tuple(labels.values())] = labels, select(by_sample, (number, comparison.index))
-    if not rows:
-        return None
-    value, error, z = _side_by_side([scores for _, scores in rows.values()])
-    table = [labels for labels, _ in rows.values()]
-    columns = {effect: value, f"{effect}_se": error, "z": z}
-    return build_result(genes, columns=columns, runs=table)
-
-
-def build_curves(genes: pd.Index, curves: list[CurveAt]) -> Result | None:
-    """Return the curves, if there are any, with a run for each point."""
-    if not curves:
-        return None
-    height, error = map_arrays(lambda *arrays: np.vstack(arrays).T, *(each.curve for each in curves))
-    points = [each.labels | {"along": point} for each in curves for point in each.along]
-    columns = {curves[0].effect: height, f"{curves[0].effect}_se": error}
-    return build_result(genes, columns=columns, runs=points)
-
-
-def _side_by_side[T](scores: list[T | None]) -> T:
+def side_by_side[T](scores: list[T | None]) -> T:
     """Join comparisons' arrays as (genes, comparisons), with NaN for those that were not tested."""
-    blank = map_arrays(lambda values: np.full(len(values), np.nan), next(each for each in scores if each is not None))
-    return map_arrays(
-        lambda *arrays: np.stack(arrays, dtype=np.float64).T, *(blank if each is None else each for each in scores)
-    )
+    tested = next(found for found in scores if found is not None)
+    blank = map_arrays(lambda values: np.full(len(values), np.nan), tested)
+    return map_arrays(lambda *arrays: np.stack(arrays, dtype=np.float64).T, *(found or blank for found in scores))
 
 
 def _statuses(comparisons: list[Comparison], scores: Scores, when_empty: Status, *, of_genes: bool) -> Indices:
     # A gene may have counts in too few replicates, but a score has a value in each.
-    no_score = [(Status.FEW_REPLICATES if each.plan and of_genes else Status.NO_VARIATION).code for each in comparisons]
+    has_plan = np.array([comparison.plan is not None for comparison in comparisons])
+    no_score = np.where(has_plan & of_genes, Status.FEW_REPLICATES.code, Status.NO_VARIATION.code)
     status = np.where(np.isfinite(scores.z), Status.OK.code, no_score)
     for estimate in list(scores.estimates.values())[:1]:
         status[np.isfinite(scores.z) & ~np.isfinite(estimate.value)] = Status.FAILED.code
@@ -154,7 +118,8 @@ def _mark_unmeasured(status: Indices, is_off_panel: Mask, scores: Scores) -> Non
 
 def has_few_counts(comparisons: list[Comparison], total: Floats) -> Mask:
     """Mark the genes that would only dilute the correction. The rule does not look at where their counts lie."""
-    share = np.array([max(min(each.sizes), 1) / max(sum(each.sizes), 2) for each in comparisons])
+    sizes = np.array([comparison.sizes for comparison in comparisons])
+    share = sizes.min(axis=1).clip(1) / sizes.sum(axis=1).clip(2)
     is_few: Mask = total * -np.log(share) < _MIN_BEST_LOG_P
     return is_few
 
@@ -165,13 +130,15 @@ def _is_spillover(z: Floats, share: Floats) -> Mask:
     return (two_sided(z) < 0.05) & (share >= np.where(is_left, 0.5, 0.25))
 
 
-def _describe(comparison: Comparison) -> dict[str, Any]:
+def _describe(comparison: Comparison, test: str) -> dict[str, Any]:
     if comparison.plan is not None:
         design, n_replicates = comparison.plan.name, comparison.plan.n_replicates
     else:
         design, n_replicates = ("untested", "one section", "sections")[min(len(comparison.samples), 2)], 0
     n_group, n_reference = comparison.sizes
     described: dict[str, Any] = {
+        **comparison.labels,
+        "test": test,
         "design": design,
         "n_replicates": n_replicates,
         "n_group": n_group,

@@ -106,7 +106,7 @@ def scan_types(
             scans = TypeScans(stratum, tiles, codes if inputs.study.has_replicates else None)
         if scans.pools:
             found[:, index, list(scans.pools)] = expression.map_panels(scans.fit, description="Testing genes")
-        left += [None if kind in scans.pools else Status.FEW_CELLS for kind in range(n_types)]
+        left += [None if cell_type in scans.pools else Status.FEW_CELLS for cell_type in range(n_types)]
     if all(left):
         raise ValueError(
             f"Too few spots: a pattern needs {FEWEST_TILES} tiles of {SPOTS_PER_TYPE * n_types} spots that hold the "
@@ -160,7 +160,7 @@ def _with_unlisted(
         for rows, unlisted in zip(sections, types, strict=True):
             share[rows] = 0 if unlisted is None else unlisted.share
         shares = with_type(shares, share)
-    if named := [", ".join(genes[each.markers[:3]]) for types in found for each in types]:
+    if named := [", ".join(genes[unlisted.markers[:3]]) for types in found for unlisted in types]:
         note(
             f"The spots hold cells that the proportions lack, marked by {listing(dict.fromkeys(named), 6)}. They were "
             "fitted as further types, so that their genes are not credited to yours. Pass unlisted_types=False if "

@@ -37,8 +37,8 @@ def measure_null(
     cells, shapes, z, too_few = cells_of(inputs), [], [], []
     for start in range(0, n_draws, _DRAWS_PER_PASS):
         drawn = (SHAPES[draw % len(SHAPES)] for draw in range(start, min(start + _DRAWS_PER_PASS, n_draws)))
-        blind = [(shape, each) for shape in drawn for each in _blind_comparisons(shape, cells, inputs, rng)]
-        scores, _ = score_comparisons([each for _, each in blind], inputs, settings.model(inputs))
+        blind = [(shape, comparison) for shape in drawn for comparison in _blind_comparisons(shape, cells, inputs, rng)]
+        scores, _ = score_comparisons([comparison for _, comparison in blind], inputs, settings.model(inputs))
         for (shape, comparison), score in zip(blind, scores, strict=True):
             if score is not None:
                 shapes.append(shape)

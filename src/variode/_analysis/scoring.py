@@ -1,6 +1,5 @@
 """The scores of each comparison, from the fits of the families and the tests across replicates."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,48 +9,47 @@ from variode._design.plan import MAX_UNIT_LEVELS
 from variode._design.question import Comparison, families_of
 from variode._input.request import Inputs
 from variode._notes import note
-from variode._spatial.analysis import fit_families
 from variode._spatial.combine.serial import variance_inflation
 from variode._spatial.combine.units import across_replicates
 from variode._spatial.models.protocol import Model
+from variode._spatial.passes import fit_families
 from variode._spatial.sample import Family
 from variode._spatial.scores import Estimate, FamilyScores, SampleScores, Scores
 from variode._trees import select
 
+type Fits = dict[Family, FamilyScores]
+
 #: Each replicate's level is a by-product of a test of conditions, so it is left out rather than refused beyond 320 MB.
-MAX_KEPT_LEVELS = 20_000_000
+MAX_STORED_LEVELS = 20_000_000
 _NOTABLE_WIDENING = 1.2  # of a standard error; independent sections seldom reach it by chance
 
 
 def score_comparisons(
     comparisons: list[Comparison], inputs: Inputs, model: Model[Any]
-) -> tuple[list[Scores | None], dict[Family, FamilyScores]]:
+) -> tuple[list[Scores | None], Fits]:
     """Return the scores of each comparison that can be tested, and those of the families that they came from."""
     families = families_of(comparisons)
     n_units = np.array([family.samples[0].n_labels * family.between_samples for family in families])
     n_levels = n_units * len(inputs.expression.genes)
     scores: dict[int, Scores] = {}
-    kept: dict[Family, FamilyScores] = {}
+    all_fits: Fits = {}
     # Thousands of replicates in each of many strata could not all be held at once.
     for batch in runs(n_levels, MAX_UNIT_LEVELS / 4):
         tasks = [(family, inputs.expression) for family in families[batch]]
         fits = dict(zip(families[batch], fit_families(tasks, model, inputs.workers), strict=True))
         scores |= score_fits(comparisons, fits, inputs, model)
-        kept |= (
-            fits
-            if n_levels.sum() <= MAX_KEPT_LEVELS
-            else {key: fit._replace(by_unit=None) for key, fit in fits.items()}
-        )
-        del fits
-    return [scores.get(number) for number in range(len(comparisons))], kept
+        if n_levels.sum() > MAX_STORED_LEVELS:
+            fits = {family: fit._replace(by_unit=None) for family, fit in fits.items()}
+        all_fits |= fits
+    return [scores.get(number) for number in range(len(comparisons))], all_fits
 
 
-def score_fits(
-    comparisons: list[Comparison], fits: Mapping[Family, FamilyScores], inputs: Inputs, model: Model[Any]
-) -> dict[int, Scores]:
+def score_fits(comparisons: list[Comparison], fits: Fits, inputs: Inputs, model: Model[Any]) -> dict[int, Scores]:
     """Return the scores of the comparisons whose families have `fits`, by their positions."""
     due = {
-        number: (each, each.family) for number, each in enumerate(comparisons) if each.family and each.family in fits
+        number: (comparison, comparison.family)
+        for number, comparison in enumerate(comparisons)
+        if comparison.family and comparison.family in fits
     }
 
     def score(number: int) -> Scores:

@@ -10,9 +10,9 @@ import pandas as pd
 from anndata import AnnData
 
 from variode._adjust import check_correction
-from variode._analysis.clusters import Fits, correct_for_clustering
-from variode._analysis.conclusions import build_curves, build_sections, build_tests
-from variode._analysis.levels import build_levels
+from variode._analysis.clusters import correct_for_clustering
+from variode._analysis.companions import build_companions
+from variode._analysis.conclusions import build_tests
 from variode._analysis.scoring import score_comparisons
 from variode._analysis.spillover import with_spillover
 from variode._arguments import from_arguments
@@ -28,9 +28,8 @@ from variode._input.request import Inputs, Request, read_inputs
 from variode._input.table import Data
 from variode._parallel import Workers
 from variode._report.summary import announce
-from variode._results.result import Result
 from variode._results.spatial_de import KIND, tidy, write_tests
-from variode._results.store import COMPANIONS, CURVES_KIND, SECTIONS_KIND, check_writable, companion_key
+from variode._results.store import COMPANIONS, check_writable, companion_key
 from variode._spatial.field.covariance import CORRELATIONS
 from variode._spatial.models.protocol import Model
 from variode._spatial.models.registry import MODELS
@@ -116,7 +115,7 @@ def run_test(
     params["cell_type_key"] = types.key if types else None
     tests = build_tests(inputs.expression.genes, answer, params, _off_panel(question, inputs))
     if key is not None:
-        companions = _build_companions(question, answer, {**fits, **answer.fits}, inputs, model)
+        companions = build_companions(question, answer, {**fits, **answer.fits}, inputs, model)
         genes, depth = inputs.expression.gene_index, np.where(inputs.used, inputs.depth, 0)
         write_tests(adata, key, tests, companions, gene_index=genes, depth=depth, mask_obs=request.mask_obs)
     announce(KIND, tests.params, tests)
@@ -158,25 +157,16 @@ def _check_limits(question: Question, inputs: Inputs) -> None:
     n_genes = len(inputs.expression.genes)
     if question.needs_coordinates:
         check_section_effects(question.n_comparisons, inputs.study, inputs.used, n_genes)
-    else:  # whole samples are compared, and they have no effect of their own
+    else:  # whole samples are compared, so there are no effects per section
         check_size(question.n_comparisons, inputs.study, inputs.adata.n_vars)
         check_unit_levels(inputs.study, inputs.used, n_genes)
 
 
 def _warn_of_untested(comparisons: list[Comparison]) -> None:
-    untested = [", ".join(each.labels.values()) + f": {each.problem.status}" for each in comparisons if each.problem]
+    untested = [
+        f"{', '.join(comparison.labels.values())}: {comparison.problem.status}"
+        for comparison in comparisons
+        if comparison.problem
+    ]
     if untested:
         warnings.warn(f"Not tested, and left as NaN: {listing(dict.fromkeys(untested), 10)}.", stacklevel=4)
-
-
-def _build_companions(
-    question: Question, answer: Answer, fits: Fits, inputs: Inputs, model: Model[Any]
-) -> dict[str, Result]:
-    """Return what is stored beside the test, by kind: sections' effects or replicates' levels, and curves."""
-    genes, sections = inputs.expression.genes, None
-    if answer.has_sections and question.needs_coordinates:
-        sections = build_sections(genes, answer.comparisons, fits, inputs.study)
-    elif answer.has_sections:
-        sections = build_levels(genes, answer.comparisons, fits, inputs.study, model)
-    found = {SECTIONS_KIND: sections, CURVES_KIND: build_curves(genes, answer.curves)}
-    return {kind: result for kind, result in found.items() if result is not None}

@@ -31,8 +31,8 @@ def with_spillover(
     )
     found = dict(zip(families, map(explained, leakages), strict=True))
     return [
-        score._replace(spillover=found[each.family][each.index])
-        if score is not None and each.family is not None
+        score._replace(spillover=found[comparison.family][comparison.index])
+        if score is not None and comparison.family is not None
         else None
-        for score, each in zip(scores, comparisons, strict=True)
+        for score, comparison in zip(scores, comparisons, strict=True)
     ]

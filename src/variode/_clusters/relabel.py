@@ -1,4 +1,4 @@
-"""Give the user's labels out again, to the cells whose profiles and neighbourhoods fit them best."""
+"""Reassign the user's labels to the cells whose profiles and neighbourhoods fit them best."""
 
 from typing import NamedTuple
 
@@ -48,7 +48,7 @@ class Relabeller:
         fit = fit_discriminants(features, self.labels[self.training])
         of_cell, of_neighbours = np.split(fit.weights.astype(np.float32), 2)
         evidence = components @ of_cell + self.around @ (components @ of_neighbours)
-        # The tested gene helped to make a cell's label, so that label must have no say in the cell's new one.
+        # The tested gene helped to make a cell's label, so that label must not affect the cell's new one.
         evidence[self.training] -= fit.self_influence
 
         labels = np.empty_like(self.labels)
@@ -91,7 +91,7 @@ def _self_influence(residuals: Floats, labels: Indices, precision: Floats, weigh
 def fill_places(evidence: Singles, places: Indices) -> Indices:
     """Give each label as many cells as it has `places`, by the `evidence` (cells, labels) on the log scale.
 
-    Cells ask for their best label. One that is asked too often keeps the cells that prefer it most, and closes.
+    Each cell takes its best label. A full label keeps those with the largest margins, and the rest choose again.
     """
     labels, waiting, places = np.empty(len(evidence), dtype=np.intp), np.arange(len(evidence)), places.copy()
     while len(waiting):
@@ -99,12 +99,12 @@ def fill_places(evidence: Singles, places: Indices) -> Indices:
         best, margin = np.zeros(len(waiting), dtype=np.intp), np.empty(len(waiting), dtype=np.float32)
         _prefer(evidence, waiting, still_open, best, margin)
         labels[waiting] = best
-        asked, turned_away = np.bincount(best, minlength=len(places)), [waiting[:0]]
-        for label in np.flatnonzero(asked > places):
-            asking, excess = np.flatnonzero(best == label), asked[label] - places[label]
-            turned_away.append(waiting[asking[np.argpartition(margin[asking], excess - 1)[:excess]]])
-        places -= np.minimum(asked, places)
-        waiting = np.concatenate(turned_away)
+        n_chosen, rejected = np.bincount(best, minlength=len(places)), [waiting[:0]]
+        for label in np.flatnonzero(n_chosen > places):
+            candidates, excess = np.flatnonzero(best == label), n_chosen[label] - places[label]
+            rejected.append(waiting[candidates[np.argpartition(margin[candidates], excess - 1)[:excess]]])
+        places -= np.minimum(n_chosen, places)
+        waiting = np.concatenate(rejected)
     return labels
 
 

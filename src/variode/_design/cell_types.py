@@ -62,20 +62,22 @@ class WithinTypes(Wrapper):
                 continue
             if comparison.family not in families:
                 families[comparison.family] = self._repeated(comparison.family)
-            for kind, status in enumerate(self._statuses(comparison, comparison.family)[: len(self.names)]):
+            for cell_type, status in enumerate(self._statuses(comparison, comparison.family)[: len(self.names)]):
                 if status == Status.OK:
-                    index = comparison.index * self.shares.shape[1] + kind
-                    yield replace(comparison, labels=labels[kind], family=families[comparison.family], index=index)
+                    index = comparison.index * self.shares.shape[1] + cell_type
+                    yield replace(comparison, labels=labels[cell_type], family=families[comparison.family], index=index)
                 else:
-                    message = f"No cell type can be tested. For {self.names[kind]!r}, {_CURES[status]}."
-                    yield Comparison(labels[kind], problem=UntestableError(status, message), sizes=comparison.sizes)
+                    message = f"No cell type can be tested. For {self.names[cell_type]!r}, {_CURES[status]}."
+                    yield Comparison(
+                        labels[cell_type], problem=UntestableError(status, message), sizes=comparison.sizes
+                    )
 
     def conclude(self, answer: Answer) -> Answer:
         """Allow for the errors of the proportions that all samples share, then let the parts conclude."""
         scores: list[Scores | None] = []
         for start in range(0, len(answer.scores), len(self.names)):
             types = slice(start, start + len(self.names))
-            scale = max(each.family.scale if each.family else 0 for each in answer.comparisons[types])
+            scale = max(part.family.scale if part.family else 0 for part in answer.comparisons[types])
             scores += self._without_leaks(answer.scores[types], scale)
         return replace(self.parts.conclude(replace(answer, scores=scores, fits={})), when_empty=Status.NOT_EXPRESSED)
 
@@ -90,9 +92,9 @@ class WithinTypes(Wrapper):
             )
         if family.between_samples:
             return family
-        each = np.repeat(np.arange(len(shared)), n_types)
+        repeated = np.repeat(np.arange(len(shared)), n_types)
         hypothesis = Hypothesis(
-            shared.on_labels[each], shared.on_columns[each], shared.to_levels[each], shared.baselines
+            shared.on_labels[repeated], shared.on_columns[repeated], shared.to_levels[repeated], shared.baselines
         )
         return replace(family, samples=[replace(sample, hypothesis=hypothesis) for sample in family.samples])
 
@@ -108,7 +110,9 @@ class WithinTypes(Wrapper):
         return [Status.OK if Status.OK.code in of_type else list(Status)[of_type[0]] for of_type in np.transpose(codes)]
 
     def _without_leaks(self, scores: list[Scores | None], scale: float) -> list[Scores | None]:
-        tested = {kind: of_type for kind, of_type in enumerate(scores) if of_type is not None and of_type.estimates}
+        tested = {
+            cell_type: of_type for cell_type, of_type in enumerate(scores) if of_type is not None and of_type.estimates
+        }
         if not tested:
             return scores
         z = np.nan_to_num([of_type.z for of_type in tested.values()])
@@ -116,10 +120,10 @@ class WithinTypes(Wrapper):
         levels = np.array([rates["rate_group"] + rates["rate_reference"] for rates in summaries])
         effects = np.nan_to_num([of_type.estimates["log2fc"].value for of_type in tested.values()]) * scale * np.log(2)
         shares = leaked_share(levels * np.tanh(effects / 2), z, self.leaks[np.ix_(list(tested), list(tested))])
-        for (kind, of_type), share in zip(tested.items(), shares, strict=True):
+        for (cell_type, of_type), share in zip(tested.items(), shares, strict=True):
             (value, error), details = of_type.estimates["log2fc"], dict(of_type.details)
             widened = np.hypot(error, details.pop("misfit") / (scale * np.log(2)))
-            scores[kind] = of_type._replace(
+            scores[cell_type] = of_type._replace(
                 z=of_type.z * (1 - share) * ratio(error, widened, 1.0),
                 estimates={"log2fc": Estimate(value * (1 - share), widened)},
                 details=details,

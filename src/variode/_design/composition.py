@@ -1,4 +1,4 @@
-"""The question of which of several numbers a gene follows, such as the shares of cell types among its neighbours."""
+"""Asks which of several numbers a gene follows, such as the shares of cell types among its neighbours."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -66,7 +66,7 @@ class TableTrends(Question):
     def conclude(self, answer: Answer) -> Answer:
         """Take each slope of shares against the gene's median column.
 
-        One share cannot rise unless the others fall, so a gene that follows one type would seem to shun all the rest.
+        One share cannot rise unless the others fall, so a gene that follows one type would seem to avoid the rest.
         A column counts only as far as it departs both from the mix of the others and from their median.
         """
         if not self.table.are_shares:
@@ -83,7 +83,8 @@ class TableTrends(Question):
             moved |= {id(member): select(scores, index) for index, member in enumerate(members)}
             if unmoved := {family: answer.fits[family] for family in families_of(members) if family in answer.fits}:
                 fits |= _samples_against_median(unmoved, shares)
-        tests = [moved.get(id(each), scores) for each, scores in zip(answer.comparisons, answer.scores, strict=True)]
+        pairs = zip(answer.comparisons, answer.scores, strict=True)
+        tests = [moved.get(id(comparison), scores) for comparison, scores in pairs]
         return replace(answer, scores=tests, fits=fits, has_sections=bool(fits) or not moved)
 
     def _others(self, values: Floats, column: int) -> Floats:

@@ -44,11 +44,11 @@ def plan_interaction(parts: Sequence[Comparison], cells: Cells, n_labels: int) -
     That is an analysis of variance of one group's effect, or else of all `n_labels` groups' with a baseline for each
     replicate, which takes up what their effects against the rest share. Other cases have no such test.
     """
-    tested, conditions = [each for each in parts if each.plan], cells.study.conditions
+    tested, conditions = [part for part in parts if part.plan], cells.study.conditions
     family = tested[0].family if tested else None
-    if conditions is None or family is None or family.units is None or any(each.family != family for each in tested):
+    if conditions is None or family is None or family.units is None or any(part.family != family for part in tested):
         return None
-    indices = sorted({each.index for each in tested})
+    indices = sorted({part.index for part in tested})
     units, firsts = cells.units_of(family), np.unique(family.units, return_index=True)[1]
     condition = renumber(conditions.codes[[family.samples[first].cells[0] for first in firsts]])[1]
     hypothesis = LinearHypothesis.of_equality(int(condition.max()) + 1).at(condition)

@@ -13,7 +13,7 @@ from variode._design.question import Answer, Comparison, CurveAt
 from variode._design.samples import Cells
 from variode._design.trend import LinearTrend, mid_ranks, rank_bins
 from variode._kinds import Kind
-from variode._spatial.combine.curves import Curve, Grid, fit_curve, peak_position
+from variode._spatial.combine.curves import Curve, CurveGrid, fit_curve, peak_position
 from variode._spatial.sample import Family
 from variode._spatial.scores import Scores
 from variode._trees import map_arrays
@@ -46,9 +46,9 @@ class SmoothTrend(LinearTrend):
         for comparison, members, scores in merge(answer):
             comparisons.append(comparison)
             if scores is not None and (family := comparison.family) is not None:
-                cosines = [each.index for each in members]
+                cosines = [member.index for member in members]
                 along, grid = self._grid(family, cosines)
-                # A sample has no difference between conditions of its own.
+                # A single sample has no difference between conditions.
                 fit = None if comparison.compares_conditions else answer.fits.get(family)
                 by_sample = None if fit is None or fit.by_sample is None else fit.by_sample.value[:, cosines]
                 curve = _fitted(grid, scores, by_sample, is_log_rate=answer.is_log_rate)
@@ -57,7 +57,7 @@ class SmoothTrend(LinearTrend):
             tests.append(scores)
         return Answer(comparisons, tests, is_signed=False, has_sections=False, curves=curves)
 
-    def _grid(self, family: Family, cosines: list[int]) -> tuple[Floats, Grid]:
+    def _grid(self, family: Family, cosines: list[int]) -> tuple[Floats, CurveGrid]:
         """Return the centre of each bin, and the grid of the bins. No replicate weighs more than the median one."""
         samples = family.samples
         values = self.trend.values[np.concatenate([sample.cells for sample in samples])]
@@ -70,10 +70,10 @@ class SmoothTrend(LinearTrend):
         if family.units is not None:
             by_unit = np.bincount(family.units, shares.sum(axis=1))
             shares *= np.minimum(np.median(by_unit) / by_unit, 1)[family.units, None]
-        return to_means @ values, Grid(to_means @ columns, shares / shares.sum())
+        return to_means @ values, CurveGrid(to_means @ columns, shares / shares.sum())
 
 
-def _fitted(grid: Grid, scores: Scores, by_sample: Floats | None, *, is_log_rate: bool) -> Curve:
+def _fitted(grid: CurveGrid, scores: Scores, by_sample: Floats | None, *, is_log_rate: bool) -> Curve:
     """Return the curve in the unit of the leading effect, which for rates is log2."""
     slopes = next(iter(scores.estimates.values()))
     if not is_log_rate:

@@ -44,9 +44,9 @@ class Joint(Wrapper):
         return replace(self, parts=self.parts.settle(study, used))
 
     def plan(self, cells: Cells, rows: Indices) -> Iterable[Comparison]:
-        """Plan the parts and, where they have one, their own joint test."""
+        """Plan the parts and, if they have one, their F test."""
         parts = list(self.parts.plan(cells, rows))
-        if len(parts) == 1 or all(each.problem for each in parts):
+        if len(parts) == 1 or all(part.problem for part in parts):
             return parts
         whole = self.parts.plan_jointly(cells, rows, parts)
         return parts if whole is None or whole.problem else [*parts, whole]
@@ -54,9 +54,9 @@ class Joint(Wrapper):
     def conclude(self, answer: Answer) -> Answer:
         """Merge the p-values, and name the comparison that has the smallest, with its effect."""
         pairs = list(zip(answer.comparisons, answer.scores, strict=True))
-        wholes = {each.labels.get("within"): (each, scores) for each, scores in pairs if _is_joint(each)}
-        parts = [(each, scores) for each, scores in pairs if not _is_joint(each)]
-        answer = Answer([each for each, _ in parts], [scores for _, scores in parts])
+        wholes = {part.labels.get("within"): (part, scores) for part, scores in pairs if _is_joint(part)}
+        parts = [(part, scores) for part, scores in pairs if not _is_joint(part)]
+        answer = Answer([part for part, _ in parts], [scores for _, scores in parts])
         names = list(dict.fromkeys(map(self._name, answer.comparisons)))
         comparisons, tests = [], []
         for comparison, members, scores in merge(answer, _MERGED):
@@ -71,8 +71,8 @@ class Joint(Wrapper):
         scores, strongest = any_effect(singles)
         if f_test is not None:
             scores = scores._replace(z=f_test.z, dof=f_test.dof)
-        elif self.parts.kind == Kind.REST and all(each.plan is None for each in members):
-            shares = np.array([each.sizes[0] / sum(each.sizes) for each in members])
+        elif self.parts.kind == Kind.REST and all(part.plan is None for part in members):
+            shares = np.array([part.sizes[0] / sum(part.sizes) for part in members])
             scores = scores._replace(z=among_groups(_known(singles), shares))
         effect = {f"strongest_{name}": estimate.value for name, estimate in list(scores.estimates.items())[:1]}
         codes = np.array([names.index(self._name(member)) for member in members], dtype=np.float64)
@@ -92,7 +92,7 @@ def merge(answer: Answer, dropped: Collection[str] = ()) -> Iterator[Merged]:
         gathered.setdefault(labels, []).append((comparison, scores))
     for labels, pairs in gathered.items():
         tested = [(comparison, scores) for comparison, scores in pairs if scores is not None]
-        widest = max((comparison for comparison, _ in tested or pairs), key=lambda each: sum(each.sizes))
+        widest = max((comparison for comparison, _ in tested or pairs), key=lambda part: sum(part.sizes))
         yield Merged(
             replace(widest, labels=dict(labels), sizes=(sum(widest.sizes), 0)),
             [comparison for comparison, _ in tested],
@@ -101,7 +101,7 @@ def merge(answer: Answer, dropped: Collection[str] = ()) -> Iterator[Merged]:
 
 
 def any_effect(scores: Scores) -> tuple[Scores, Indices]:
-    """Return each gene's strongest comparison of (C, G), with the joint score in place of its own, and which it is."""
+    """Return each gene's scores in its strongest comparison of (C, G), with the joint z, and that comparison."""
     z, strongest = simes(_known(scores))
     genes = np.arange(len(z))
     chosen = map_arrays(lambda values: values[strongest, genes], scores)

@@ -52,7 +52,7 @@ class Comparison:
 
 def families_of(comparisons: Iterable[Comparison]) -> list[Family]:
     """Return the distinct families of the comparisons that can be tested, in their order."""
-    return list(dict.fromkeys(each.family for each in comparisons if each.family is not None))
+    return list(dict.fromkeys(comparison.family for comparison in comparisons if comparison.family is not None))
 
 
 class CurveAt(NamedTuple):
@@ -73,7 +73,7 @@ class Answer:
     is_signed
         Whether `z` has a direction.
     has_sections
-        Whether each section's own effect is an estimate of the reported one.
+        Whether each section's effect is an estimate of the reported one.
     categories
         For the details that hold codes, the name of each code.
     when_empty
@@ -81,7 +81,7 @@ class Answer:
     is_log_rate
         What the model says of its leading effect.
     fits
-        The families' fits, if each sample's effects in them are on the footing of the `scores`.
+        The families' fits, if each sample's effects in them are comparable with the `scores`.
     """
 
     comparisons: list[Comparison]

@@ -51,7 +51,7 @@ class LinearTrend(Question):
         scale = float(2 * values.std()) or 1.0
         build = partial(self.family, cells, rows, ((values - values.mean()) / scale)[:, None], scale)
         comparisons = within_samples(build, [{"group": self.trend.key, "reference": ""}], cells)
-        return (replace(each, usual_range=_usual_range(values)) for each in comparisons)
+        return (replace(comparison, usual_range=_usual_range(values)) for comparison in comparisons)
 
     def family(self, cells: Cells, rows: Indices, columns: Floats, scale: float) -> Family:
         """Return the family that tests each of `columns`, which are functions of the number, binned in each sample."""

@@ -27,7 +27,7 @@ _USUAL_LEAK = 0.1  # gives a gene that a type lacks the counting noise that leak
 
 
 class Leakage(NamedTuple):
-    """One family's regressions, (comparisons, genes) but for `gene_leak`, the gene's own κ, which has one row.
+    """One family's regressions, (comparisons, genes) but for `gene_leak`, the gene's κ, which has one row.
 
     `effect` and `pull` are slopes on the predictor, and `rate` the size of the counts behind them.
     """

@@ -10,7 +10,7 @@ from anndata import AnnData
 
 from variode._arrays import Floats, Mask
 from variode._input.columns.labels import Labels, read_labels
-from variode._input.columns.outliers import without_wild_values
+from variode._input.columns.outliers import clip_outliers
 from variode._input.table import as_numbers, in_memory, obs_column
 from variode._kinds import Kind
 from variode._notes import note, note_left_out
@@ -109,7 +109,7 @@ def read_trend(adata: AnnData, along: str | tuple[str, str]) -> Trend:
     values = as_numbers(_trend_column(adata, along), what=f"along={along!r}")
     if n_infinite := np.isinf(values).sum():
         raise ValueError(f"along={along!r} is infinite in {n_infinite} cells. Set those to NaN to leave them out.")
-    values = without_wild_values(values, str(name))
+    values = clip_outliers(values, str(name))
     if np.isnan(values).all() or np.nanmin(values) == np.nanmax(values):
         raise ValueError(f"along={along!r} does not vary, or only in a few cells, so it has no trend to test.")
     note_left_out(np.isnan(values), f"a value of {name!r}")

@@ -70,7 +70,7 @@ class Request:
         return from_arguments(cls, params)
 
     def params(self) -> dict[str, Any]:
-        """Return the settings to store. Masks are kept by name, and the result's labels have the reference."""
+        """Return the settings to store. Masks are stored by name, and the result's labels have the reference."""
         params = {field.name: getattr(self, field.name) for field in fields(self)}
         del params["reference_condition"]
         params["replicate_key"] = self.replicate_key or None
@@ -185,7 +185,7 @@ def _read_response(
 ) -> Expression:
     if request.values is not None:
         return read_signed(adata, request.values, request.mask_obs, workers)
-    parts = [each.codes for each in (study.replicates, study.strata, study.conditions) if each is not None]
+    parts = [column.codes for column in (study.replicates, study.strata, study.conditions) if column is not None]
     return read_expression(
         adata,
         layer=request.layer,

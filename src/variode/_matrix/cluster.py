@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from variode._arrays import spans
 from variode._matrix.grid import ChunkGrid, Stripe
 from variode._matrix.jobs import GeneFit, Reduction, Summary, Visit, add
-from variode._matrix.tiles import Tile, fit_panel, pack_panel, scan_tile, stack, summarise_panel
+from variode._matrix.slabs import Slab, fit_panel, pack_panel, scan_slab, stack, summarise_panel
 from variode._parallel import Workers
 
 _SUMMANDS = 4  # partial sums that one task adds, and so holds at once
@@ -38,13 +38,13 @@ class ClusterMatrix:
         return self.grid.shape
 
     def scan[T](self, visit: Visit[T], description: str) -> Iterator[tuple[slice, slice, T]]:
-        """Visit every tile."""
-        tiles, shared = self.grid.all_tiles(), _node(visit)
-        scans = [self._on_tile(scan_tile, tile, shared) for tile in tiles]
-        return self.grid.note_sizes(tiles, self._compute(scans, description))
+        """Visit every slab."""
+        slabs, shared = self.grid.all_slabs(), _node(visit)
+        scans = [self._on_slab(scan_slab, slab, shared) for slab in slabs]
+        return self.grid.note_sizes(slabs, self._compute(scans, description))
 
     def reduce[R](self, job: Reduction[R], description: str) -> list[R]:
-        """Sum the tiles' summaries in a tree; only they and the results travel."""
+        """Sum the slabs' summaries in a tree; only they and the results travel."""
         shared = _node(job)
         results: dict[int, R] = {}
         for stripes in self.grid.passes(job):
@@ -59,7 +59,7 @@ class ClusterMatrix:
         return [results[start] for start in sorted(results)]
 
     def map_genes[R](self, job: GeneFit[R], description: str) -> list[R]:
-        """Exchange the tiles' parts of each panel between the workers, then fit the panels."""
+        """Exchange the slabs' parts of each panel between the workers, then fit the panels."""
         shared, fits = _node(job), []
         for stripe in self.grid.regrouping(job):
             parts = self._on_stripe(pack_panel, shared, stripe)
@@ -68,10 +68,10 @@ class ClusterMatrix:
         return list(self._compute(fits, description))
 
     def _on_stripe(self, work: Callable[..., Any], job: Any, stripe: Stripe) -> list[Any]:
-        return [self._on_tile(_each_panel, tile, work, job, stripe.panels) for tile in stripe.tiles]
+        return [self._on_slab(_each_panel, slab, work, job, stripe.panels) for slab in stripe.slabs]
 
-    def _on_tile(self, work: Callable[..., Any], tile: Tile, *arguments: Any) -> Any:
-        return delayed(work)(*arguments, tile, [self.chunks[chunk] for chunk in tile.chunks])
+    def _on_slab(self, work: Callable[..., Any], slab: Slab, *arguments: Any) -> Any:
+        return delayed(work)(*arguments, slab, [self.chunks[chunk] for chunk in slab.chunks])
 
     def _compute(self, tasks: list[Any], description: str) -> Iterator[Any]:
         # The job makes the graph large on purpose: scattered data would be lost with the workers that hold it.
@@ -90,13 +90,13 @@ def _node(job: Any) -> Any:
     return delayed(job, name=f"variode-job-{uuid4().hex}", traverse=False)
 
 
-def _each_panel[T](work: Callable[..., T], job: Any, panels: list[slice], tile: Tile, chunks: list[Any]) -> list[T]:
+def _each_panel[T](work: Callable[..., T], job: Any, panels: list[slice], slab: Slab, chunks: list[Any]) -> list[T]:
     piece = stack(chunks)
-    return [work(job, genes, tile, piece) for genes in panels]
+    return [work(job, genes, slab, piece) for genes in panels]
 
 
-def _add_panels(*tiles: list[Summary]) -> list[Summary]:
-    return [reduce(add, panel) for panel in zip(*tiles, strict=True)]
+def _add_panels(*slabs: list[Summary]) -> list[Summary]:
+    return [reduce(add, panel) for panel in zip(*slabs, strict=True)]
 
 
 def _finish[R](job: Reduction[R], sums: Summary, genes: slice) -> R:

@@ -10,7 +10,7 @@ from anndata.experimental import read_elem_lazy
 
 from variode._arrays import between, runs, spans
 from variode._matrix.blocks import as_piece
-from variode._matrix.grid import ChunkGrid, tile_size
+from variode._matrix.grid import ChunkGrid, slab_size
 from variode._matrix.in_memory import MemoryMatrix
 from variode._matrix.jobs import Matrix
 from variode._matrix.streamed import StreamedMatrix
@@ -54,9 +54,9 @@ def _backed_grid(values: Any) -> ChunkGrid:
     """Split a dataset on disk along the axis in which it is contiguous."""
     n_rows, n_columns = values.shape
     if not _is_sparse_dataset(values):
-        return ChunkGrid(spans(n_rows, tile_size(n_rows * n_columns) // n_columns), [slice(0, n_columns)])
+        return ChunkGrid(spans(n_rows, slab_size(n_rows * n_columns) // n_columns), [slice(0, n_columns)])
     indptr = values.group["indptr"][...]
-    major = runs(np.diff(indptr), tile_size(indptr[-1]))
+    major = runs(np.diff(indptr), slab_size(indptr[-1]))
     return ChunkGrid(major, [slice(0, n_columns)]) if values.format == "csr" else ChunkGrid([slice(0, n_rows)], major)
 
 

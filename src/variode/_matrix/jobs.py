@@ -80,7 +80,7 @@ class Matrix(Protocol):
         """Cells and genes."""
 
     def scan[T](self, visit: Visit[T], description: str) -> Iterator[tuple[slice, slice, T]]:
-        """Yield (cells, columns, ``visit(values, cells, columns)``) for rectangles that tile the matrix.
+        """Yield (cells, columns, ``visit(values, cells, columns)``) for rectangles that cover the matrix.
 
         The values are as stored, as sorted CSR of any number type, and are only to be read.
         """

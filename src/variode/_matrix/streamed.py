@@ -1,4 +1,4 @@
-"""A matrix on disk, streamed tile by tile through this process's threads."""
+"""A matrix on disk, streamed slab by slab through this process's threads."""
 
 import pickle
 from collections.abc import Callable, Iterator
@@ -12,7 +12,7 @@ from typing import Any
 
 from variode._matrix.grid import ChunkGrid, Stripe
 from variode._matrix.jobs import GeneFit, Reduction, Visit, accumulate
-from variode._matrix.tiles import Tile, fit_panel, pack_panel, scan_tile, stack, summarise_panel
+from variode._matrix.slabs import Slab, fit_panel, pack_panel, scan_slab, stack, summarise_panel
 from variode._parallel import Workers
 
 
@@ -30,20 +30,20 @@ class StreamedMatrix:
         return self.grid.shape
 
     def scan[T](self, visit: Visit[T], description: str) -> Iterator[tuple[slice, slice, T]]:
-        """Visit every tile."""
-        tiles = self.grid.all_tiles()
-        scans = self.workers.stream(lambda t: scan_tile(visit, t, self._load(t)), tiles, len(tiles), description)
-        return self.grid.note_sizes(tiles, scans)
+        """Visit every slab."""
+        slabs = self.grid.all_slabs()
+        scans = self.workers.stream(lambda t: scan_slab(visit, t, self._load(t)), slabs, len(slabs), description)
+        return self.grid.note_sizes(slabs, scans)
 
     def reduce[R](self, job: Reduction[R], description: str) -> list[R]:
-        """Add each panel's summaries in the tiles' order, holding the sums of one stripe at a time."""
+        """Add each panel's summaries in the slabs' order, holding the sums of one stripe at a time."""
         stripes = [stripe for stripes in self.grid.passes(job) for stripe in stripes]
         stripes.sort(key=lambda stripe: stripe.panels[0].start)
         results = []
         with self._parts(partial(summarise_panel, job), stripes, description) as parts:
             for stripe in stripes:
                 sums = list(islice(parts, len(stripe.panels)))
-                for _, panel in product(stripe.tiles[1:], range(len(sums))):
+                for _, panel in product(stripe.slabs[1:], range(len(sums))):
                     sums[panel] = accumulate(sums[panel], next(parts))
                 results += self.workers.map(lambda pair: job.finish(*pair), zip(sums, stripe.panels, strict=True))
                 sums.clear()
@@ -57,7 +57,7 @@ class StreamedMatrix:
         with scratch as folder:
             with self._parts(partial(pack_panel, job), stripes, "Regrouping by gene") as parts:
                 for stripe in stripes:
-                    for _, genes in product(stripe.tiles, stripe.panels):
+                    for _, genes in product(stripe.slabs, stripe.panels):
                         part = next(parts)
                         with _naming_tmpdir(), Path(folder, str(genes.start)).open("ab") as file:
                             pickle.dump(part, file, pickle.HIGHEST_PROTOCOL)
@@ -67,22 +67,22 @@ class StreamedMatrix:
                 with Path(folder, str(genes.start)).open("rb") as file:
                     return fit_panel(job, genes, [pickle.load(file) for _ in range(n_parts)])
 
-            tasks = [(genes, len(stripe.tiles)) for stripe in stripes for genes in stripe.panels]
+            tasks = [(genes, len(stripe.slabs)) for stripe in stripes for genes in stripe.panels]
             return self.workers.map(fit, tasks, description)
 
     @contextmanager
     def _parts[T](self, work: Callable[..., T], stripes: list[Stripe], description: str) -> Iterator[Iterator[T]]:
-        """Give ``work(genes, tile, piece)`` for each stripe, tile and panel in turn, while later tiles are read."""
-        reads = [(tile, stripe.panels) for stripe in stripes for tile in stripe.tiles]
+        """Give ``work(genes, slab, piece)`` for each stripe, slab and panel in turn, while later slabs are read."""
+        reads = [(slab, stripe.panels) for stripe in stripes for slab in stripe.slabs]
         ahead = self.workers.n_threads
         pieces = self.workers.stream(lambda read: stack(self._load(read[0])), reads, len(reads), ahead=ahead)
-        tasks = ((genes, tile, piece) for (tile, panels), piece in zip(reads, pieces, strict=True) for genes in panels)
+        tasks = ((genes, slab, piece) for (slab, panels), piece in zip(reads, pieces, strict=True) for genes in panels)
         parts = self.workers.stream(lambda task: work(*task), tasks, sum(len(p) for _, p in reads), description)
         with closing(pieces), closing(parts):
             yield parts
 
-    def _load(self, tile: Tile) -> list[Any]:
-        return [self.read(*chunk) for chunk in tile.chunks]
+    def _load(self, slab: Slab) -> list[Any]:
+        return [self.read(*chunk) for chunk in slab.chunks]
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""What a result remembers of its cells: their labels and their depth.
+"""What a result stores of its cells: their labels and their depth.
 
 Both are stored in `obsm`, which follows any subset or reordering of the cells. Comparing the stored labels with those
 now in `obs` tells a renaming, which results follow, from a relabelling, which they cannot.

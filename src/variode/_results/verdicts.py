@@ -18,7 +18,7 @@ from variode._status import Status
 
 ALPHA = 0.05  # for a discovery's adjusted p-value, and for any other p-value that is called small
 _CELLS_ALPHA = 0.01  # a non-spatial p-value that stands clearly apart from a spatial one above ALPHA
-_TWOFOLD = 1.0  # in log2; an interval that holds such a change cannot vouch for the absence of one
+_TWOFOLD = 1.0  # in log2; an interval that holds such a change does not show the absence of one
 _LN2 = float(np.log(2))
 _MOSTLY = 0.5  # the share of a change that is due to other cell types
 

@@ -1,4 +1,4 @@
-"""The one pass over a sample's stored values."""
+"""The sums over a sample's cells that a pass over the matrix makes."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Self

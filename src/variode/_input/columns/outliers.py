@@ -1,25 +1,25 @@
-"""Wild values in a numeric predictor, which would decide a slope by themselves."""
+"""Outliers in a numeric predictor, which would decide a slope by themselves."""
 
 import numpy as np
 
 from variode._arrays import Floats
 from variode._notes import note
 
-_TAIL = 0.02  # more cells than this at one end are a group, not slips
+_TAIL = 0.02  # more cells than this at one end are a group, not errors
 _FEW_CELLS = 3
 _WIDE = 10  # times the range of the rest: the gap that cuts off more than a few cells, as with a code for "unknown"
 
 
-def without_wild_values(values: Floats, name: str) -> Floats:
+def clip_outliers(values: Floats, name: str) -> Floats:
     """Move the few values that lie far outside the others to the others' nearest end. NaN stays."""
     known = values[~np.isnan(values)]
     if not len(known):
         return values
     low, high = _inlier_range(known)
-    if n_wild := np.count_nonzero((known < low) | (known > high)):
+    if n_outliers := np.count_nonzero((known < low) | (known > high)):
         note(
-            f"{n_wild:,} values of {name!r} lie far outside the others, and are moved into their range of {low:.4g} to "
-            f"{high:.4g}. To leave those cells out, use mask_obs=."
+            f"{n_outliers:,} values of {name!r} lie far outside the others, and are moved into their range of "
+            f"{low:.4g} to {high:.4g}. To leave those cells out, use mask_obs=."
         )
     return values.clip(low, high)
 

@@ -7,7 +7,7 @@ from anndata import AnnData
 
 from variode._arrays import Floats, Mask
 from variode._input.columns.numbers import read_obsm_table
-from variode._input.columns.outliers import without_wild_values
+from variode._input.columns.outliers import clip_outliers
 from variode._notes import note_left_out
 
 MAX_COLUMNS = 30  # each column is a test that is adjusted for all the others, so the cost grows with their cube
@@ -43,7 +43,7 @@ def read_trend_table(adata: AnnData, key: str) -> TrendTable:
     if are_shares := bool(may_be_shares and np.ptp(sums[has_any]) <= 2 * _SAME_SUM * sums[has_any].max()):
         values /= np.where(has_any, sums, np.nan)[:, None]  # a cell with no neighbours has no shares
     else:
-        values = np.column_stack([without_wild_values(*column) for column in zip(values.T, names, strict=True)])
+        values = np.column_stack([clip_outliers(*column) for column in zip(values.T, names, strict=True)])
     table = TrendTable(key, names, values, are_shares)
     if not np.ptp(values[table.known], axis=0).any():
         raise ValueError(f"along={key!r} does not vary, so it has no trend to test.")

@@ -14,10 +14,10 @@ from variode._jit import kernel
 _FEWEST_COUNTS = 10  # below this a gene's dispersion rests on one cell
 
 
-def telling_genes(expression: Expression, rows: Indices, order: Indices, most: int) -> Indices:
+def most_variable_genes(expression: Expression, rows: Indices, order: Indices, most: int) -> Indices:
     """Return the `most` genes of the whole matrix whose counts in `rows` vary most beyond depth, keeping `order`.
 
-    Each gene is judged by its own counts alone, so no gene has a say in which others describe the cells.
+    Each gene is judged by its counts alone, so no gene affects which others describe the cells.
     """
     if len(order) <= most:
         return order

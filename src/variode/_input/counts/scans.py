@@ -26,13 +26,13 @@ class CountMatrix:
         """Like `Matrix.scan`, on the counts."""
         return self.stored.scan(partial(_visit_counts, self.to_counts, visit), description)
 
-    def row_sums(self, weights: Floats, kinds: Indices | None = None) -> Floats:
-        """Return each cell's counts times row ``kinds[cell]`` of `weights` (kinds, genes); 0 for cells of kind -1."""
+    def row_sums(self, weights: Floats, groups: Indices | None = None) -> Floats:
+        """Return each cell's counts times its group's row of `weights` (groups, genes); 0 for cells of group -1."""
         sums = np.zeros(self.stored.shape[0])
         if not weights.any():
             return sums
-        kinds = np.zeros(len(sums), dtype=np.intp) if kinds is None else kinds
-        for cells, _, part in self.scan(partial(_row_sums, weights, kinds), "Measuring depth"):
+        groups = np.zeros(len(sums), dtype=np.intp) if groups is None else groups
+        for cells, _, part in self.scan(partial(_row_sums, weights, groups), "Measuring depth"):
             sums[cells] += part
         return sums
 
@@ -61,8 +61,8 @@ def _visit_counts[T](
     return visit(values if to_counts is None else to_counts(values, cells, columns), cells, columns)
 
 
-def _row_sums(weights: Floats, kinds: Indices, counts: sp.csr_array, cells: slice, columns: slice) -> Floats:
-    return _add_rows(counts.data, counts.indices, counts.indptr, weights, columns.start, kinds[cells].copy())
+def _row_sums(weights: Floats, groups: Indices, counts: sp.csr_array, cells: slice, columns: slice) -> Floats:
+    return _add_rows(counts.data, counts.indices, counts.indptr, weights, columns.start, groups[cells].copy())
 
 
 def _group_sums(
@@ -85,12 +85,12 @@ def _group_sums(
 
 @kernel(fastmath={"reassoc"})
 def _add_rows(
-    data: NDArray[Any], indices: NDArray[Any], indptr: NDArray[Any], weights: Floats, first_column: int, kinds: Indices
+    data: NDArray[Any], indices: NDArray[Any], indptr: NDArray[Any], weights: Floats, first_column: int, groups: Indices
 ) -> Floats:
-    sums = np.zeros(len(kinds))
-    for row in range(len(kinds)):
-        if kinds[row] >= 0:
-            gene_weights, total = weights[kinds[row], first_column:], 0.0
+    sums = np.zeros(len(groups))
+    for row in range(len(groups)):
+        if groups[row] >= 0:
+            gene_weights, total = weights[groups[row], first_column:], 0.0
             for k in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
                 total += data[k] * gene_weights[np.uint32(indices[k])]
             sums[row] = total

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from variode._arrays import Floats, Indices, Mask, combinations, ratio, renumber, split
-from variode._input.counts.composition import balance
 from variode._input.counts.expression import Expression
+from variode._input.counts.unchanged_genes import weigh_genes
 from variode._input.study import Study
 from variode._notes import note
 
@@ -55,7 +55,7 @@ def steady_depth(expression: Expression, labels: Indices, study: Study, used: Ma
         exposure = np.bincount(
             in_group * len(samples) + in_sample, total[cells] * scale[cells], len(groups) * len(samples)
         ).reshape(len(groups), -1)
-        found = balance(observed, exposure / exposure.sum(axis=0) @ by_sample)
+        found = weigh_genes(observed, exposure / exposure.sum(axis=0) @ by_sample)
         weights[number, genes], need[number] = found.weights, found.need
     if not need.any():
         return expression.depth

@@ -97,7 +97,7 @@ def _made_inside_a_label(labels: Indices, clusters: Labels) -> bool:
     """Whether one label holds exactly one series of numbered clusters, and so existed before them."""
     series = [match[1] if (match := _NUMBERED.fullmatch(name)) else None for name in clusters.names]
     for prefix in {prefix for prefix in series if prefix is not None and series.count(prefix) > 1}:
-        in_series = np.array([*(each == prefix for each in series), False])[clusters.codes]
+        in_series = np.array([*(other == prefix for other in series), False])[clusters.codes]
         if np.array_equal(in_series & (labels >= 0), labels == labels[in_series].max()):
             return True
     return False

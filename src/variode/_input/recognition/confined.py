@@ -31,7 +31,7 @@ def confined_labels(labels: Labels, study: Study, rows: Indices) -> dict[str, st
             testable[sizes.argmax()] = 0  # one replicate alone makes no test
         if sizes.max() < _STRAY_CELLS or testable.max() >= _STRAY_CELLS or testable.sum() > _STRAY_SHARE * sizes.sum():
             continue
-        found[name] = listing((study.replicates.names[each] for each in np.flatnonzero(sizes >= _STRAY_CELLS)), 3)
+        found[name] = listing((study.replicates.names[holder] for holder in np.flatnonzero(sizes >= _STRAY_CELLS)), 3)
     return found
 
 

@@ -63,7 +63,8 @@ def _find_pieces(values: Floats, takes_part: Mask, positions: Floats, sections: 
     from scipy.sparse.csgraph import connected_components
     from scipy.spatial import KDTree
 
-    # Every cell takes the value of the tested cells around it. That mends slips, and regions meet across the others.
+    # Every cell takes the value of the tested cells around it. That corrects single mislabelled cells, and lets
+    # regions meet across the cells that are not tested.
     positions = apart(positions, sections)
     values = np.median(values[takes_part][KDTree(positions[takes_part]).query(positions, _VOTES)[1]], axis=1)
     cells, neighbours = np.repeat(np.arange(len(values)), _NEIGHBOURS), nearest(positions, _NEIGHBOURS).ravel()

@@ -163,5 +163,5 @@ def _row_divisors(data: Floats, indptr: NDArray[np.int64]) -> Floats:
                 divisors[row] = smallest / smallest_count
                 break
         if np.isnan(divisors[row]):
-            break  # one such cell settles the matter
+            break  # one such cell shows that these are not normalised counts
     return found

@@ -1,4 +1,4 @@
-"""Who the replicates are, where the labels describe whole samples and the caller has not said.
+"""Finds the replicates, where the labels describe whole samples and the caller has not said.
 
 The cells and sections of one individual are not independent evidence, and counting them so gives false discoveries.
 """
@@ -26,8 +26,8 @@ _RESEMBLANCE = 0.2
 _LEAST_PAIRING = 0.1  # with less in common across conditions, sections that share a label are not paired
 _CELLS_SCREENED = 2000  # columns are judged on so many cells
 _SAMPLES_COMPARED = 500  # the pairs grow with the square of this
-_STRAY_SHARE = 0.1  # of a sample's cells: more with another label are a domain, not slips
-_STRAY_CELLS = 10  # so few are slips, whatever their label
+_STRAY_SHARE = 0.1  # of a sample's cells: more with another label are a domain, not mislabelled cells
+_STRAY_CELLS = 10  # so few count as mislabelled, whatever their label
 _FEWEST_PURE = 4  # samples of one label each that make a study of conditions, however the one other is mixed
 
 
@@ -42,7 +42,7 @@ def describes_samples(key: str, values: Floats, rows: Indices, samples: Labels, 
     are_few = (n_odd <= _STRAY_SHARE * np.array([len(part) for part in parts])).all()
     are_few &= is_pure.mean() >= 0.5 or n_odd.max() <= _STRAY_CELLS
     is_alone = is_pure.sum() == len(parts) - 1 >= _FEWEST_PURE and np.ptp(usual[is_pure]) > 0
-    # A label that is the usual one of no sample marks a small domain, unless it is a slip of a few cells.
+    # A label that is the usual one of no sample marks a small domain, unless only a few cells have it.
     if (are_few or is_alone) and (n_odd.sum() <= _STRAY_CELLS or np.isin(values[rows], usual).all()):
         mixed = dict.fromkeys(sections.names[sections.codes[parts[number][0]]] for number in np.flatnonzero(n_odd))
         raise ValueError(

@@ -96,7 +96,7 @@ def _stored_positions(data: Data, adata: AnnData, spatial_key: str) -> tuple[str
 
 
 def _annotates_elements(data: Data, adata: AnnData, spatial_key: str) -> bool:
-    # Any other key was typed on purpose, and a slip there must not be papered over.
+    # Any other key was typed on purpose, so its absence is an error.
     return data is not adata and spatial_key == "spatial" and "spatialdata_attrs" in adata.uns
 
 

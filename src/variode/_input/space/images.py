@@ -1,4 +1,4 @@
-"""The picture of a section, from Visium's entry in `uns` or from a SpatialData."""
+"""The image of a section, from Visium's entry in `uns` or from a SpatialData."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass

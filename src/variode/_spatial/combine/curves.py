@@ -22,7 +22,7 @@ _RIDGE = 1e-4  # on the columns' covariance, whose diagonal is 1/4 for a flat cu
 _FALL_IN_ERRORS, _FALL_IN_AMPLITUDES = 2.0, 0.2
 
 
-class Grid(NamedTuple):
+class CurveGrid(NamedTuple):
     """The `columns` at each point (K, k), and the samples' `shares` (S, K) of the weight, which add up to 1."""
 
     columns: Floats
@@ -36,7 +36,7 @@ class Curve(NamedTuple):
     error: Floats
 
 
-def fit_curve(grid: Grid, pooled: Estimate, by_sample: Floats | None, counts: Floats | None) -> Curve:
+def fit_curve(grid: CurveGrid, pooled: Estimate, by_sample: Floats | None, counts: Floats | None) -> Curve:
     """Fit the curve to the slopes of each sample (S, k, G) or, without those, to the `pooled` ones (k, G).
 
     With the genes' total `counts`, slopes and heights are natural logarithms of rates. Each sample has its own
@@ -78,7 +78,7 @@ def peak_position(along: Floats, curve: Curve) -> Floats:
 
 
 def _least_varying(
-    grid: Grid, weights: Floats, target: Floats, slopes: Estimate, is_log: bool
+    grid: CurveGrid, weights: Floats, target: Floats, slopes: Estimate, is_log: bool
 ) -> tuple[Floats, Floats]:
     """Return heights (G, K) that have the `target` moments (G, k), and the moments' derivatives there.
 
@@ -110,7 +110,7 @@ def _single_moments(columns: Floats, shares: Floats, slopes: Floats, is_log: boo
     return moments
 
 
-def _moments(grid: Grid, weights: Floats, heights: Floats, is_log: bool) -> tuple[Floats, Floats]:
+def _moments(grid: CurveGrid, weights: Floats, heights: Floats, is_log: bool) -> tuple[Floats, Floats]:
     """Return the curves' moments (G, k), averaged over samples by `weights` (G, S), and their derivatives (G, k, K).
 
     In a sample, a moment is how far a column's mean over the gene's counts lies from its mean over the depth or, for a

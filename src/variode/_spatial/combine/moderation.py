@@ -1,4 +1,4 @@
-"""Variances that borrow from other genes, as in limma."""
+"""Empirical Bayes moderation of the genes' variances, as in limma."""
 
 import numpy as np
 from scipy.special import betaln, digamma
@@ -10,7 +10,7 @@ _LEAST_SCALE = 1e-4  # about 1 is expected, and replicates that agree exactly mu
 _PRIOR_DOFS = np.geomspace(0.5, 50, 21)  # the candidates; a smaller spread than the last implies is as good as none
 _USUAL_PRIOR_DOF = 6.0  # for the first fit of the trend
 # A few residuals cannot show how heavy the tail of the genes' variances is, so the prior adds at most this many degrees
-# of freedom for each of a gene's own. Without the limit, 17% of null splits of two patients a side have a discovery.
+# of freedom for each residual one. Without the limit, 17% of null splits of two patients a side have a discovery.
 _PRIOR_PER_RESIDUAL = 1.5
 
 

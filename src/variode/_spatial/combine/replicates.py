@@ -84,8 +84,8 @@ def _moderated_fit(layout: Layout, values: Floats, noise: Floats, bounding: Floa
 
 def _pooled(fits: Sequence[UnitFit]) -> UnitFit:
     """Weight independent estimates of one effect by their precision."""
-    each = UnitFit(*np.stack(fits, axis=1))
-    precision = np.nan_to_num(1 / (each.variance * each.scale))
+    parts = UnitFit(*np.stack(fits, axis=1))
+    precision = np.nan_to_num(1 / (parts.variance * parts.scale))
     shares = ratio(precision, precision.sum(axis=0), np.nan)
 
     def mean(values: Floats, power: int = 1) -> Floats:
@@ -93,20 +93,20 @@ def _pooled(fits: Sequence[UnitFit]) -> UnitFit:
         return total
 
     # Meier's allowance for weights that are themselves estimates, and Satterthwaite's degrees of freedom.
-    variance = ratio(1 + 4 * mean((1 - shares) / each.dof), precision.sum(axis=0), np.nan)
-    estimate, floors, ones = mean(each.estimate), each.variance * each.floor, np.ones(len(variance))
+    variance = ratio(1 + 4 * mean((1 - shares) / parts.dof), precision.sum(axis=0), np.nan)
+    estimate, floors, ones = mean(parts.estimate), parts.variance * parts.floor, np.ones(len(variance))
     return UnitFit(
         estimate=estimate,
         variance=variance,
         explained=estimate**2 / variance,
         rank=ones,
         scale=ones,
-        dof=1 / mean(1 / each.dof, 2),
+        dof=1 / mean(1 / parts.dof, 2),
         floor=mean(floors, 2) / variance,
-        skew=mean(each.skew * floors**1.5, 3) / mean(floors, 2) ** 1.5,
-        expected=mean(each.expected),
-        lowest=mean(each.lowest),
-        highest=mean(each.highest),
+        skew=mean(parts.skew * floors**1.5, 3) / mean(floors, 2) ** 1.5,
+        expected=mean(parts.expected),
+        lowest=mean(parts.lowest),
+        highest=mean(parts.highest),
     )
 
 

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from variode._arrays import Each, Floats
+from variode._arrays import Floats, Map
 from variode._spatial.field.covariance import Correlation, spacing_and_diameter
 from variode._spatial.lmm.detail import Detail
 from variode._spatial.lmm.patches import Patches
@@ -29,23 +29,25 @@ _SOLVER_STEPS = 4
 class CellBasis:
     """A basis in which every cell is its own atom and has unit weight. `predictors` is (cells, k)."""
 
-    def __init__(self, xy: Floats, predictors: Floats, correlation: Correlation, *, ceiling: float, each: Each) -> None:
+    def __init__(
+        self, xy: Floats, predictors: Floats, correlation: Correlation, *, ceiling: float, parallel: Map
+    ) -> None:
         spacing, diameter = spacing_and_diameter(xy)
         ranges, reach = np.geomspace(spacing / 3, 4 * diameter, _N_RANGES), 8 * diameter / len(xy) ** 0.5
         share = max(1 / _CELLS_PER_SUMMARY, _EXACT_CELLS / len(xy))
-        patches = Patches(xy, correlation, share=share, reach=reach, each=each)
+        patches = Patches(xy, correlation, share=share, reach=reach, parallel=parallel)
         self.atom, self.cells, self.frames = patches.position, patches.cells, patches.smooth_frames
-        self.extra = _extra_directions(patches, predictors[np.argsort(self.atom)], reach * np.array(_REACHES), each)
-        self.detail = Detail(patches, self.extra, ranges, each)
+        self.extra = _extra_directions(patches, predictors[np.argsort(self.atom)], reach * np.array(_REACHES), parallel)
+        self.detail = Detail(patches, self.extra, ranges, parallel)
         self.spectrum = Spectrum(
             ranges,
-            np.stack(each(partial(patches.covariance, self.extra), ranges)),
+            np.stack(parallel(partial(patches.covariance, self.extra), ranges)),
             self._summaries(np.ones(len(xy))),
             n_cells=len(xy),
             bands=self.detail.bands,
             finest=1 - correlation(spacing / 2 / ranges),
             ceiling=ceiling,
-            each=each,
+            parallel=parallel,
         )
 
     def summarise(self, atom_sums: Floats, mean: Floats, squares: Floats) -> tuple[Floats, Floats]:
@@ -69,12 +71,12 @@ class CellBasis:
         return np.concatenate([frame.astype(values.dtype) @ values[cells] for frame, cells in pairs])
 
 
-def _extra_directions(patches: Patches, predictors: Floats, reaches: Floats, each: Each) -> Floats:
+def _extra_directions(patches: Patches, predictors: Floats, reaches: Floats, parallel: Map) -> Floats:
     """Return orthonormal rough directions (cells, k) that span the predictors and their least-squares weights."""
     rough = patches.rough
     if not rough.shape[0]:
         return predictors[:, :0]
-    columns = np.hstack([predictors, *each(partial(_weights, patches, predictors), reaches)])
+    columns = np.hstack([predictors, *parallel(partial(_weights, patches, predictors), reaches)])
     columns /= np.linalg.norm(columns, axis=0) + 1e-100
     directions, sizes, _ = np.linalg.svd(rough @ columns, full_matrices=False)
     found: Floats = rough.T @ directions[:, sizes > 1e-6]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import block_diag
 
-from variode._arrays import Each, Floats, Indices, Singles
+from variode._arrays import Floats, Indices, Map, Singles
 from variode._spatial.lmm.patches import Patches
 
 _HALO_CELLS = 20
@@ -22,9 +22,9 @@ _NEGLIGIBLE = 1e-10  # squared singular value, relative to the largest
 class Detail:
     """Reduces genes to the energies of a few bands. The directions in `extra` (cells, k) are left to the summaries."""
 
-    def __init__(self, patches: Patches, extra: Floats, ranges: Floats, each: Each) -> None:
+    def __init__(self, patches: Patches, extra: Floats, ranges: Floats, parallel: Map) -> None:
         has_rough = [patch for patch, frame in enumerate(patches.rough_frames) if len(frame)]
-        terms: list[_Term] = each(lambda patch: _term(patches, patch, extra, ranges), has_rough)
+        terms: list[_Term] = parallel(lambda patch: _term(patches, patch, extra, ranges), has_rough)
         self.cells, self.vectors = [term.cells for term in terms], [term.vectors for term in terms]
         self.values = np.hstack([np.zeros((len(ranges), 0)), *(term.values for term in terms)]).clip(0)
         self.signs = np.hstack([[], *(term.signs for term in terms)])

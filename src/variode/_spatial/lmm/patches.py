@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import scipy.sparse as sp
 
-from variode._arrays import Each, Floats, Indices, Singles, between, spans
+from variode._arrays import Floats, Indices, Map, Singles, between, spans
 from variode._spatial.field.covariance import Correlation
 from variode._tiles import partition
 
@@ -27,7 +27,7 @@ class Patches:
         All patches' first patterns, `share` of them, and their others: sparse, (patterns, cells).
     """
 
-    def __init__(self, xy: Floats, correlation: Correlation, *, share: float, reach: float, each: Each) -> None:
+    def __init__(self, xy: Floats, correlation: Correlation, *, share: float, reach: float, parallel: Map) -> None:
         patch = partition(xy, np.ones(len(xy)), -(-len(xy) // _PATCH_CELLS))
         order = np.argsort(patch, kind="stable")
         self.position: Indices = np.argsort(order)
@@ -38,7 +38,7 @@ class Patches:
             for tile in between([0, *np.bincount(patch).cumsum()])
             for run in spans(tile.stop, 4 * _PATCH_CELLS, tile.start)
         ]
-        self.lags = each(
+        self.lags = parallel(
             lambda cells: (self.distances(cells, slice(cells.stop)) / reach).astype(np.float32), self.cells
         )
         frames = [_frame(self.distances(cells, cells) / reach, share) for cells in self.cells]

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from variode._arrays import Each, Floats
+from variode._arrays import Floats, Map
 from variode._spatial.lmm.intercept import drop_intercept, restore_intercept
 
 _RATIO_STEP = 0.35  # in the logarithm; a well-determined field fixes its variance to about 0.1
@@ -43,10 +43,10 @@ class Spectrum:
         bands: Callable[[Floats], tuple[Floats, Floats]],
         finest: Floats,
         ceiling: float,
-        each: Each,
+        parallel: Map,
     ) -> None:
         rotated, mirror = drop_intercept(covariances, intercept)
-        values, vectors = map(np.stack, zip(*each(np.linalg.eigh, rotated[:, 1:, 1:]), strict=True))
+        values, vectors = map(np.stack, zip(*parallel(np.linalg.eigh, rotated[:, 1:, 1:]), strict=True))
         self.ranges = ranges
         self.values = np.maximum(values, 0)
         self.vectors = restore_intercept(vectors.mT, mirror)

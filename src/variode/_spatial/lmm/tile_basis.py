@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from variode._arrays import Each, Floats, Indices, renumber, summing
+from variode._arrays import Floats, Indices, Map, renumber, summing
 from variode._spatial.field.covariance import Blobs, Correlation, Fields, spacing_and_diameter
 from variode._spatial.lmm.regression import Regression, Remainder
 from variode._spatial.lmm.spectrum import Spectrum
@@ -47,7 +47,7 @@ class TileBasis:
         n_ranges: int,
         longest: float,
         ceiling: float,
-        each: Each,
+        parallel: Map,
     ) -> None:
         tile, n_labels = partition(xy, weights, n_tiles), labels.max() + 1
         keys, self.atom = renumber(tile * n_labels + labels)
@@ -77,7 +77,7 @@ class TileBasis:
             bands=bands,
             finest=np.maximum(within, 1 - self.fields(np.array(self.spacing / 2))),
             ceiling=ceiling,
-            each=each,
+            parallel=parallel,
         )
 
     def summarise(self, atom_sums: Floats, mean: Floats, squares: Floats) -> tuple[Floats, Floats]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from variode._arrays import Floats, ratio
-from variode._spatial.mixture.rates import Counts, Design, dense, few_genes
+from variode._spatial.mixture.rates import CountArray, Design, dense, few_genes
 from variode._trees import join_genes, stack
 
 # Prior standard deviation of the error in a type's share on one side, relative to the other.
@@ -16,7 +16,7 @@ _WIDTH = 2.0
 # The steps are fixed: the estimate is defined as where they end, and each of them already removes most of the bias.
 _WINDOWS = (np.ones(12), np.concatenate([np.geomspace(16, 1, 8), np.ones(8)]))
 SCATTER = 0.03  # of its rate, by which even an unchanged gene differs between two places
-MISFIT = 0.2  # share of a bias that may be wrong, since each gene weights the spots in its own way
+MISFIT = 0.2  # share of a bias that may be wrong, since genes weight the spots differently
 _N_MARKERS = 3  # that measure one type's leak into another
 
 
@@ -63,7 +63,7 @@ def _descend(values: Floats, precision: Floats, rates: Floats, windows: Floats) 
     return _WIDTH**2 * (1 - inlier).sum(axis=1) + np.square(slopes / _PRIOR_SD).sum(axis=1) / 2, slopes, covariance
 
 
-def measure_leaks(design: Design, counts: Counts) -> Floats:
+def measure_leaks(design: Design, counts: CountArray) -> Floats:
     """Return (K, K): how much of the rate of type j (column) the fit may give to type k (row); NaN without markers.
 
     A gene that only j expresses would have the rate 0 in k. So the genes with the lowest ratio of the two rates show
@@ -73,10 +73,10 @@ def measure_leaks(design: Design, counts: Counts) -> Floats:
     # Choosing by the ratio's upper bound keeps out the genes that are low by chance.
     is_clear = rates > 4 * errors
     bounds = ratio((rates + 2 * errors)[:, None], np.where(is_clear, rates - 2 * errors, 0)[None], np.inf)
-    markers, kinds = np.argsort(bounds, axis=2, kind="stable")[:, :, :_N_MARKERS], np.arange(len(rates))
-    found = is_clear[kinds[:, None], markers]
+    markers, cell_types = np.argsort(bounds, axis=2, kind="stable")[:, :, :_N_MARKERS], np.arange(len(rates))
+    found = is_clear[cell_types[:, None], markers]
     in_target, in_source = (
-        (found * rates[rows, markers]).sum(axis=2) for rows in (kinds[:, None, None], kinds[:, None])
+        (found * rates[rows, markers]).sum(axis=2) for rows in (cell_types[:, None, None], cell_types[:, None])
     )
     leaks = ratio(in_target, in_source, np.nan)
     np.fill_diagonal(leaks, 0)
@@ -84,7 +84,7 @@ def measure_leaks(design: Design, counts: Counts) -> Floats:
 
 
 def _plain_fit(design: Design, counts: Floats) -> tuple[Floats, Floats]:
-    """Return rates and their errors under weights that all genes share, since a marker's own would hide its leak."""
+    """Return rates and their errors under weights that all genes share, since a marker's weights hide its leak."""
     rates = design.solver @ counts
     return rates, np.sqrt(
         design.solver**2 @ np.square((counts - design.columns @ rates) * design.residual_scale[:, None])

@@ -6,7 +6,7 @@ from variode._arrays import Floats, Mask, ratio
 from variode._spatial.mixture.errors import MISFIT
 from variode._spatial.models.protocol import Description
 
-# Of a gene's counts. Below this, the slightest error in the other types' rates outweighs the type's own.
+# Of a gene's counts. Below this, the slightest error in the other types' rates outweighs this type's rate.
 _LEAST_SHARE = 0.05
 # Standard errors by which a rate must exceed 0. The common rate says nothing of the difference, so it selects without
 # bias. One side's rate does, so it must be beyond what chance gives in 100,000 tests.

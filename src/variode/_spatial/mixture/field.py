@@ -33,10 +33,10 @@ class TypeField:
     """A grid of ranges and variance ratios for one type and one predictor, which all genes share.
 
     The `atoms` are weighted by how much they tell of the type's rate, and `predictor` is the mean in each.
-    `effects` (K, A) is how far this type's rate in an atom moves each type's difference; `kind` is its own row.
+    `effects` (K, A) is how far this type's rate in an atom moves each type's difference; its row is `cell_type`.
     """
 
-    def __init__(self, atoms: Blobs, predictor: Floats, fields: Fields, effects: Floats, kind: int) -> None:
+    def __init__(self, atoms: Blobs, predictor: Floats, fields: Fields, effects: Floats, cell_type: int) -> None:
         root = np.sqrt(atoms.mass / atoms.mass.mean())
         axes = np.linalg.qr(np.column_stack([root, root * predictor]), mode="complete").Q
         axes[:, 1] *= np.copysign(1, axes[:, 1] @ (root * predictor))
@@ -60,8 +60,8 @@ class TypeField:
         self.inflation = np.maximum(np.stack([level.ravel(), edge.ravel()]), 1)
         # Where the composition drifts, the field passes in part for the rates of the types that drift with it.
         moved = (effects @ correlations * effects).sum(axis=2).T
-        self.imposed = (ratio(moved, moved[kind])[:, :, None] * (ratios * along)).reshape(len(moved), -1)
-        self.imposed[kind] = 0
+        self.imposed = (ratio(moved, moved[cell_type])[:, :, None] * (ratios * along)).reshape(len(moved), -1)
+        self.imposed[cell_type] = 0
 
         # Given a field, the prior is flat in the logarithms of its range and ratio.
         self.prior = prior = np.repeat(np.abs(np.log(highest / lowest))[:, None], N_RATIOS + 1, axis=1)

@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from variode._arrays import Each, Floats, Mask, ratio
+from variode._arrays import Floats, Map, Mask, ratio
 from variode._spatial.combine.effects import Pool
 from variode._spatial.combine.pvalues import combine_tests, stouffer
 from variode._spatial.field.covariance import Correlation
@@ -35,9 +35,9 @@ class MixtureModel:
     tested: ClassVar[str] = "log2fc"
     is_log_rate: ClassVar[bool] = True
 
-    def in_tissue(self, sample: Sample, each: Each) -> MixedTissue:
+    def in_tissue(self, sample: Sample, parallel: Map) -> MixedTissue:
         """Prepare the comparisons that one sample can make."""
-        return MixedTissue(sample, self.shares, self.reference[sample.cells].tocsc(), self.correlation, each)
+        return MixedTissue(sample, self.shares, self.reference[sample.cells].tocsc(), self.correlation, parallel)
 
     def in_units(self, sample: Sample) -> MixedUnits:
         """Prepare a comparison of conditions."""
@@ -61,7 +61,7 @@ class MixtureModel:
         """Give each side's rate, the type's share of the gene, and the non-spatial score."""
         everything = Pool.of_all(len(sizes))
         whole = select(_Rates.of(fits, everything), 0)
-        # Each sample has allowed for a misfit of its own, but their mean does not average it away.
+        # Each sample has allowed for its misfit, but the misfits do not cancel in the samples' mean.
         bias = ratio(whole.bias, whole.span) * np.sqrt(1 - 1 / np.maximum((fits.span > 0).sum(axis=0), 1))
         sums = fits.type_counts.sum(axis=0), fits.counts.sum(axis=0)
         z_nonspatial = stouffer(fits.z, fits.precision, everything)[0, :, NONSPATIAL]
@@ -119,7 +119,7 @@ class _Rates(NamedTuple):
 
 
 def _expressed(fits: TypeFit) -> Mask:
-    """Decide over all samples together (C, G), so that no replicate is kept or dropped for its own rate."""
+    """Decide over all samples together (C, G), so that no replicate is selected by its rate."""
     whole = _Rates.of(fits, Pool.of_all(len(fits.z)))
     sums = fits.type_counts.sum(axis=0), fits.counts.sum(axis=0)
     return is_expressed(whole.common[0], whole.common_variance[0], whole.rates[0], whole.variances[0], *sums)

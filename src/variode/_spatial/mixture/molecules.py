@@ -4,7 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from variode._arrays import Floats, Indices, ratio
-from variode._spatial.mixture.rates import Counts, Design, dense, few_genes
+from variode._spatial.mixture.rates import CountArray, Design, dense, few_genes
 
 _MOST_SIZE = 10.0  # times the usual cell, as a plasma cell is to a lymphocyte
 # Numbers of cells rise with depth. Weights that were fitted per molecule do not, whether or not they add up to 1.
@@ -20,7 +20,7 @@ def molecules_per_cell(table: Floats, depth: Floats, reference: sp.csr_array, se
     totals = np.concatenate([table[rows].sum(axis=1) / table[rows].sum(axis=1).mean() for rows in sections])
     depths = np.concatenate([depth[rows] / depth[rows].mean() for rows in sections])
     shares = as_shares(np.vstack([table[rows] for rows in sections]))
-    # One imagined spot of each type alone, of the usual size, settles the types that are rare.
+    # A prior worth one pure spot of each type, of the usual size, regularises the rare types.
     ones = np.ones(table.shape[1])
     sizes = np.linalg.solve((shares.T * totals) @ shares + np.diag(ones), shares.T @ depths + ones)
     sizes = sizes.clip(1 / _MOST_SIZE, _MOST_SIZE)
@@ -40,7 +40,7 @@ def as_shares(table: Floats) -> Floats:
     return ratio(table, table.sum(axis=1, keepdims=True))
 
 
-def misfit(shares: Floats, depth: Floats, counts: Counts) -> float:
+def misfit(shares: Floats, depth: Floats, counts: CountArray) -> float:
     """Return the deviance of the genes' fits, each with its own variance."""
     design = Design(shares * depth[:, None], depth)
     squares = np.concatenate([np.square(design.residuals(dense(part))).sum(axis=0) for part in few_genes(counts)])

@@ -19,16 +19,16 @@ _ROWS_AT_ONCE = 4096  # bounds the memory for the products of all pairs of colum
 # So many genes' arrays over a section stay in the processor's cache. Larger sections take fewer, to bound the memory.
 _GENES_AT_ONCE, _VALUES_AT_ONCE = 128, 2**22
 
-type Counts = Floats | sp.csc_array
+type CountArray = Floats | sp.csc_array
 
 
-def few_genes(counts: Counts) -> list[Counts]:
+def few_genes(counts: CountArray) -> list[CountArray]:
     """Cut counts (n, G) into parts that are small enough to fit at once."""
     step = int(np.clip(_VALUES_AT_ONCE // counts.shape[0], 8, _GENES_AT_ONCE))
     return [counts[:, genes] for genes in spans(counts.shape[1], step)]
 
 
-def dense(counts: Counts) -> Floats:
+def dense(counts: CountArray) -> Floats:
     """Return counts as an array with each spot's genes side by side."""
     return np.array(counts, order="C") if isinstance(counts, np.ndarray) else counts.toarray(order="C")
 
@@ -91,11 +91,11 @@ class Noise(NamedTuple):
 class CommonRates:
     """Each gene's fit with one rate per type, and the weights that all comparisons then use.
 
-    A count with mean m has the variance m + dispersion × m². Weights that followed each side's own rates would favour
+    A count with mean m has the variance m + dispersion × m². Weights that followed each side's rates would favour
     the side that is low by chance.
     """
 
-    def __init__(self, design: Design, counts: Counts) -> None:
+    def __init__(self, design: Design, counts: CountArray) -> None:
         self.counts = counts = dense(counts)
         self.depth = design.depth
         self.mean = counts.sum(axis=0) / design.depth.sum()
@@ -205,20 +205,24 @@ def _add_noise(
             mean = max(fit[gene], 0.0) + size * least_rate[gene]
             residual[gene] = weight[gene] * (count[gene] - fit[gene]) * factor
             variance[gene] = weight[gene] ** 2 * (mean + dispersion[gene] * mean * mean)
-        for kind in range(len(contrasts)):
+        for cell_type in range(len(contrasts)):
             influence[:] = 0
             for column in range(columns.shape[1]):
-                value, contrast = columns[spot, column], contrasts[kind, column]
+                value, contrast = columns[spot, column], contrasts[cell_type, column]
                 if value != 0:
                     for gene in range(n_genes):
                         influence[gene] += value * contrast[gene]
-            error, model, seen = errors[atom[spot], kind], modelled[atom[spot], kind], observed[atom[spot], kind]
+            error, model, seen = (
+                errors[atom[spot], cell_type],
+                modelled[atom[spot], cell_type],
+                observed[atom[spot], cell_type],
+            )
             for gene in range(n_genes):
                 term = influence[gene] * residual[gene]
                 error[gene] += term
                 seen[gene] += term * term
                 model[gene] += influence[gene] ** 2 * variance[gene]
-            total, change, null_shift = null[kind], changes[kind], null_shifts[spot, kind]
+            total, change, null_shift = null[cell_type], changes[cell_type], null_shifts[spot, cell_type]
             for gene in range(n_genes):
                 mean = max(fit[gene] + null_shift * change[gene], 0.0) + size * least_rate[gene]
                 total[gene] += (influence[gene] * weight[gene]) ** 2 * (mean + dispersion[gene] * mean * mean)

@@ -1,4 +1,4 @@
-"""Each type's own variation between regions, from which enrichment learns how its genes move together."""
+"""Each type's variation between regions, from which enrichment learns how its genes move together."""
 
 import numpy as np
 import scipy.sparse as sp

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from variode._arrays import Each, Floats, Indices, ratio, renumber, summing
+from variode._arrays import Floats, Indices, Map, ratio, renumber, summing
 from variode._normal import score_of_t
 from variode._spatial.field.covariance import Blobs, Correlation, Fields, spacing_and_diameter
 from variode._spatial.mixture.errors import SCATTER, Bias, fit_bias
 from variode._spatial.mixture.field import TypeField
-from variode._spatial.mixture.rates import CommonRates, Counts, few_genes
+from variode._spatial.mixture.rates import CommonRates, CountArray, few_genes
 from variode._spatial.mixture.spots import Sides, Spots
 from variode._spatial.sample import Sample
 from variode._spatial.sums import Summer, Sums
@@ -84,11 +84,11 @@ class _Comparison:
         self.mass = summing(self.atom, len(keys)) @ information
         self.fields, n_types = {}, len(self.is_usable)
         influence = self.design.solver[n_types : 2 * n_types] - self.design.solver[:n_types]
-        for kind in np.flatnonzero(self.is_usable):
-            atoms = Blobs.of_cells(sample.xy, information[:, kind]).merged(self.atom, len(keys))
-            predictor = np.bincount(self.atom, information[:, kind] * sides.membership) / atoms.mass
-            effects = summing(self.atom, len(keys), spots.exposure[:, kind]) @ influence.T
-            self.fields[kind] = TypeField(atoms, predictor, fields, effects.T, int(kind))
+        for cell_type in np.flatnonzero(self.is_usable):
+            atoms = Blobs.of_cells(sample.xy, information[:, cell_type]).merged(self.atom, len(keys))
+            predictor = np.bincount(self.atom, information[:, cell_type] * sides.membership) / atoms.mass
+            effects = summing(self.atom, len(keys), spots.exposure[:, cell_type]) @ influence.T
+            self.fields[cell_type] = TypeField(atoms, predictor, fields, effects.T, int(cell_type))
 
     def differences(self, common: CommonRates) -> _Differences:
         """Fit each side's rates, and find what the noise and each type's field cost their difference."""
@@ -99,7 +99,7 @@ class _Comparison:
         change, contrasts = coefficients[upper] - coefficients[lower], inverse[:, upper] - inverse[:, lower]
         noise = common.noise(self.design, coefficients, contrasts, self.atom, self.null_shifts, change)
 
-        # A small side may lack a gene's few wild spots by chance, so its noise is at least the section's.
+        # A small side may lack a gene's few extreme spots by chance, so its noise is at least the section's.
         by_atom = np.einsum("ak,akg->kg", self.mass, ratio(noise.observed, noise.modelled))
         usual = common.scale(by_atom, self.mass.sum(axis=0)[:, None])
         scale = np.maximum(common.scale(noise.observed.sum(axis=0), noise.modelled.sum(axis=0)), usual)
@@ -109,12 +109,17 @@ class _Comparison:
         inflation += 1
         imposed = np.zeros_like(change)
         signs = (self.atom_sides[1] - self.atom_sides[0])[:, None]
-        for kind, field in self.fields.items():
-            residuals = signs * noise.errors[:, kind] / np.sqrt(noise.modelled[:, kind] * usual[kind] + 1e-300)
-            shift[:NONSPATIAL, kind], inflation[:NONSPATIAL, kind], inverse_dof[:NONSPATIAL, kind], on_others = (
-                field.cost(residuals)
+        for cell_type, field in self.fields.items():
+            residuals = (
+                signs * noise.errors[:, cell_type] / np.sqrt(noise.modelled[:, cell_type] * usual[cell_type] + 1e-300)
             )
-            imposed += on_others * noise.modelled[:, kind].sum(axis=0) * usual[kind]
+            (
+                shift[:NONSPATIAL, cell_type],
+                inflation[:NONSPATIAL, cell_type],
+                inverse_dof[:NONSPATIAL, cell_type],
+                on_others,
+            ) = field.cost(residuals)
+            imposed += on_others * noise.modelled[:, cell_type].sum(axis=0) * usual[cell_type]
         # A type's own residuals show some of what the others' fields do to it, so the two are not added.
         inflation[:NONSPATIAL] = np.maximum(inflation[:NONSPATIAL], 1 + imposed / null)
         rates = np.stack([coefficients[lower], coefficients[upper]])
@@ -146,22 +151,24 @@ class _Comparison:
 class MixedTissue:
     """The tests of one sample. `reference` (n, any number) has the counts of the genes that measure the errors."""
 
-    def __init__(self, sample: Sample, shares: Floats, reference: Counts, correlation: Correlation, each: Each) -> None:
+    def __init__(
+        self, sample: Sample, shares: Floats, reference: CountArray, correlation: Correlation, parallel: Map
+    ) -> None:
         spots, n_spots, n_types = Spots.of(sample, shares), len(sample.cells), shares.shape[1]
         self.summers = [Summer(sample, np.arange(n_spots), np.ones(n_spots))]
         self.design = spots.design()
         tile = partition(sample.xy, np.ones(n_spots), int(np.clip(n_spots // _SPOTS_PER_TILE, 4, _N_TILES)))
         fields = _candidate_fields(sample.xy, tile, correlation)
-        self.comparisons: list[_Comparison] = each(
+        self.comparisons: list[_Comparison] = parallel(
             lambda index: _Comparison(sample, index, spots, tile, fields), sample.tested[::n_types]
         )
 
-        def measure(counts: Counts) -> tuple[Floats, Floats, tuple[_Differences, ...]]:
+        def measure(counts: CountArray) -> tuple[Floats, Floats, tuple[_Differences, ...]]:
             common = CommonRates(self.design, counts)
             differences = tuple(comparison.differences(common) for comparison in self.comparisons)
             return common.rates[:n_types], common.mean, differences
 
-        rates, means, differences = join_genes(each(measure, few_genes(reference)))
+        rates, means, differences = join_genes(parallel(measure, few_genes(reference)))
         floor = SCATTER * (np.maximum(rates, 0) + means)
         self.biases = [
             [fit_bias(found.change[test], found.variance[test] * (means > 0), rates, floor) for test in (LEVEL, EDGE)]

@@ -5,7 +5,7 @@ import numpy as np
 from variode._arrays import Floats, ratio, split
 from variode._spatial.mixture.errors import SCATTER, fit_bias
 from variode._spatial.mixture.expressed import describe_types, is_expressed
-from variode._spatial.mixture.rates import CommonRates, Counts, few_genes
+from variode._spatial.mixture.rates import CommonRates, CountArray, few_genes
 from variode._spatial.mixture.spots import Spots
 from variode._spatial.models.protocol import UnitLevels
 from variode._spatial.sample import Sample
@@ -21,7 +21,7 @@ _NORMAL_MEDIAN = 0.6745  # of a standard normal's size
 class MixedUnits:
     """The sample's labels are the units. `reference` (n, any number) is as for `MixedTissue`."""
 
-    def __init__(self, sample: Sample, shares: Floats, reference: Counts) -> None:
+    def __init__(self, sample: Sample, shares: Floats, reference: CountArray) -> None:
         spots, n_spots = Spots.of(sample, shares), len(sample.cells)
         self.summers = [Summer(sample, np.arange(n_spots), np.ones(n_spots))]
         self.rows = split(sample.labels)
@@ -79,7 +79,7 @@ class MixedUnits:
         mean: Floats = (ratio(weights, weights.sum(axis=0)) ** power * values).sum(axis=0)
         return mean
 
-    def _fit_units(self, counts: Counts) -> tuple[Floats, Floats, Floats]:
+    def _fit_units(self, counts: CountArray) -> tuple[Floats, Floats, Floats]:
         """Return the rates and their variances (U, K, G), and the counts (U, G)."""
         return stack(
             [
@@ -88,7 +88,7 @@ class MixedUnits:
             ]
         )
 
-    def _fit_unit(self, unit: int, counts: Counts) -> tuple[Floats, Floats, Floats]:
+    def _fit_unit(self, unit: int, counts: CountArray) -> tuple[Floats, Floats, Floats]:
         """Weight the spots alike for all genes.
 
         That costs a little precision, which matters less than the differences between units. In return, errors in the

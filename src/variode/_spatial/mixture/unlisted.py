@@ -64,7 +64,7 @@ def find_unlisted(shares: Floats, depth: Floats, counts: sp.csr_array, labels: l
         best = min(types, key=lambda fit: misfit(with_type(shares, fit.share), depth, values))
         found.append(best._replace(markers=genes[best.markers]))
         shares = with_type(shares, best.share)
-    return [each for each in found if np.log(each.imbalance) > _IMBALANCE_PER_SHARE * each.share.mean()]
+    return [new for new in found if np.log(new.imbalance) > _IMBALANCE_PER_SHARE * new.share.mean()]
 
 
 def with_type(shares: Floats, share: Floats) -> Floats:
@@ -99,8 +99,8 @@ def _try_type(
     beside = np.stack([(share * depth)[rows] @ with_type(shares[rows], share[rows]) for rows in labels])
     rates = np.einsum("lk,lkg->kg", ratio(beside, beside.sum(axis=0)), by_label)
 
-    def markers(kind: int, least_fold: float) -> Indices:
-        fold = rates[kind] / (np.delete(rates, kind, axis=0).max(axis=0) + _STRAY_COUNTS / (share @ depth))
+    def markers(cell_type: int, least_fold: float) -> Indices:
+        fold = rates[cell_type] / (np.delete(rates, cell_type, axis=0).max(axis=0) + _STRAY_COUNTS / (share @ depth))
         return np.argsort(-fold)[: np.count_nonzero(fold > least_fold)]
 
     # A state of a listed type, or a better estimate of its shares, follows that type and has that type's markers.

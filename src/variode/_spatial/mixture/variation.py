@@ -14,7 +14,7 @@ from variode._arrays import Floats, Indices, ratio, split, summing
 from variode._spatial.field.covariance import squared_distances
 from variode._spatial.mixture.errors import SCATTER, fit_bias
 from variode._spatial.mixture.expressed import is_expressed_overall
-from variode._spatial.mixture.rates import CommonRates, Counts, dense, few_genes
+from variode._spatial.mixture.rates import CommonRates, CountArray, dense, few_genes
 from variode._spatial.mixture.spots import Spots
 from variode._spatial.sample import Sample
 from variode._spatial.variable.scan import SampleScan, ScanPool, Variation
@@ -34,7 +34,7 @@ _LOCAL_LEAK = 0.25
 class TileRates:
     """Each type's rate in each tile of one sample, as a departure from its rate in the whole sample."""
 
-    def __init__(self, sample: Sample, shares: Floats, reference: Counts, leaks: Floats) -> None:
+    def __init__(self, sample: Sample, shares: Floats, reference: CountArray, leaks: Floats) -> None:
         spots, n_types = Spots.of(sample, shares), shares.shape[1]
         spots = replace(spots, covariates=np.column_stack([spots.covariates, _size_score(spots, reference)]))
         n_tiles = int(np.clip(len(sample.cells) // (SPOTS_PER_TYPE * n_types), 1, _MOST_TILES))
@@ -48,10 +48,12 @@ class TileRates:
         self.solvers = [part.design().solver for part in tiles]
         self.centres = summing(tile, len(tiles)) @ sample.xy / np.bincount(tile)[:, None]
         self.neighbours = {
-            kind: _neighbours(self.centres, usable) for kind, usable in enumerate(self.is_usable) if usable.any()
+            cell_type: _neighbours(self.centres, usable)
+            for cell_type, usable in enumerate(self.is_usable)
+            if usable.any()
         }
 
-        def measure(counts: Counts) -> tuple[Floats, Floats, Floats, Floats]:
+        def measure(counts: CountArray) -> tuple[Floats, Floats, Floats, Floats]:
             common = CommonRates(self.design, counts)
             return *self._departures(common), common.rates[:n_types], common.mean
 
@@ -59,7 +61,7 @@ class TileRates:
         floor = SCATTER * (np.maximum(rates, 0) + means)[np.nonzero(self.is_usable)[0]]
         self.bias = fit_bias(departures[self.is_usable], variances[self.is_usable] * (means > 0), rates, floor)
 
-    def __call__(self, counts: Counts) -> tuple[Floats, Floats]:
+    def __call__(self, counts: CountArray) -> tuple[Floats, Floats]:
         """Return standardised departures (K, T, G), 0 where there is nothing to test, and the types' counts (K, G)."""
         common, n_types = CommonRates(self.design, counts), len(self.is_usable)
         rates, (departures, variances) = common.rates[:n_types], self._departures(common)
@@ -113,20 +115,25 @@ class TypeScans:
         starts = np.cumsum([0, *(len(rates.rows) for rates in tiles)])
         #: For each type that any sample can test.
         self.pools: dict[int, ScanPool] = {}
-        for kind in range(len(tiles[0].is_usable)):
-            if able := [index for index, rates in enumerate(tiles) if rates.is_usable[kind].any()]:
-                scans = [_scan_of_tiles(samples[index], tiles[index], kind, starts[index]) for index in able]
-                self.pools[kind] = ScanPool(scans, None if replicates is None else replicates[able])
+        for cell_type in range(len(tiles[0].is_usable)):
+            if able := [index for index, rates in enumerate(tiles) if rates.is_usable[cell_type].any()]:
+                scans = [_scan_of_tiles(samples[index], tiles[index], cell_type, starts[index]) for index in able]
+                self.pools[cell_type] = ScanPool(scans, None if replicates is None else replicates[able])
 
     def fit(self, block: sp.csr_array, genes: slice) -> Variation:
         """Return arrays of `pools` by genes. `mean` is the type's counts per spot, if it expresses the gene, or 0."""
         found = [join_genes([rates(part) for part in few_genes(block[rates.cells].tocsc())]) for rates in self.tiles]
         values = np.concatenate([values for values, _ in found], axis=1)
         means = np.sum([counts for _, counts in found], axis=0) / sum(len(rates.cells) for rates in self.tiles)
-        return stack([pool(sp.csr_array(values[kind]))._replace(mean=means[kind]) for kind, pool in self.pools.items()])
+        return stack(
+            [
+                pool(sp.csr_array(values[cell_type]))._replace(mean=means[cell_type])
+                for cell_type, pool in self.pools.items()
+            ]
+        )
 
 
-def _size_score(spots: Spots, reference: Counts) -> Floats:
+def _size_score(spots: Spots, reference: CountArray) -> Floats:
     """Return how much each spot's residuals resemble those of deep spots, with mean 0 and variance 1.
 
     A type's large and small cells differ in many genes, and cells of a size lie together. Depth itself does not show
@@ -140,9 +147,9 @@ def _size_score(spots: Spots, reference: Counts) -> Floats:
     return ratio(score - score.mean(), score.std() * (np.ptp(log_depth) > 1e-9))
 
 
-def _scan_of_tiles(sample: Sample, tiles: TileRates, kind: int, start: int) -> SampleScan:
+def _scan_of_tiles(sample: Sample, tiles: TileRates, cell_type: int, start: int) -> SampleScan:
     """Scan a sample whose cells are the type's tiles, in a matrix that has them from row `start`."""
-    usable = np.flatnonzero(tiles.is_usable[kind])
+    usable = np.flatnonzero(tiles.is_usable[cell_type])
     nothing = np.zeros((len(usable), 0))
     as_cells = Sample(
         start + usable,

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from variode._arrays import Each, ratio
+from variode._arrays import Map, ratio
 from variode._parallel import stoppable
 from variode._spatial.combine.effects import Pool
 from variode._spatial.combine.pvalues import stouffer
@@ -39,9 +39,9 @@ class Lmm(CountModel):
     tested: ClassVar[str] = "coef"
     needs_counts: ClassVar[bool] = False
 
-    def in_tissue(self, sample: Sample, each: Each) -> "LmmInTissue":
+    def in_tissue(self, sample: Sample, parallel: Map) -> "LmmInTissue":
         """Prepare one sample."""
-        return LmmInTissue(sample, self.correlation, is_counts=self.is_counts, each=each)
+        return LmmInTissue(sample, self.correlation, is_counts=self.is_counts, parallel=parallel)
 
     def pool(self, fits: CountFit, pool: Pool) -> Pooled:
         """Weight the samples' coefficients by their precision."""
@@ -74,7 +74,7 @@ class UnitLogs:
 class LmmInTissue:
     """The `lmm` test in one sample."""
 
-    def __init__(self, sample: Sample, correlation: Correlation, *, is_counts: bool, each: Each) -> None:
+    def __init__(self, sample: Sample, correlation: Correlation, *, is_counts: bool, parallel: Map) -> None:
         self.sample, self.is_counts = sample, is_counts
         ones, cells = np.ones(len(sample.cells)), np.arange(len(sample.cells))
         self.basis: CellBasis | TileBasis
@@ -83,7 +83,7 @@ class LmmInTissue:
             baseline = sample.hypothesis.baselines[sample.labels]
             indicators = baseline[:, None] == np.unique(baseline)
             columns = np.hstack([indicators[:, ~indicators.all(axis=0)], sample.columns])
-            self.basis = CellBasis(sample.xy, columns, correlation, ceiling=_CEILING, each=each)
+            self.basis = CellBasis(sample.xy, columns, correlation, ceiling=_CEILING, parallel=parallel)
         else:
             self.basis = TileBasis(
                 sample.xy,
@@ -94,9 +94,9 @@ class LmmInTissue:
                 n_ranges=10,
                 longest=4,
                 ceiling=_CEILING,
-                each=each,
+                parallel=parallel,
             )
-        self.predictors = each(self.basis.predictor, sample.predictors(self.basis.atom, ones)[sample.tested])
+        self.predictors = parallel(self.basis.predictor, sample.predictors(self.basis.atom, ones)[sample.tested])
         regressions = [predictor.regression for predictor in self.predictors]
         self.levels = [fit.inflation(*fit.weights(slice(1))) for fit in regressions]
         self.counter = Counter(sample, np.unique(sample.labels, return_inverse=True)[1])

@@ -6,7 +6,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from variode._arrays import Each, Floats
+from variode._arrays import Floats, Map
 from variode._spatial.combine.effects import Pool
 from variode._spatial.sample import Sample
 from variode._spatial.scores import Effects
@@ -63,7 +63,7 @@ class Model[F](Protocol):
     def is_log_rate(self) -> bool:
         """Whether the leading effect is a log ratio of counts' rates, or else a difference in each feature's unit."""
 
-    def in_tissue(self, sample: Sample, each: Each) -> Prepared[F]:
+    def in_tissue(self, sample: Sample, parallel: Map) -> Prepared[F]:
         """Prepare the comparisons that one sample can make, in the order of `sample.tested`."""
 
     def pool(self, fits: F, pool: Pool) -> Pooled:

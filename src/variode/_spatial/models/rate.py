@@ -8,7 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from variode._arrays import Each, Floats, ratio
+from variode._arrays import Floats, Map, ratio
 from variode._spatial.combine.effects import Pool
 from variode._spatial.combine.sections import merge_tile_tests, pool_borders
 from variode._spatial.counts import Counter, Counts
@@ -37,7 +37,7 @@ class Rate(CountModel):
     tested: ClassVar[str] = "log2fc"
     needs_counts: ClassVar[bool] = True
 
-    def in_tissue(self, sample: Sample, each: Each) -> "RateInTissue":
+    def in_tissue(self, sample: Sample, parallel: Map) -> "RateInTissue":
         """Prepare one sample."""
         return RateInTissue(sample, self.correlation)
 

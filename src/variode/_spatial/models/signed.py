@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from variode._arrays import Each, Floats, ratio
+from variode._arrays import Floats, Map, ratio
 from variode._spatial.combine.effects import Pool
 from variode._spatial.combine.sections import (
     merge_tile_tests,
@@ -52,7 +52,7 @@ class Signed:
     tested: ClassVar[str] = "difference"
     is_log_rate: ClassVar[bool] = False
 
-    def in_tissue(self, sample: Sample, each: Each) -> "SignedInTissue":
+    def in_tissue(self, sample: Sample, parallel: Map) -> "SignedInTissue":
         """Prepare one sample."""
         return SignedInTissue(sample, self.correlation)
 

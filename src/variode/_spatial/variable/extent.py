@@ -4,7 +4,7 @@ import numpy as np
 
 from variode._arrays import Floats, between, grid_posterior, ratio
 from variode._spatial.field.covariance import exponential
-from variode._spatial.variable.modes import Modes
+from variode._spatial.variable.modes import ScanModes
 
 _N_BANDS = 14  # each has about half as many modes again as the one before
 _MODES_PER_BAND = 6  # that stand for the band; neighbouring modes have nearly the same variance
@@ -16,7 +16,7 @@ _RATIOS = np.geomspace(1e-3, 1e4, 29)
 class Extent:
     """Whittle's likelihood of the energy in bands of modes, averaged over a grid of ranges and variance ratios."""
 
-    def __init__(self, modes: Modes, n_cells: int) -> None:
+    def __init__(self, modes: ScanModes, n_cells: int) -> None:
         n_tiles, n_modes = modes.vectors.shape
         bands = between(np.rint(np.geomspace(2, n_modes + 2, _N_BANDS + 1)) - 2)
         self.starts = np.array([band.start for band in bands])

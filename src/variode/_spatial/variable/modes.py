@@ -35,7 +35,7 @@ class Loops(NamedTuple):
     square: Floats  # ab bc cd da
 
 
-class Modes:
+class ScanModes:
     """The eigenvectors of a field's covariance over tiles, once what the covariates explain is taken out.
 
     Attributes

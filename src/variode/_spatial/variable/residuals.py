@@ -150,7 +150,7 @@ def replace_stored(
     squares: Floats,
     powers: Floats,
 ) -> None:
-    """For each stored count, take back the residual of a zero and add its own."""
+    """For each stored count, replace the residual of a zero by that of the count."""
     third, fourth, sixth, eighth = powers[0], powers[1], powers[2], powers[3]
     for cell in range(len(rows)):
         rate, scale, first, second = rates[pattern[cell]], scales[tile[cell]], sums[tile[cell]], squares[tile[cell]]

@@ -11,7 +11,7 @@ from variode._arrays import Floats, Indices, ratio, split
 from variode._spatial.combine.pvalues import in_most
 from variode._spatial.sample import Sample
 from variode._spatial.variable.extent import Extent
-from variode._spatial.variable.modes import N_KERNELS, Modes, cut_tiles
+from variode._spatial.variable.modes import N_KERNELS, ScanModes, cut_tiles
 from variode._spatial.variable.residuals import POWERS, CountResiduals, Residuals, ValueResiduals
 from variode._spatial.variable.score import pvalues, score_cumulants
 from variode._trees import stack
@@ -39,7 +39,7 @@ class SampleScan:
         design = design @ np.linalg.inv(np.linalg.cholesky(design.T @ design)).T
         self.overfit = self.n_cells / (self.n_cells - design.shape[1])
         tile = cut_tiles(sample.xy) if tile is None else tile
-        self.modes = Modes(sample.xy, depth, design, tile)
+        self.modes = ScanModes(sample.xy, depth, design, tile)
         self.residuals = CountResiduals(sample, tile) if is_counts else ValueResiduals(sample, tile, design)
         self.extent = Extent(self.modes, self.n_cells) if self.modes.vectors.size else None
 
@@ -54,7 +54,7 @@ class SampleScan:
         energies = np.square(self.modes.vectors.T @ residuals.sums)
         share, log_range = self.extent(energies, residuals.sums, residuals.squares)
         cumulants = score_cumulants(self.modes, residuals, energies, self.overfit)
-        # A sample weighs by its cells, or its counts if those are fewer, so that stray counts cannot drown the others.
+        # A sample weighs by its cells, or its counts if those are fewer, so that stray counts cannot dominate.
         size = np.minimum(residuals.total if self.is_counts else np.inf, self.n_cells)
         unit = np.sqrt(ratio(size, cumulants[1]))
         # Two neighbouring cells with the only counts would otherwise lead the ranking. A share is discounted by the

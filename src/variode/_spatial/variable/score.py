@@ -5,14 +5,14 @@ from scipy.special import gammaincc
 
 from variode._arrays import Floats, ratio
 from variode._spatial.combine.pvalues import cauchy
-from variode._spatial.variable.modes import Modes
+from variode._spatial.variable.modes import ScanModes
 from variode._spatial.variable.residuals import Residuals
 
 _LARGEST_SHAPE = 1e6  # the gamma distribution is then all but normal
 _NO_PAIRS = 1e-10  # share of the squared sum of squares that rounding leaves when one cell holds it all
 
 
-def score_cumulants(modes: Modes, residuals: Residuals, energies: Floats, overfit: float) -> Floats:
+def score_cumulants(modes: ScanModes, residuals: Residuals, energies: Floats, overfit: float) -> Floats:
     """Return each kernel's statistic and its null cumulants of order 2 to 4, (4, kernels, G). They add over samples.
 
     The statistic is the sum of K e e' over pairs of different cells. Its cumulants are those of placing the observed
@@ -34,7 +34,7 @@ def score_cumulants(modes: Modes, residuals: Residuals, energies: Floats, overfi
     return np.where(variance > 0, np.stack([statistic, *cumulants]), 0.0)
 
 
-def _crowding(modes: Modes, squares: Floats) -> Floats:
+def _crowding(modes: ScanModes, squares: Floats) -> Floats:
     """Return the factor by which the variance grows since the noise lies mostly in a part of the tiles, (kernels, G).
 
     A marker of one domain is such a case. The noise is regressed on the covariates and on depth, and a tile's product

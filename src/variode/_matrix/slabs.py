@@ -1,4 +1,4 @@
-"""The work on one tile of a stored matrix, which is the same on a thread and on a cluster's worker."""
+"""The work on one slab of a stored matrix, which is the same on a thread and on a cluster's worker."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ type Packed = tuple[NDArray[Any], NDArray[Any], NDArray[Any]]
 
 
 @dataclass(frozen=True)
-class Tile:
+class Slab:
     """Stored chunks, one above the other, that are read together."""
 
     cells: slice
@@ -30,29 +30,29 @@ class Tile:
         return self.cells.start, self.columns.start
 
 
-def scan_tile[T](visit: Visit[T], tile: Tile, chunks: Sequence[Any]) -> tuple[list[int], list[tuple[slice, slice, T]]]:
+def scan_slab[T](visit: Visit[T], slab: Slab, chunks: Sequence[Any]) -> tuple[list[int], list[tuple[slice, slice, T]]]:
     """Return the number of values that each chunk stores, and what `visit` finds."""
     piece, found = stack(chunks), []
     for local in rectangles(piece, SMALL_BLOCK):
-        cells, columns = map(shifted, local, tile.origin)
+        cells, columns = map(shifted, local, slab.origin)
         found.append((cells, columns, visit(borrow(piece, *local), cells, columns)))
     return [chunk.size for chunk in chunks], found
 
 
-def summarise_panel(job: Reduction[Any], genes: slice, tile: Tile, piece: Piece) -> Summary:
-    """Return one panel's summary over the tile's cells."""
-    chunks = spans(tile.cells.stop, job.rows_per_block(piece, genes), tile.cells.start)
-    return job.totals(piece, chunks, [genes], tile.origin)[0]
+def summarise_panel(job: Reduction[Any], genes: slice, slab: Slab, piece: Piece) -> Summary:
+    """Return one panel's summary over the slab's cells."""
+    chunks = spans(slab.cells.stop, job.rows_per_block(piece, genes), slab.cells.start)
+    return job.totals(piece, chunks, [genes], slab.origin)[0]
 
 
-def pack_panel(job: GeneFit[Any], genes: slice, tile: Tile, piece: Piece) -> Packed:
-    """Cut out the tile's part of one panel."""
-    block = job.selection.block(piece, tile.cells, genes, tile.origin)
+def pack_panel(job: GeneFit[Any], genes: slice, slab: Slab, piece: Piece) -> Packed:
+    """Cut out the slab's part of one panel."""
+    block = job.selection.block(piece, slab.cells, genes, slab.origin)
     return _narrowed(block.data), _narrowed(block.indices), _narrowed(np.diff(block.indptr))
 
 
 def fit_panel[R](job: GeneFit[R], genes: slice, parts: Sequence[Packed]) -> R:
-    """Join one panel's parts, from the top tile down, and fit it."""
+    """Join one panel's parts, from the top slab down, and fit it."""
     data, indices, lengths = zip(*parts, strict=True)
     block = wrap_csr(
         np.concatenate(data, dtype=np.float64),
@@ -64,7 +64,7 @@ def fit_panel[R](job: GeneFit[R], genes: slice, parts: Sequence[Packed]) -> R:
 
 
 def stack(chunks: Sequence[Any]) -> Piece:
-    """Join a tile's chunks."""
+    """Join a slab's chunks."""
     if len(chunks) == 1:
         return as_piece(chunks[0])
     if any(map(sp.issparse, chunks)):

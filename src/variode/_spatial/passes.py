@@ -91,7 +91,7 @@ def fit_families[F](tasks: Sequence[tuple[Family, Response]], model: Model[F], w
 
 def _prepare[F](families: Sequence[Family], model: Model[F], workers: Workers) -> list[FamilyFitter]:
     samples = [sample for family in families if not family.between_samples for sample in family.samples]
-    # A lone sample shares out its own steps; among several, each takes one thread.
+    # A single sample runs its steps on all threads. Several samples take one thread each.
     with serial_blas():
         prepared = iter(
             [model.in_tissue(samples[0], workers.map)]

@@ -18,33 +18,33 @@ _WINDOW = 1.25
 _LEAST_SPREAD = 0.03  # log ratios this close to the mode count as unchanged however many counts there are
 _STEPS = 12  # a fixed number, so that the weights are a smooth function of the counts
 #: No gene counts for more than this many average genes in any label.
-_MOST_GENES_WORTH = 5
+_LARGEST_CONTRIBUTION = 5
 #: Spreads of log ratios between which a peak stops being a set of unchanged genes; cell types lie beyond.
 _NO_PEAK = (0.35, 0.55)
 _STEADY_Z = 3.0  # standard deviations from the peak; few unchanged genes lie farther out
 #: The mode is used if this share of the genes stays near it in every label, or else this number of them.
-_MAJORITY = (0.55, 0.7)
-_MULTITUDE = (300, 600)
-#: Shifts of the log depth between which correcting begins and is complete, as shares of the genes' own scatter.
+_STEADY_SHARE = (0.55, 0.7)
+_STEADY_NUMBER = (300, 600)
+#: Shifts of the log depth between which correcting begins and is complete, as shares of the genes' scatter.
 _HARMFUL_SHIFT = (0.15, 0.3)
 _WIDEST_SCATTER = 0.15  # a border can show a step this small even where whole domains scatter more
 
 
 @dataclass(frozen=True)
-class Balance:
+class GeneWeights:
     """Each gene's weight in the depth, and how far, from 0 to 1, the weighted sum should replace the total."""
 
     weights: Floats
     need: float
 
 
-def balance(observed: Floats, expected: Floats) -> Balance:
+def weigh_genes(observed: Floats, expected: Floats) -> GeneWeights:
     """Weigh the genes, given their counts and the counts that they would have if they followed the total."""
     totals, weights = observed.sum(axis=0), np.zeros(observed.shape[1])
     least = np.partition(totals, -JUDGED_GENES)[-JUDGED_GENES] if len(totals) > JUDGED_GENES else 0
     judged = np.flatnonzero((totals >= least) & (totals > 0))
     if len(judged) < _FEWEST_GENES or len(observed) < 2:
-        return Balance(weights, 0.0)
+        return GeneWeights(weights, 0.0)
     observed, expected = observed[:, judged], expected[:, judged]
 
     log_ratios, noise = _log_ratios(observed, expected)
@@ -52,7 +52,7 @@ def balance(observed: Floats, expected: Floats) -> Balance:
     scatter = spread**2 + noise
     farthest = ((log_ratios - mode) ** 2 / scatter).max(axis=0)
     is_steady = farthest < _STEADY_Z**2
-    confidence = np.maximum(_ramp(is_steady.mean(), _MAJORITY), _ramp(float(is_steady.sum()), _MULTITUDE))
+    confidence = np.maximum(_ramp(is_steady.mean(), _STEADY_SHARE), _ramp(float(is_steady.sum()), _STEADY_NUMBER))
     confidence *= 1 - _ramp(float(np.median(spread)), _NO_PEAK)
     weights[judged] = steady = _caps(observed) * np.exp(-confidence * farthest / (2 * _WINDOW**2))
 
@@ -60,7 +60,7 @@ def balance(observed: Floats, expected: Floats) -> Balance:
     shares = steady * totals[judged] / (steady @ totals[judged])
     error = np.sqrt(scatter @ shares**2)
     relative_shift = (shift - 2 * error) / np.minimum(np.sqrt(scatter.min(axis=1)), _WIDEST_SCATTER)
-    return Balance(weights, float(_ramp(relative_shift.max(), _HARMFUL_SHIFT)))
+    return GeneWeights(weights, float(_ramp(relative_shift.max(), _HARMFUL_SHIFT)))
 
 
 def find_peak(values: Floats, noise: Floats) -> tuple[Floats, Floats]:
@@ -93,8 +93,8 @@ def _log_ratios(observed: Floats, expected: Floats) -> tuple[Floats, Floats]:
 
 def _caps(observed: Floats) -> Floats:
     # A count for each gene keeps a label of a few cells from making every gene that it shows look abundant.
-    worth = ((observed + 1) / (observed + 1).mean(axis=1, keepdims=True)).max(axis=0)
-    return np.asarray(np.minimum(_MOST_GENES_WORTH / worth, 1))
+    contribution = ((observed + 1) / (observed + 1).mean(axis=1, keepdims=True)).max(axis=0)
+    return np.asarray(np.minimum(_LARGEST_CONTRIBUTION / contribution, 1))
 
 
 def _mean(values: Floats, weights: Floats, otherwise: Floats) -> Floats:
