@@ -13,7 +13,7 @@ import pytest
 from scipy import stats
 
 import variode as vd
-from variode._analysis.spatial_test import Settings, run_test
+from variode._analysis.spatial_test import SpatialSettings, run_test
 from variode._design.plan import within_samples
 from variode._design.question import Question
 from variode._input.request import Request
@@ -131,7 +131,9 @@ class EastAgainstWest(Question):
 def test_a_new_question_is_stored_and_read_as_the_others_are(study, replicate_key):
     adata, keys = study.copy(), {"library_key": "sample", "replicate_key": replicate_key}
     is_east = adata.obsm["spatial"][:, 0] > np.median(adata.obsm["spatial"][:, 0])
-    run_test(adata, adata, EastAgainstWest(is_east), Settings(request=Request(**keys), workers=Workers()), "halves")
+    run_test(
+        adata, adata, EastAgainstWest(is_east), SpatialSettings(request=Request(**keys), workers=Workers()), "halves"
+    )
     adata.obs["half"] = pd.Categorical.from_codes(is_east.astype(int), ["west", "east"])
     expected = vd.tl.spatial_de(adata, "half", groups="east", reference="west", copy=True, **keys)
     columns = ["gene", "log2fc", "pval_adj", "verdict"]

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 import variode as vd
 from variode._analysis import count_models
-from variode._counts import analysis
+from variode._counts import passes
 from variode._matrix import containers, grid, in_memory, jobs
 
 LABELS = ["L2/3", "01 stroma", "épithélium"]
@@ -199,7 +199,7 @@ def test_containers_and_block_sizes_do_not_matter(adata, design, container, tmp_
     for module in (containers, grid, in_memory, jobs):
         for name, size in {"SMALL_BLOCK": 1000, "LARGE_BLOCK": 3000}.items():
             monkeypatch.setattr(module, name, size, raising=False)
-    monkeypatch.setattr(analysis, "_BATCH", 500)
+    monkeypatch.setattr(passes, "_BATCH", 500)
     if container == "csc":
         adata.X = adata.X.tocsc()
     elif container == "backed":

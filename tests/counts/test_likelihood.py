@@ -7,11 +7,11 @@ from scipy import special
 
 from reference import count_models as reference
 from variode._counts import elementary
-from variode._counts.analysis import plan
 from variode._counts.compiled import vectorised
 from variode._counts.layout import Predictors
 from variode._counts.likelihood import BATCH, Derivatives, log_likelihood
 from variode._counts.nodes import node_shares, place_nodes
+from variode._counts.passes import plan
 from variode._counts.summary import observe, summarise
 
 
@@ -69,8 +69,8 @@ def test_value_and_derivatives(level):
 @pytest.mark.parametrize("n_cells", [1, 5, 30, 5000])
 def test_nodes_reproduce_smooth_functions(n_cells):
     offset = np.random.default_rng(n_cells).normal(0, 1.5, n_cells)
-    nodes, panel = place_nodes(offset)
-    shares = node_shares(nodes, panel, offset)
+    nodes, interval = place_nodes(offset)
+    shares = node_shares(nodes, interval, offset)
     assert nodes.size <= min(n_cells + 7, 160)
-    np.testing.assert_allclose((shares * np.exp(nodes[panel])).sum(axis=1), np.exp(offset), rtol=1e-9)
-    np.testing.assert_allclose((shares * special.expit(nodes[panel])).sum(axis=1), special.expit(offset), atol=1e-10)
+    np.testing.assert_allclose((shares * np.exp(nodes[interval])).sum(axis=1), np.exp(offset), rtol=1e-9)
+    np.testing.assert_allclose((shares * special.expit(nodes[interval])).sum(axis=1), special.expit(offset), atol=1e-10)

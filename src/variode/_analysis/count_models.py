@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from variode._adjust import adjust_pvalues, check_correction
 from variode._analysis.count_tables import gene_table
 from variode._arrays import Floats, Indices
-from variode._counts.analysis import Analysis, plan
 from variode._counts.groups import cells_needed, shuffle
 from variode._counts.inference import TESTS, likelihood_ratio_pvalues, skewed_pvalues
 from variode._counts.layout import Predictors
+from variode._counts.passes import Analysis, plan
 from variode._counts.summary import MAX_COUNT
 from variode._input.columns.labels import Labels, read_labels
 from variode._input.columns.levels import labelled_cells, read_mean_model

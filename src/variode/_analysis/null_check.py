@@ -10,7 +10,7 @@ from anndata import AnnData
 from variode._adjust import adjust_pvalues
 from variode._analysis.conclusions import has_few_counts
 from variode._analysis.scoring import score_comparisons
-from variode._analysis.spatial_test import Settings, cells_of
+from variode._analysis.spatial_test import SpatialSettings, cells_of
 from variode._arrays import Floats, Mask, split
 from variode._design.groups import GroupsDiffer
 from variode._design.plan import check_size, plan_comparisons
@@ -28,7 +28,7 @@ _QUANTILES = 200  # enough points for a smooth curve
 
 
 def measure_null(
-    data: Data, adata: AnnData, settings: Settings, n_draws: int, rng: np.random.Generator
+    data: Data, adata: AnnData, settings: SpatialSettings, n_draws: int, rng: np.random.Generator
 ) -> dict[str, pd.DataFrame]:
     """Return the tables of :func:`variode.get.null_check_df`."""
     study = settings.request.read_study(adata)

@@ -44,7 +44,7 @@ def read_request(arguments: Mapping[str, Any]) -> Request:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class SpatialSettings:
     """How to test what a `Request` reads; see :func:`variode.tl.spatial_de`."""
 
     request: Request
@@ -63,7 +63,7 @@ class Settings:
             raise ValueError("cell_type_key= screens counts of transcripts, and values= has none. Leave it out.")
 
     @classmethod
-    def read(cls, arguments: Mapping[str, Any]) -> "Settings":
+    def read(cls, arguments: Mapping[str, Any]) -> "SpatialSettings":
         """Return the settings in a tool's arguments."""
         request, workers = read_request(arguments), Workers(arguments["n_jobs"], arguments["show_progress_bar"])
         return from_arguments(cls, arguments, request=request, workers=workers)
@@ -80,7 +80,7 @@ class Settings:
 
 
 def run_test(
-    data: Data, adata: AnnData, question: Question, settings: Settings, key: str | None
+    data: Data, adata: AnnData, question: Question, settings: SpatialSettings, key: str | None
 ) -> pd.DataFrame | None:
     """Answer the question, and store the result under `key` or, without one, return its table."""
     _check_key(adata, key)
@@ -134,7 +134,7 @@ def _check_key(adata: AnnData, key: str | None) -> None:
             check_writable(adata, name)
 
 
-def _choose_model(question: Question, inputs: Inputs, settings: Settings) -> tuple[Question, Model[Any]]:
+def _choose_model(question: Question, inputs: Inputs, settings: SpatialSettings) -> tuple[Question, Model[Any]]:
     """Return the question and its model. In mixed spots, the question is asked of each cell type."""
     if inputs.proportions is None:
         return question, settings.model(inputs)

@@ -41,7 +41,7 @@ class Run:
 
     n_cells: int
     points: Points
-    panels: slice  # of the placement's panels
+    intervals: slice  # of the placement's intervals
     tilings: list[LinkedTiles]
     rows: Indices | None = None  # the cell at each point, where points are cells and not nodes
 
@@ -56,11 +56,11 @@ class Placement:
     """Runs that share no cell, and where each row's counts go in a summary."""
 
     runs: list[Run]
-    nodes: Floats  # (panels, ORDER)
+    nodes: Floats  # (intervals, ORDER)
     n_tiles: int
     offset: Floats  # (rows,)
     run: Indices  # (rows,) -1 for none, as in the next two
-    panel: Indices
+    interval: Indices
     tile: Indices
 
 
@@ -69,31 +69,36 @@ def lay_out(cells: Predictors, run_of_row: Indices) -> Placement:
     used = np.flatnonzero(run_of_row >= 0)
     offset, shares = np.zeros(len(run_of_row)), np.zeros((len(run_of_row), ORDER))
     offset[used] = log_depth(cells.depth[used])
-    panel_of_row, tile_of_row = np.full((2, len(run_of_row)), -1)
-    runs, n_panels, n_tiles = [], 0, 0
+    interval_of_row, tile_of_row = np.full((2, len(run_of_row)), -1)
+    runs, n_intervals, n_tiles = [], 0, 0
     for run_rows in _divide(used, run_of_row):
-        first_panel, nodes = n_panels, []
+        first_interval, nodes = n_intervals, []
         for rows in _divide(run_rows, cells.level):
-            level_nodes, panel = place_nodes(offset[rows])
-            shares[rows], panel_of_row[rows] = node_shares(level_nodes, panel, offset[rows]), n_panels + panel
+            level_nodes, interval = place_nodes(offset[rows])
+            shares[rows], interval_of_row[rows] = (
+                node_shares(level_nodes, interval, offset[rows]),
+                n_intervals + interval,
+            )
             nodes.append(level_nodes.ravel())
-            n_panels += len(level_nodes)
+            n_intervals += len(level_nodes)
         bounds = np.cumsum([0, *map(len, nodes)])
-        weight = np.bincount(_nodes_of(panel_of_row[run_rows] - first_panel), shares[run_rows].ravel(), bounds[-1])
+        weight = np.bincount(
+            _nodes_of(interval_of_row[run_rows] - first_interval), shares[run_rows].ravel(), bounds[-1]
+        )
 
         tilings, sections = [], _divide(run_rows, cells.section)
         for rows in sections if cells.xy is not None else ():
             xy = np.asarray(cells.xy)[rows]
             tile = cut_tiles(xy, len(sections))
-            members = (shares[rows].ravel(), (tile.repeat(ORDER), _nodes_of(panel_of_row[rows] - first_panel)))
+            members = (shares[rows].ravel(), (tile.repeat(ORDER), _nodes_of(interval_of_row[rows] - first_interval)))
             tiling = link_tiles(n_tiles, tile, xy, offset[rows]).with_members(sp.coo_array(members))
             tilings.append(tiling.with_trends(level_trends(tile, cells.level[rows])))
             tile_of_row[rows] = n_tiles + tile
             n_tiles = tiling.tiles.stop
         points = Points(np.concatenate(nodes), weight, np.empty((0, bounds[-1])), bounds)
-        runs.append(Run(len(run_rows), points, slice(first_panel, n_panels), tilings))
+        runs.append(Run(len(run_rows), points, slice(first_interval, n_intervals), tilings))
     all_nodes = np.concatenate([run.points.offset for run in runs]).reshape(-1, ORDER)
-    return Placement(runs, all_nodes, n_tiles, offset, run_of_row, panel_of_row, tile_of_row)
+    return Placement(runs, all_nodes, n_tiles, offset, run_of_row, interval_of_row, tile_of_row)
 
 
 def with_covariates(layout: Placement, cells: Predictors) -> list[Run]:
@@ -120,8 +125,8 @@ def _divide(rows: Indices, label: Indices) -> list[Indices]:
     return [rows[part] for part in split(label[rows])]
 
 
-def _nodes_of(panel: Indices) -> Indices:
-    return (ORDER * panel[:, None] + np.arange(ORDER)).ravel()
+def _nodes_of(interval: Indices) -> Indices:
+    return (ORDER * interval[:, None] + np.arange(ORDER)).ravel()
 
 
 def _orthonormal(covariates: Floats, level: Indices) -> Floats:

@@ -202,8 +202,8 @@ def log_likelihood(
     must be 0 and its derivatives mean nothing.
     """
     gradient, diagonal, border, corner, scratch = out
-    n_levels, a = len(diagonal), len(points.design)
-    t = a + 1
+    n_levels, n_covariates = len(diagonal), len(points.design)
+    a, t = n_covariates, n_covariates + 1  # the positions of the spread and the inflation among the shared parameters
     alpha, inflation = math.expm1(parameters[n_levels + a]) / observed.scale[gene], parameters[n_levels + t]
     alpha_by_spread = alpha + 1 / observed.scale[gene]
     for j in range(t + 1):
@@ -222,7 +222,7 @@ def log_likelihood(
             eta, offset, intercept = scratch[0], points.offset[first:last], parameters[level] + inflation
             for i in range(len(offset)):
                 eta[i] = offset[i] + intercept
-            for j in range(a):
+            for j in range(n_covariates):
                 column, coefficient = points.design[j][first:last], parameters[n_levels + j]
                 for i in range(len(column)):
                     eta[i] += coefficient * column[i]

@@ -3,9 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from variode._arrays import Floats
+from variode._arrays import Floats, Mask
 from variode._counts.likelihood import Observed, Points, count_part
 from variode._counts.newton import maximise
 
@@ -19,7 +18,7 @@ class Maximum(NamedTuple):
 
     parameters: Floats
     loglik: Floats
-    converged: NDArray[np.bool_]
+    converged: Mask
 
 
 def fit_models(points: Points, observed: Observed) -> dict[str, Maximum]:
@@ -29,9 +28,7 @@ def fit_models(points: Points, observed: Observed) -> dict[str, Maximum]:
     has_counts = n_positive > 0
     has_zeros = has_counts & (n_positive < n_cells - 0.5)
 
-    def refit(
-        best: Maximum, genes: NDArray[np.bool_], base: Maximum, spread: Floats | None, inflation: Floats | None
-    ) -> Maximum:
+    def refit(best: Maximum, genes: Mask, base: Maximum, spread: Floats | None, inflation: Floats | None) -> Maximum:
         """Try to beat `best` from the coefficients of `base`; a parameter given as None stays at 0."""
         start = base.parameters.copy()
         start[:, _SPREAD], start[:, _INFLATION] = (0 if value is None else value for value in (spread, inflation))

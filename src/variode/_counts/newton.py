@@ -3,9 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from variode._arrays import Floats, Indices
+from variode._arrays import Floats, Indices, Mask
 from variode._counts.compiled import inlined, inner, vectorised
 from variode._counts.likelihood import BATCH, Derivatives, Observed, Points, log_likelihood, rising_terms
 
@@ -24,8 +23,8 @@ class Workspace(NamedTuple):
 
 
 def maximise(
-    points: Points, observed: Observed, start: Floats, genes: NDArray[np.bool_], *, dispersed: bool, inflated: bool
-) -> tuple[Floats, Floats, NDArray[np.bool_]]:
+    points: Points, observed: Observed, start: Floats, genes: Mask, *, dispersed: bool, inflated: bool
+) -> tuple[Floats, Floats, Mask]:
     """Maximise the likelihood from ``start`` (genes, parameters) for the genes marked in ``genes``.
 
     Returns the parameters, the log-likelihoods (minus infinity for the other genes) and whether each fit converged.
@@ -55,7 +54,7 @@ def _newton_step(derivatives: Derivatives, parameters: Floats, dispersed: bool, 
     """
     gradient, diagonal, border, corner, _ = derivatives
     n_levels, n_shared = border.shape
-    a, t = n_shared - 2, n_shared - 1
+    a, t = n_shared - 2, n_shared - 1  # the positions of the spread and the inflation
     shared = step[n_levels:]
     largest = 0.0
     for j in range(n_shared):
@@ -148,7 +147,7 @@ def _maximise(
     work: Workspace,
     parameters: Floats,
     loglik: Floats,
-    converged: NDArray[np.bool_],
+    converged: Mask,
 ) -> None:
     derivatives, step, trial = work
     n_cells = 0.0

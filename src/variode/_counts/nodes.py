@@ -9,8 +9,8 @@ import numpy as np
 from variode._arrays import Floats, Indices
 from variode._jit import kernel
 
-ORDER = 8  # nodes per panel
-_WIDTH = 0.625  # of a panel, in log depth; the Poisson term is then exact to 1e-11 of itself
+ORDER = 8  # nodes per interval
+_WIDTH = 0.625  # of an interval, in log depth; the Poisson term is then exact to 1e-11 of itself
 _CHEBYSHEV = (1 - np.cos(np.pi * (np.arange(ORDER) + 0.5) / ORDER)) / 2
 
 
@@ -20,7 +20,7 @@ def log_depth(depth: Floats) -> Floats:
 
 
 def place_nodes(offset: Floats) -> tuple[Floats, Indices]:
-    """Return the nodes (panels, ORDER) and each cell's panel.
+    """Return the nodes (intervals, ORDER) and each cell's interval.
 
     Where depths are sparse the nodes are the depths themselves, so there are never many more nodes than cells.
     """
@@ -39,18 +39,18 @@ def place_nodes(offset: Floats) -> tuple[Floats, Indices]:
     return np.array(nodes), np.searchsorted(starts, offset, side="right") - 1
 
 
-def node_shares(nodes: Floats, panel: Indices, offset: Floats) -> Floats:
-    """Each cell's Lagrange weights (cells, ORDER) on the nodes of its panel. They sum to 1, and may be negative."""
+def node_shares(nodes: Floats, interval: Indices, offset: Floats) -> Floats:
+    """Each cell's Lagrange weights (cells, ORDER) on the nodes of its interval. They sum to 1, and may be negative."""
     shares = np.empty((len(offset), ORDER))
-    _fill_shares(nodes, panel, offset, shares)
+    _fill_shares(nodes, interval, offset, shares)
     return shares
 
 
 @kernel
-def _fill_shares(nodes: Floats, panel: Indices, offset: Floats, shares: Floats) -> None:
+def _fill_shares(nodes: Floats, interval: Indices, offset: Floats, shares: Floats) -> None:
     # Not reordered, so that a cell that lies on a node gets exactly 1 there.
     for i in range(len(offset)):
-        row = np.uint64(panel[i])
+        row = np.uint64(interval[i])
         for j in range(ORDER):
             at_cell = at_node = 1.0
             for k in range(ORDER):

@@ -1,4 +1,4 @@
-"""Which model describes a set of cells, judged on the genes that have the counts to tell."""
+"""Which model describes a set of cells, judged on the genes that have enough counts."""
 
 from collections.abc import Mapping
 

@@ -17,10 +17,10 @@ COUNT_BITS = 40
 MAX_COUNT = 2**COUNT_BITS - 1
 
 
-class Summary(NamedTuple):
+class CountSums(NamedTuple):
     """Sums over the cells of one layout. Genes are on the last axis."""
 
-    at_nodes: Floats  # (panels, 2 * ORDER, genes) counts, then cells with a count, shared out among the nodes
+    at_nodes: Floats  # (intervals, 2 * ORDER, genes) counts, then cells with a count, shared out among the nodes
     small: NDArray[np.int32]  # (runs, SMALL, genes) cells whose count is 1, 2, ...
     large: sp.csc_array  # (run << COUNT_BITS | count, genes) cells with each larger count
     in_tiles: NDArray[np.int32]  # (tiles, genes) cells with a count
@@ -31,18 +31,20 @@ def bytes_per_gene(layout: Placement) -> int:
     return 16 * layout.nodes.size + 4 * SMALL * len(layout.runs) + 4 * layout.n_tiles
 
 
-def summarise(layout: Placement, block: sp.csr_array, cells: slice) -> Summary:
+def summarise(layout: Placement, block: sp.csr_array, cells: slice) -> CountSums:
     """Sum one block of counts, which holds the rows `cells`."""
     rows, n_genes = np.flatnonzero(layout.run[cells] >= 0), block.shape[1]
-    rows = rows[np.argsort(layout.panel[cells][rows], kind="stable")]  # one panel's sums at a time fit in the cache
-    run, panel, tile = (codes[cells][rows] for codes in (layout.run, layout.panel, layout.tile))
-    shares = node_shares(layout.nodes, panel, layout.offset[cells][rows])
+    rows = rows[
+        np.argsort(layout.interval[cells][rows], kind="stable")
+    ]  # one interval's sums at a time fit in the cache
+    run, interval, tile = (codes[cells][rows] for codes in (layout.run, layout.interval, layout.tile))
+    shares = node_shares(layout.nodes, interval, layout.offset[cells][rows])
     at_nodes = np.zeros((len(layout.nodes), n_genes, 2 * ORDER))
     small = np.zeros((len(layout.runs), SMALL, n_genes), dtype=np.int32)
     in_tiles = np.zeros((layout.n_tiles + 1, n_genes), dtype=np.int32)  # the spare row takes the cells with no tile
     keys = np.empty(len(block.data), dtype=np.int64)
     n_large = _add_cells(
-        block.data, block.indices, block.indptr, rows, run, panel, tile, shares, at_nodes, small, in_tiles, keys
+        block.data, block.indices, block.indptr, rows, run, interval, tile, shares, at_nodes, small, in_tiles, keys
     )
 
     keys, tallies = np.unique(keys[:n_large], return_counts=True)
@@ -50,7 +52,7 @@ def summarise(layout: Placement, block: sp.csr_array, cells: slice) -> Summary:
     large = sp.csc_array(
         (tallies, keys % height, keys.searchsorted(height * np.arange(n_genes + 1))), (height, n_genes)
     )
-    return Summary(at_nodes.transpose(0, 2, 1), small, large, in_tiles[:-1])
+    return CountSums(at_nodes.transpose(0, 2, 1), small, large, in_tiles[:-1])
 
 
 @vectorised
@@ -60,7 +62,7 @@ def _add_cells(
     starts: NDArray[np.int32],
     rows: Indices,
     runs: Indices,
-    panels: Indices,
+    intervals: Indices,
     tiles: Indices,
     shares: Floats,
     at_nodes: Floats,
@@ -71,7 +73,7 @@ def _add_cells(
     """Add each row to the sums. Large counts go to ``keys`` with their gene and run; returns how many there are."""
     n_large = 0
     for i in range(len(rows)):
-        row, run, sums, tile = rows[i], runs[i], at_nodes[panels[i]], in_tiles[tiles[i]]
+        row, run, sums, tile = rows[i], runs[i], at_nodes[intervals[i]], in_tiles[tiles[i]]
         tally, s = small[run], shares[i]
         share = (s[0], s[1], s[2], s[3], s[4], s[5], s[6], s[7])  # a tuple stays in registers
         for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
@@ -88,7 +90,7 @@ def _add_cells(
     return n_large
 
 
-def observe(summary: Summary, index: int, run: Run, counts: Floats | None) -> tuple[Observed, dict[str, Floats]]:
+def observe(summary: CountSums, index: int, run: Run, counts: Floats | None) -> tuple[Observed, dict[str, Floats]]:
     """Return what the likelihood needs for run number `index`, and the genes' sample moments.
 
     `counts` (genes, points) is given where the run's points are its cells.
@@ -118,11 +120,11 @@ def observe(summary: Summary, index: int, run: Run, counts: Floats | None) -> tu
     return Observed(counts, zeros, exceeding, bounds, values, tallies, np.maximum(mean, 1)), moments
 
 
-def _at_nodes(summary: Summary, run: Run) -> tuple[Floats, Floats]:
+def _at_nodes(summary: CountSums, run: Run) -> tuple[Floats, Floats]:
     """Return counts and zeros (genes, nodes)."""
-    sums = summary.at_nodes[run.panels].transpose(2, 0, 1)
+    sums = summary.at_nodes[run.intervals].transpose(2, 0, 1)
     counts, nonzero = (np.ascontiguousarray(part) for part in np.split(sums, 2, axis=2))
     zeros = run.points.weight.reshape(-1, ORDER) - nonzero
-    # Rounding must not leave a trace of a zero in a panel that has none: there a zero may be all but impossible.
+    # Rounding must not leave a trace of a zero in an interval that has none: there a zero may be all but impossible.
     zeros.reshape(-1, ORDER)[zeros.reshape(-1, ORDER) @ np.ones(ORDER) < 0.5] = 0
     return counts.reshape(len(sums), -1), zeros.reshape(len(sums), -1)

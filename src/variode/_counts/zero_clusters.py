@@ -1,4 +1,4 @@
-"""A test of whether the zeros that a fitted model cannot place gather in space.
+"""A test of whether the zeros that a fitted model does not explain cluster in space.
 
 A cell's residual is whether it has a count, less the fitted chance of that. The statistic adds the product of
 residuals over all pairs of cells in the same or in neighbouring tiles: the score for a smooth field in that chance.

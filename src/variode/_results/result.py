@@ -52,10 +52,7 @@ class Result:
         """Keep the runs of one group or several; `None` keeps all."""
         if groups is None:
             return self
-        return self.of_runs(rows_labelled(self.runs["group"], groups, argument=argument))
-
-    def of_runs(self, wanted: Mask) -> "Result":
-        """Keep the marked runs."""
+        wanted = rows_labelled(self.runs["group"], groups, argument=argument)
         columns = {name: values[:, wanted] for name, values in self.columns.items()}
         return replace(self, runs=portable_frame(self.runs[wanted]), columns=columns)
 

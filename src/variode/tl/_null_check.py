@@ -1,6 +1,7 @@
 """False-positive rates on the user's own tissue."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -8,12 +9,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from variode._analysis.null_check import measure_null
-from variode._analysis.spatial_test import Settings, read_request
+from variode._analysis.spatial_test import SpatialSettings
 from variode._docs import with_shared_parameters
 from variode._input.recognition.study import with_sections
 from variode._input.table import Data, open_table
 from variode._notes import taking_notes
-from variode._parallel import Workers
 from variode._report.summary import announce
 from variode._results.result import portable_frame
 from variode._results.store import check_writable, write_tables
@@ -68,17 +68,16 @@ def null_check(
     >>> bool(rates["spatial"] < 0.07 < rates["nonspatial"])
     True
     """
-    request = read_request(locals())
+    settings = SpatialSettings.read(locals())
     table = open_table(adata, table_key)
     if not isinstance(n_draws, int | np.integer) or n_draws < 1:
         raise ValueError(f"n_draws must be a positive integer; got {n_draws!r}.")
     if not copy:
         check_writable(table, key_added)
     with taking_notes():
-        request = with_sections(adata, table, request)
-        settings = Settings(request=request, workers=Workers(n_jobs, show_progress_bar), covariance=covariance)
+        settings = replace(settings, request=with_sections(adata, table, settings.request))
         tables = measure_null(adata, table, settings, n_draws, np.random.default_rng(rng))
-        params = request.params() | settings.params() | {"n_draws": n_draws}
+        params = settings.request.params() | settings.params() | {"n_draws": n_draws}
         if not copy:
             write_tables(table, key_added, "null_check", tables, params)
         announce("null_check", params, tables)

@@ -6,7 +6,7 @@ from typing import Literal
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from variode._analysis.spatial_test import Settings, run_test
+from variode._analysis.spatial_test import SpatialSettings, run_test
 from variode._design.groups import GroupsDiffer
 from variode._design.joint import Joint
 from variode._design.question import Question
@@ -111,7 +111,7 @@ def spatial_de(
     >>> vd.get.spatial_de_df(adata, "D1").loc[0, "gene"]
     'gene01'
     """
-    settings = Settings.read(locals())
+    settings = SpatialSettings.read(locals())
     table = open_table(adata, table_key)
     with taking_notes():
         question: Question

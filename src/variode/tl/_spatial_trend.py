@@ -7,7 +7,7 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import ArrayLike
 
-from variode._analysis.spatial_test import Settings, run_test
+from variode._analysis.spatial_test import SpatialSettings, run_test
 from variode._design.composition import TableTrends
 from variode._design.curve import SmoothTrend
 from variode._design.joint import Joint
@@ -86,7 +86,7 @@ def spatial_trend(
     >>> vd.tl.spatial_trend(adata, "distance", copy=True)["gene"].iloc[-1]
     'gene01'
     """
-    settings = Settings.read(locals())
+    settings = SpatialSettings.read(locals())
     table = open_table(adata, table_key)
     with taking_notes():
         question = _question(table, along, shape, joint=joint)

@@ -64,7 +64,7 @@ class CellBasis:
 
     def predictor(self, values: Floats) -> Predictor:
         """Prepare one of the predictors from its value in each atom. The summaries hold all of it."""
-        return Predictor(Regression(self.spectrum, self._summaries(values)), values, np.zeros(len(values)))
+        return Predictor(Regression(self.spectrum, self._summaries(values)), np.zeros(len(values)))
 
     def _summaries(self, values: np.ndarray) -> Floats:
         pairs = [*zip(self.frames, self.cells, strict=True), (self.extra.T, slice(None))]

@@ -13,10 +13,9 @@ from variode._tiles import partition
 
 @dataclass(frozen=True)
 class Predictor:
-    """One predictor: its `regression`, its mean in each tile, and each atom's `deviation` from that mean."""
+    """One predictor: its `regression`, and each atom's `deviation` from its mean in the tile."""
 
     regression: Regression
-    tile_means: Floats
     deviation: Floats
 
 
@@ -92,7 +91,7 @@ class TileBasis:
         deviation = values - tile_means[self.atom_tile]
         deviation[np.abs(deviation) < 1e-9 * np.ptp(values)] = 0
         regression = Regression(self.spectrum, tile_means * self.root_mass, self._remainder(deviation))
-        return Predictor(regression, tile_means, deviation)
+        return Predictor(regression, deviation)
 
     def _remainder(self, deviation: Floats) -> Remainder | None:
         """In each mixed tile the remainder is a dipole: the blob above the tile's mean, less the blob below it."""

@@ -7,11 +7,11 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from variode._arrays import Floats, Indices, spans
+from variode._arrays import Floats, Indices, Mask, spans
 from variode._counts.inference import PARAMETERS
 from variode._counts.layout import Placement, Predictors, Run, lay_out, with_covariates
 from variode._counts.models import describe, fit_models
-from variode._counts.summary import Summary, bytes_per_gene, observe, summarise
+from variode._counts.summary import CountSums, bytes_per_gene, observe, summarise
 from variode._counts.zero_clusters import clustering
 from variode._parallel import stoppable
 
@@ -48,13 +48,13 @@ class Analysis:
 
     def finish(self, sums: tuple[Any, ...], genes: slice, by_gene: sp.csr_array | None = None) -> Columns:
         """Fit from the sums over all cells. Runs with covariates also need the counts, as genes by cells."""
-        size = len(Summary._fields)
-        summaries = [Summary(*sums[first : first + size]) for first in range(0, len(sums), size)]
+        size = len(CountSums._fields)
+        summaries = [CountSums(*sums[first : first + size]) for first in range(0, len(sums), size)]
         n_genes = summaries[0].small.shape[-1]
         results: Columns = {}
         for column, (layout, index, run) in stoppable(enumerate(self.runs)):
             for batch in spans(n_genes, _BATCH // len(run.points.offset)):
-                summary = Summary._make(part[..., batch] for part in summaries[layout])
+                summary = CountSums._make(part[..., batch] for part in summaries[layout])
                 counts = None if by_gene is None or run.rows is None else by_gene[batch].toarray().take(run.rows, 1)
                 for name, values in _fit_run(summary, index, run, counts).items():
                     if name not in results:
@@ -67,7 +67,7 @@ class Analysis:
         return self.finish(self.summarise(block, slice(None)), genes, block.T.tocsr())
 
 
-def plan(cells: Predictors, used: NDArray[np.bool_], groups: Indices | None, shuffled: Indices | None) -> Analysis:
+def plan(cells: Predictors, used: Mask, groups: Indices | None, shuffled: Indices | None) -> Analysis:
     """Order the runs: all `used` cells; the same without covariates, if there are any; groups; shuffled groups.
 
     Groups are numbered from 0 with no gaps, and -1 is none.
@@ -89,7 +89,7 @@ def plan(cells: Predictors, used: NDArray[np.bool_], groups: Indices | None, shu
     return Analysis(layouts, runs)
 
 
-def _fit_run(summary: Summary, index: int, run: Run, counts: Floats | None) -> Columns:
+def _fit_run(summary: CountSums, index: int, run: Run, counts: Floats | None) -> Columns:
     observed, columns = observe(summary, index, run, counts)
     fits = fit_models(run.points, observed)
     fitted = np.isfinite([fit.loglik for fit in fits.values()]).all(axis=0)
