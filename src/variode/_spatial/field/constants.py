@@ -42,7 +42,7 @@ RANGE_SHARES = np.array(
 #: A field with one range underestimates long-range variance, so it gets these prior odds beside the others.
 SINGLE_RANGE_ODDS = 0.15
 #: The prior probability of no field.
-NO_FIELD = 0.3
+NO_FIELD = 0.2
 #: The prior median of a field's standard deviation, on the log scale.
 TYPICAL_FIELD = 0.25
 #: The same for signed values, in units of the standard deviation between neighbouring cells.
@@ -70,7 +70,7 @@ BLUR = 0.04
 #: The shares of the error rate that go to the slope and level tests. The edge test has the rest.
 SLOPE_SHARE, LEVEL_SHARE = 0.15, 0.1
 #: Neighbouring tiles rise together, so a contrast has this many times the skew that independent tiles would give it.
-SKEW_GAIN = 1.25
+SKEW_GAIN = 1.5
 #: A contrast has this many degrees of freedom, and one more for each tile that carries it.
 BORDER_DOF = 20.0
 #: A score is at most this many times that of the test which takes cells to be independent.
