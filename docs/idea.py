@@ -34,7 +34,7 @@ def draw_chance(rng):
         ax.axis("off")
         inside = level[spots].sum(axis=1)
         difference = inside / size - (level.sum() - inside) / (adata.n_obs - size)
-        spread.hist(difference, np.linspace(-3, 3, 49), color=colour, alpha=0.7, label=name)
+        spread.hist(difference, np.linspace(-2, 2, 41), color=colour, alpha=0.7, label=name)
     figure.colorbar(maps[0].collections[0], ax=maps, label=f"{GENE}, log-normalised", shrink=0.7)
     spread.set(title=f"{N_DOMAINS:,} random choices of each kind", yticks=[])
     spread.set_xlabel(f"Mean {GENE} in the chosen spots, less that in the rest")

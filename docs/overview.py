@@ -13,7 +13,7 @@ REGIONS = ["Layer 2-3 medial", "Layer 4", "Layer 6", "White matter"]
 adata = vd.datasets.osmfish()
 vd.tl.spatial_de(adata, "region")
 
-figure, (labels, *maps) = plt.subplots(1, 1 + len(REGIONS), figsize=(12, 4), layout="constrained")
+figure, (labels, *maps) = plt.subplots(1, 1 + len(REGIONS), figsize=(12, 3.5), layout="constrained")
 for region, ax in zip(REGIONS, maps, strict=True):
     labels.clear()
     vd.pl.markers(adata, region, n_genes=1, ax=[labels, ax], spot_size=1.3, show=False)
