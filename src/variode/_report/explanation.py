@@ -165,9 +165,7 @@ def _evidence(row: pd.Series) -> list[str]:
     adjusted = f" ({_p(row['pval_adj'], 'adjusted p')})" if np.isfinite(row["pval_adj"]) else ""
     sentences = [f"{across}, {_p(row['pval'])}{adjusted}."]
     if np.isfinite(nonspatial := row.get("z_nonspatial", row.get("score_nonspatial", np.nan))):
-        sentences.append(
-            f"A test that takes every cell as independent, as Wilcoxon's does, gives {_p(two_sided(nonspatial))}."
-        )
+        sentences.append(f"A test that takes every cell as independent gives {_p(two_sided(nonspatial))}.")
     if np.isfinite(row.get("z_uncorrected", np.nan)):
         sentences.append(
             f"The gene was tested on clusters found again without it, which keep {np.clip(row['recovery'], 0, 1):.0%} "

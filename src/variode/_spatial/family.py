@@ -29,7 +29,7 @@ class WithinSamples[F]:
 
     def __init__(self, family: Family, model: Model[F], prepared: list[Prepared[F]]) -> None:
         self.family, self.model, self.prepared = family, model, prepared
-        self.summers: Sequence[Summer] = [summer for own in prepared for summer in own.summers]
+        self.summers: Sequence[Summer] = [summer for fitter in prepared for summer in fitter.summers]
         self.sizes = np.stack([sample.side_sizes() for sample in family.samples])
         self.dof = np.zeros((self.sizes.shape[1], 1))
         for sample in family.samples:
@@ -39,7 +39,7 @@ class WithinSamples[F]:
         """Score a panel of genes."""
         model, units, remaining = self.model, self.family.units, iter(sums)
         fits = map_arrays(
-            self._place, *(own.fit([next(remaining) for _ in own.summers]) for own in stoppable(self.prepared))
+            self._place, *(fitter.fit([next(remaining) for _ in fitter.summers]) for fitter in stoppable(self.prepared))
         )
         n_samples = len(self.prepared)
         whole = model.pool(fits, Pool.of_all(n_samples))
@@ -52,8 +52,8 @@ class WithinSamples[F]:
         common = 0.0 if units is None else whole.effects[next(iter(model.reported))].estimate
         if n_samples > 1:
             apart, has_any = model.pool(fits, Pool(np.arange(n_samples), common)), model.totals(fits) > 0
-            own = SampleScores(*next(iter(self._estimates(apart).values())), apart.z)
-            by_sample = map_arrays(lambda values: np.where(has_any, values, np.nan), own)
+            leading = SampleScores(*next(iter(self._estimates(apart).values())), apart.z)
+            by_sample = map_arrays(lambda values: np.where(has_any, values, np.nan), leading)
         if units is not None:
             by_units = Pool(units, common)
             by_unit = (apart if by_units.are_samples else model.pool(fits, by_units)).effects
@@ -65,8 +65,8 @@ class WithinSamples[F]:
         if len(arrays) == 1 and len(arrays[0]) == self.sizes.shape[1]:
             return arrays[0][None]
         placed = np.zeros((*self.sizes.shape[:2], *arrays[0].shape[1:]))
-        for own, sample, array in zip(placed, self.family.samples, arrays, strict=True):
-            own[sample.tested] = array
+        for slot, sample, array in zip(placed, self.family.samples, arrays, strict=True):
+            slot[sample.tested] = array
         return placed
 
     def _estimates(self, pooled: Pooled) -> dict[str, Estimate]:

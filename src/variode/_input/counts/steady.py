@@ -66,7 +66,7 @@ def steady_depth(expression: Expression, labels: Indices, study: Study, used: Ma
     moved = np.bincount(group, depth[rows]) / np.bincount(group, total)
     note(
         "Changed genes shift the cells' total counts, so the depth follows the unchanged genes instead: it is "
-        f"{moved.min():.2f} to {moved.max():.2f} times the total, depending on the label. To use plain totals, name "
+        f"{moved.min():.2f} to {moved.max():.2f} times the total, from place to place. To use plain totals, name "
         "their column in library_size=."
     )
     return depth

@@ -75,10 +75,10 @@ class Contrasts:
     def estimate(self, values: Singles, posterior: Posterior) -> Estimates:
         """Average the contrasts of the values (T, G) over each gene's posterior."""
         (weights, is_best, variance, shape), (probability, noise) = self._prepared, posterior
-        each = _times(weights, values)
-        averaged = np.einsum("jcwg,jcwg->jcg", each, _times(is_best, probability))
+        by_weights = _times(weights, values)
+        averaged = np.einsum("jcwg,jcwg->jcg", by_weights, _times(is_best, probability))
         return Estimates(
-            effect=np.concatenate([averaged, each[:1, :, 0]]),
+            effect=np.concatenate([averaged, by_weights[:1, :, 0]]),
             variance=_times(variance, probability * noise),
             inverse_variance=_times(1 / variance, probability / noise),
             shape=map_arrays(lambda table: _times(table, probability), shape),

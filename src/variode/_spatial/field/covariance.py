@@ -45,9 +45,9 @@ class Fields:
 
     def __call__(self, distances: Floats) -> Floats:
         """Return the correlations at these distances, with the candidates on a new first axis."""
-        return np.stack(list(self.each(distances)))
+        return np.stack(list(self.by_range(distances)))
 
-    def each(self, distances: Floats) -> Iterator[Floats]:
+    def by_range(self, distances: Floats) -> Iterator[Floats]:
         """Yield them one candidate at a time, which keeps a large table in the processor's cache."""
         # In units of the first range, which single precision can hold whatever the unit of the coordinates.
         lags = np.divide(distances, self.ranges[0], out=np.empty(distances.shape, self.dtype), casting="same_kind")
@@ -113,7 +113,7 @@ class Blobs:
 
         mass = np.bincount(groups, self.mass, n_groups)
         centre = [mean(axis) for axis in self.centre.T]
-        spread = self.spread + sum((own - new[groups]) ** 2 for own, new in zip(self.centre.T, centre, strict=True))
+        spread = self.spread + sum((old - new[groups]) ** 2 for old, new in zip(self.centre.T, centre, strict=True))
         return Blobs(mass, np.bincount(groups, self.squares, n_groups), np.column_stack(centre), mean(spread))
 
     def distances(self, other: "Blobs") -> Floats:
@@ -128,18 +128,18 @@ class Blobs:
         Blob i has cells in common with ``other[twins[i]]`` alone, and `shared` is the sum over them of the product of
         their two weights. Those cells correlate perfectly with themselves, which matters in small blobs.
         """
-        return np.stack(list(self.each_correlation(other, twins, shared, fields)))
+        return np.stack(list(self.correlations_by_range(other, twins, shared, fields)))
 
-    def each_correlation(self, other: "Blobs", twins: Indices, shared: Floats, fields: Fields) -> Iterator[Floats]:
+    def correlations_by_range(self, other: "Blobs", twins: Indices, shared: Floats, fields: Fields) -> Iterator[Floats]:
         """Yield the `correlations` one range at a time."""
-        distances, own = self.distances(other), np.arange(len(twins))
+        distances, rows = self.distances(other), np.arange(len(twins))
         same_cell = np.minimum(shared / (self.mass * other.mass[twins]), 1 - 1e-12)
-        distances[own, twins] /= np.sqrt(1 - same_cell)
-        for table in fields.each(distances):
-            table[own, twins] = same_cell + (1 - same_cell) * table[own, twins]
+        distances[rows, twins] /= np.sqrt(1 - same_cell)
+        for table in fields.by_range(distances):
+            table[rows, twins] = same_cell + (1 - same_cell) * table[rows, twins]
             yield table
 
-    def own_correlations(self, fields: Fields) -> Floats:
+    def mutual_correlations(self, fields: Fields) -> Floats:
         """Covariance among these blobs, which have no cells in common."""
         return self.correlations(self, np.arange(len(self.mass)), self.squares, fields)
 
@@ -150,8 +150,8 @@ def _to_distances(first: Floats, second: Floats, spreads: Floats) -> None:
     for blob in range(len(spreads)):
         row = spreads[blob]
         for axis in range(len(first)):
-            own, others = first[axis, blob], second[axis]
+            position, others = first[axis, blob], second[axis]
             for other in range(len(row)):
-                row[other] += (own - others[other]) ** 2
+                row[other] += (position - others[other]) ** 2
         for other in range(len(row)):
             row[other] = np.sqrt(row[other])

@@ -30,5 +30,5 @@ class Pieces:
     def correlations(self, correlation: Correlation, ranges: Floats) -> Singles:
         """Return the covariance of a unit field's means over the tiles, (ranges, tiles, tiles)."""
         blobs, fields = self.blobs, Fields(correlation, ranges, np.float32)
-        of_pieces = blobs.each_correlation(blobs, np.arange(len(blobs.mass)), blobs.squares, fields)
-        return np.stack([self.averaging @ (self.averaging @ own).T for own in of_pieces])
+        of_pieces = blobs.correlations_by_range(blobs, np.arange(len(blobs.mass)), blobs.squares, fields)
+        return np.stack([self.averaging @ (self.averaging @ table).T for table in of_pieces])

@@ -59,7 +59,7 @@ class TileBasis:
         # The shortest range stands for any variation finer than a tile, overdispersion included.
         ranges = np.geomspace(self.spacing / 4, diameter * longest, n_ranges)
         self.fields = Fields(correlation, ranges)
-        correlations = tiles.own_correlations(self.fields)
+        correlations = tiles.mutual_correlations(self.fields)
         self.root_mass = np.sqrt(tiles.mass)
         self.n_within = n_within = len(xy) - len(tiles.mass)
         within = (1 - np.diagonal(correlations, axis1=1, axis2=2)) @ tiles.mass / max(n_within, 1)
@@ -104,5 +104,5 @@ class TileBasis:
         charge = np.where(keys % 2, poles.mass, -poles.mass)
         shared = np.bincount(pole, self.atoms.squares[mixed] * size)
         cross = charge @ poles.correlations(self.tiles, keys // 2, shared, self.fields)
-        field = poles.own_correlations(self.fields) @ charge @ charge
+        field = poles.mutual_correlations(self.fields) @ charge @ charge
         return Remainder(float(self.atoms.mass @ deviation**2), field, cross * self.root_mass)

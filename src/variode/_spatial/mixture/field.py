@@ -40,7 +40,7 @@ class TypeField:
         root = np.sqrt(atoms.mass / atoms.mass.mean())
         axes = np.linalg.qr(np.column_stack([root, root * predictor]), mode="complete").Q
         axes[:, 1] *= np.copysign(1, axes[:, 1] @ (root * predictor))
-        correlations = atoms.own_correlations(fields)
+        correlations = atoms.mutual_correlations(fields)
         # Tissue varies at two scales. A field with one range fits the finer, and underestimates the broad variance.
         both = correlations[0] + BROAD_SHARE * (correlations[-2] - correlations[0])
         correlations = np.concatenate([correlations, both[None]])
