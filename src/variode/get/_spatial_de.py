@@ -32,7 +32,7 @@ def spatial_de_df(
 ) -> pd.DataFrame:
     """Return a spatial test as one row per comparison and gene, each comparison's best markers first.
 
-    :doc:`/markers` explains the order, the two estimates and the genes that are left out of the correction.
+    :doc:`/markers` says which columns to read, and :doc:`/verdicts` gives the rules of the order and the statuses.
 
     Parameters
     ----------
