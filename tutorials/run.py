@@ -6,6 +6,7 @@ Usage: python tutorials/run.py --folder FOLDER_WITH_THE_HALLMARKS [NOTEBOOK ...]
 import argparse
 import base64
 import io
+import os
 import sys
 from pathlib import Path
 
@@ -33,6 +34,10 @@ def run(path, folder):
             if output.get("name") == "stderr":  # progress bars, and warnings that name this machine's folders
                 sys.stderr.writelines(line for line in output.text.splitlines(keepends=True) if "%|" not in line)
                 cell.outputs.remove(output)
+            elif output.get("text", "").startswith("variode is compiling"):  # only a machine's first run says so
+                output.text = output.text.partition("\n")[2]
+                if not output.text:
+                    cell.outputs.remove(output)
             elif "image/png" in output.get("data", {}):
                 output.data["image/png"] = compressed(output.data["image/png"])
     nbformat.write(notebook, path)
@@ -43,6 +48,7 @@ def main():
     parser.add_argument("notebooks", nargs="*", type=Path, default=sorted(Path(__file__).parent.glob("*.ipynb")))
     parser.add_argument("--folder", default=".", help="where to run them; the first reads its gene sets from there")
     arguments = parser.parse_args()
+    os.environ.pop("MPLBACKEND", None)  # any backend but the kernel's default would store no figures
     for path in arguments.notebooks:
         print(path.name, flush=True)
         run(path, arguments.folder)

@@ -30,7 +30,13 @@ def test_tutorials_store_a_clean_run(path):
     cells = [cell for cell in json.loads(path.read_text("utf-8"))["cells"] if cell["cell_type"] == "code"]
     assert [cell["execution_count"] for cell in cells] == list(range(1, len(cells) + 1))
     outputs = [output for cell in cells for output in cell["outputs"]]
-    assert {output["output_type"] for output in outputs} == {"display_data", "execute_result"}
+    assert {output.get("name", output["output_type"]) for output in outputs} == {
+        "display_data",
+        "execute_result",
+        "stdout",
+    }
+    printed = "".join("".join(output.get("text", "")) for output in outputs)
+    assert not re.search(r"(^|\s)/\w+/|variode is compiling", printed), "the output depends on the machine"
     assert path.stat().st_size < 400_000
     assert f"tutorials/{path.stem}" in (ROOT / "docs" / "index.md").read_text("utf-8")
 
