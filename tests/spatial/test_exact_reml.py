@@ -1,4 +1,10 @@
-"""`method="lmm"` against dense REML."""
+"""`method="lmm"` against dense REML.
+
+At 3,000 cells that takes minutes, so its scores are saved. To renew them, run `python -m spatial.test_exact_reml` in
+the folder of tests.
+"""
+
+from pathlib import Path
 
 import anndata as ad
 import numpy as np
@@ -8,6 +14,8 @@ from scipy.spatial.distance import cdist
 import variode as vd
 from reference.reml import CORRELATIONS, exact_reml, gls
 from variode._spatial.models import lmm
+
+EXACT_Z = Path(__file__).parents[1] / "reference" / "reml_3000_cells.txt"
 
 
 def simulate(n_cells, covariance, ranges, ratios, *, n_genes, n_axes=2):
@@ -31,9 +39,12 @@ def fitted(adata, column, **options):
     return table.pivot(index="gene", columns="group", values=column).loc[adata.var_names].to_numpy()
 
 
+def large_section():
+    return simulate(3000, "exponential", (0.02, 0.1, 0.4), (0.05, 1, 20), n_genes=2)
+
+
 def test_z_matches_at_3000_cells_with_weak_and_strong_fields():
-    adata, predictors = simulate(3000, "exponential", (0.02, 0.1, 0.4), (0.05, 1, 20), n_genes=2)
-    errors = np.abs(fitted(adata, "z") - exact_reml(adata.X, predictors, adata.obsm["spatial"], n_ranges=17)["z"])
+    errors = np.abs(fitted(large_section()[0], "z") - np.loadtxt(EXACT_Z))
     assert np.median(errors) <= 0.05
     assert np.quantile(errors, 0.95) <= 0.2
 
@@ -75,3 +86,8 @@ def test_counts_are_log_normalised_as_published():
     # The shift keeps the values from being recognised as counts, and changes no difference.
     logged.X = np.log1p(1e4 * counts.X.toarray() / counts.obs[["total_counts"]].to_numpy(float)) + np.pi
     np.testing.assert_allclose(fitted(counts, "z"), fitted(logged, "z"), atol=1e-3)
+
+
+if __name__ == "__main__":
+    section, indicators = large_section()
+    np.savetxt(EXACT_Z, exact_reml(section.X, indicators, section.obsm["spatial"], n_ranges=17)["z"], fmt="%.5f")
