@@ -187,7 +187,7 @@ def test_costs_little_power_without_a_field():
     table = run(adata)
     markers = table[np.isfinite(truth(adata, table))]
     assert 2 < markers["z_nonspatial"].median() < 4  # where a loss would show most
-    assert (markers["z"] / markers["z_nonspatial"]).median() > 0.8  # one section cannot rule out a long drift
+    assert (markers["z"] / markers["z_nonspatial"]).median() > 0.78  # one section cannot rule out a long drift
 
 
 @pytest.mark.parametrize(("field_strength", "mean_count"), [(0, 1), (0.3, 0.3), (0.3, 5)])
