@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import scipy.sparse as sp
 
-from variode._arrays import Floats, Indices, Map, Singles, between, spans
+from variode._arrays import Floats, Indices, Map, between, spans
 from variode._spatial.field.covariance import Correlation
 from variode._tiles import partition
 
@@ -22,7 +22,7 @@ class Patches:
     cells, smooth_frames, rough_frames
         Each patch's cells, and its patterns as rows, smoothest first.
     lags
-        The distances from each patch's cells to all cells up to its last, over `reach`, in single precision.
+        The distances from each patch's cells to all cells up to its last, over `reach`.
     smooth, rough
         All patches' first patterns, `share` of them, and their others: sparse, (patterns, cells).
     """
@@ -38,9 +38,7 @@ class Patches:
             for tile in between([0, *np.bincount(patch).cumsum()])
             for run in spans(tile.stop, 4 * _PATCH_CELLS, tile.start)
         ]
-        self.lags = parallel(
-            lambda cells: (self.distances(cells, slice(cells.stop)) / reach).astype(np.float32), self.cells
-        )
+        self.lags = parallel(lambda cells: self.distances(cells, slice(cells.stop)) / reach, self.cells)
         frames = [_frame(self.distances(cells, cells) / reach, share) for cells in self.cells]
         self.smooth_frames = [smooth for smooth, _ in frames]
         self.smooth, self.rough = (
@@ -62,10 +60,10 @@ class Patches:
 
     def correlate(self, values: Floats, reach: float) -> Floats:
         """Multiply values (cells, k) by the correlation matrix."""
-        product, single = np.zeros_like(values), values.astype(np.float32)
+        product = np.zeros_like(values)
         for cells, strip in self._lower_triangle(reach):
-            product[cells] += strip @ single[: cells.stop]
-            product[: cells.stop] += strip.T @ single[cells]
+            product[cells] += strip @ values[: cells.stop]
+            product[: cells.stop] += strip.T @ values[cells]
         return product
 
     def covariance(self, extra: Floats, reach: float) -> Floats:
@@ -73,15 +71,18 @@ class Patches:
         # The lower triangle of the correlation matrix, multiplied from the left by all these patterns.
         product, start = np.zeros((self.smooth.shape[0] + extra.shape[1], len(self.xy))), 0
         for frame, (cells, strip) in zip(self.smooth_frames, self._lower_triangle(reach), strict=True):
-            rows = np.concatenate([frame, extra[cells].T], dtype=np.float32) @ strip
+            rows = np.concatenate([frame, extra[cells].T]) @ strip
             product[start : start + len(frame), : cells.stop] = rows[: len(frame)]
             product[self.smooth.shape[0] :, : cells.stop] += rows[len(frame) :]
             start += len(frame)
         half: Floats = np.hstack([product @ self.smooth.T, product @ extra])
         return half + half.T
 
-    def _lower_triangle(self, reach: float) -> Iterator[tuple[slice, Singles]]:
-        """Yield each patch's rows of L, where the correlation matrix is L + L'."""
+    def _lower_triangle(self, reach: float) -> Iterator[tuple[slice, Floats]]:
+        """Yield each patch's rows of L, where the correlation matrix is L + L'.
+
+        Single precision would make the extra directions, and so `z`, depend on the order of the cells.
+        """
         for cells, lags in zip(self.cells, self.lags, strict=True):
             strip = self.correlation(lags * float(self.reach / reach))
             strip[:, cells] /= 2
