@@ -226,7 +226,7 @@ def spoil(adata, fault):
             adata.var["highly_variable"] = True
             del adata.obs["total_counts"]
         case "library_key=":
-            adata.obs["sample"] = np.arange(300) % 2
+            adata.obsm["spatial"][150:] = adata.obsm["spatial"][:150]
 
 
 @pytest.mark.parametrize("cure", ["layer=", "var_names_make_unique", "in 1 rows", "library_size=", "library_key="])

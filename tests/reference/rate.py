@@ -78,7 +78,7 @@ def rate_test(counts, depth, xy, labels, group, tile, piece):
     t = effect * np.sqrt(precision)
     residuals = values - design @ np.linalg.lstsq(design, values)[0]
     second, third = ((residuals**power).sum(axis=0) / (n_tiles - design.shape[1]) for power in (2, 3))
-    change = np.maximum(1.5 * t * asymmetry * third / np.maximum(1 / (precision * squares), second) ** 1.5, -0.5)
+    change = np.maximum(1.25 * t * asymmetry * third / np.maximum(1 / (precision * squares), second) ** 1.5, -0.5)
     change = np.where(np.abs(change) < 1e-5, 1e-5, change)
     t *= np.sqrt(2 * (xlogy(1 + change, 1 + change) - change)) / np.abs(change)
     nu = 1 / (1 / dof + (1 - 1 / (variance * precision)) / 2 + 1 / (20 + 1 / concentration))

@@ -211,9 +211,10 @@ def test_scanpy_reads_and_plots_the_result(adata):
     sc.tl.dendrogram(adata, "domain", use_rep="X_pca")
     vd.tl.spatial_de(adata, "domain", mask_var=np.arange(adata.n_vars) < 20)
     ours, theirs = vd.get.spatial_de_df(adata, "D2"), sc.get.rank_genes_groups_df(adata, "D2", key="spatial_de")
-    assert theirs["names"].tolist() == [*ours["gene"], *adata.var_names[20:]]
+    is_lowered = ours["z"] < 0  # scanpy reads these from the end, so the untested genes lie before them
+    assert theirs["names"].tolist() == [*ours["gene"][~is_lowered], *adata.var_names[20:], *ours["gene"][is_lowered]]
     np.testing.assert_allclose(
-        theirs[["scores", "logfoldchanges", "pvals_adj"]][:20], ours[["z", "log2fc", "pval_adj"]], rtol=1e-6
+        theirs[["scores", "logfoldchanges", "pvals_adj"]].dropna(), ours[["z", "log2fc", "pval_adj"]], rtol=1e-6
     )
     for suffix in ("", "_dotplot", "_matrixplot", "_heatmap", "_tracksplot", "_stacked_violin", "_violin"):
         assert getattr(sc.pl, f"rank_genes_groups{suffix}")(adata, key="spatial_de", n_genes=2, show=False)

@@ -75,8 +75,8 @@ def _allow_for_shared_field(scores: Scores, sections: SampleScores) -> Scores:
     widening = np.sqrt(variance_inflation(sections, scores.total))
     if widening.max() > _NOTABLE_WIDENING:
         note(
-            "The sections share part of their pattern, as serial sections do, so they count for less than independent "
-            "ones would. If they come from different individuals, name those in replicate_key=."
+            "The sections agree more closely than independent ones would, as serial sections do, so they count for "
+            "less. If they come from different individuals, name those in replicate_key=."
         )
     estimates = {name: Estimate(value, error * widening) for name, (value, error) in scores.estimates.items()}
     return scores._replace(z=scores.z / widening, estimates=estimates)

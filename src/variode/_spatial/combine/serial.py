@@ -11,6 +11,7 @@ from variode._spatial.scores import SampleScores
 
 # Abundant genes have more field, so genes are taken in bins of abundance, each large enough for a steady estimate.
 _MOST_BINS, _GENES_PER_BIN = 4, 500
+_NORMAL_SIZE = 0.657  # `_typical_size` of a standard normal; pooled scores that vary less need no correction
 
 
 def variance_inflation(sections: SampleScores, total: Floats) -> Floats:
@@ -38,13 +39,13 @@ def _correlation(z: Floats, weights: Floats) -> float:
     field also makes the sections agree better than their errors predict, so that agreement limits the estimate.
     """
     pooled, is_known = (weights * z).sum(axis=0), weights > 0
-    widening = ratio(_typical_size(pooled), _typical_size(z[is_known]), 1.0) ** 2
+    widening = (_typical_size(pooled) / max(_typical_size(z[is_known]), _NORMAL_SIZE)) ** 2
     from_pooled = (widening - 1) / (np.mean(weights.sum(axis=0) ** 2) - 1)
     disagreement = (np.square(z).sum() - np.square(pooled).sum()) / (is_known.sum() - len(pooled))
     return float(np.clip(min(from_pooled, constants.MOST_SHARED * (1 - disagreement)), 0, 1))
 
 
-def _typical_size(z: Floats) -> Floats:
+def _typical_size(z: Floats) -> float:
     """Return the mean of |z| without the largest tenth, where the markers are."""
     sizes = np.abs(z)
-    return np.asarray(sizes[sizes <= np.quantile(sizes, 0.9)].mean())
+    return float(sizes[sizes <= np.quantile(sizes, 0.9)].mean())

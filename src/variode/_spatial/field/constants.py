@@ -70,7 +70,7 @@ BLUR = 0.04
 #: The shares of the error rate that go to the slope and level tests. The edge test has the rest.
 SLOPE_SHARE, LEVEL_SHARE = 0.15, 0.1
 #: Neighbouring tiles rise together, so a contrast has this many times the skew that independent tiles would give it.
-SKEW_GAIN = 1.5
+SKEW_GAIN = 1.25
 #: A contrast has this many degrees of freedom, and one more for each tile that carries it.
 BORDER_DOF = 20.0
 #: A score is at most this many times that of the test which takes cells to be independent.
