@@ -17,7 +17,7 @@ from variode._spatial.scores import FamilyScores
 from variode._spatial.sums import Sums
 
 _SAMPLES_PER_PASS = 64  # each holds 4 to 20 MB of factorisations
-_NARROWEST_PANEL, _WIDEST_PANEL = 320, 1280  # genes; wide panels spare Python's overhead, and several keep threads busy
+_NARROWEST_PANEL, _WIDEST_PANEL = 320, 2560  # genes; wide panels spare Python's overhead, and several keep threads busy
 _CELLS_PER_GENE = 256  # with more cells than this for each gene of a panel, cutting their rows costs more than the fit
 _PANEL_BYTES = 2**25  # of sums; a panel's temporary arrays are a few times that
 # Sums this large are as long as the cells, so the matrix is better regrouped by gene than reduced by cell.
