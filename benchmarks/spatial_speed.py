@@ -101,6 +101,7 @@ def slide(n_cells, n_genes, *, mean_count, layout="cells", empty=0.0):
 def peers():
     shapes = {
         "Visium: 4,500 spots × 20,000 genes, 7 layers": (visium, "domain", {}),
+        "… the same as clusters": (visium, "domain", {"clustered": True}),
         "… 30 groups": (visium, "patch", {}),
         "Small panel: 8,000 cells × 300 genes, 8 groups": (
             lambda: whole(vd.datasets.tissue(8000, 300, layout="cells", n_domains=8, mean_count=0.4)),
