@@ -6,7 +6,6 @@ candidate covariance is inverted as it is.
 
 import numpy as np
 from scipy import stats
-from scipy.linalg import null_space
 from scipy.spatial.distance import cdist
 from scipy.special import xlogy
 
@@ -52,8 +51,6 @@ def rate_test(counts, depth, xy, labels, group, tile, piece):
     root, noise_dof = np.sqrt(mass), min(n_within, 100)
     sharp, blurred = (root * (x - np.average(x, weights=mass)) for x in (sharp, blur @ sharp / blur.sum(axis=1)))
     design = share @ (labels[:, None] == np.unique(labels)) * root[:, None]
-    # With these columns as nuisances, the predictor's coefficient is the group's level less the others' weighted mean.
-    others = design @ null_space((sharp @ design)[None])
     dof = n_tiles - design.shape[1] + noise_dof
 
     points = []
@@ -66,7 +63,7 @@ def rate_test(counts, depth, xy, labels, group, tile, piece):
         scale = ((values * (left @ values)).sum(axis=0) + noise_dof * noise / between_cells) / dof
         log_det = np.linalg.slogdet(covariance)[1] + np.linalg.slogdet(information)[1]
         log_weight = np.log(prior) - (dof * np.log(scale) + log_det + noise_dof * np.log(between_cells)) / 2
-        edge, slope = (_gls_weights(x, others, inverse) for x in (sharp, blurred))
+        edge, slope = (_gls_weights(x, root, inverse) for x in (sharp, blurred))
         weights = edge, slope, sharp / (sharp @ sharp)
         points.append([_contrast(w, scale, log_weight, values, covariance) for w in weights])
 
@@ -78,10 +75,13 @@ def rate_test(counts, depth, xy, labels, group, tile, piece):
     t = effect * np.sqrt(precision)
     residuals = values - design @ np.linalg.lstsq(design, values)[0]
     second, third = ((residuals**power).sum(axis=0) / (n_tiles - design.shape[1]) for power in (2, 3))
-    change = np.maximum(1.25 * t * asymmetry * third / np.maximum(1 / (precision * squares), second) ** 1.5, -0.5)
+    change = np.maximum(t * asymmetry * third / np.maximum(1 / (precision * squares), second) ** 1.5, -0.5)
     change = np.where(np.abs(change) < 1e-5, 1e-5, change)
     t *= np.sqrt(2 * (xlogy(1 + change, 1 + change) - change)) / np.abs(change)
-    nu = 1 / (1 / dof + (1 - 1 / (variance * precision)) / 2 + 1 / (20 + 1 / concentration))
+    by_size = np.polyval(np.polyfit(mass, residuals**2, 1), mass[:, None])
+    kurtosis = (residuals**4).sum(axis=0) / (by_size**2).sum(axis=0) - 3
+    heavy_tails = np.clip(kurtosis + 1.96 * (24 / n_tiles) ** 0.5, 0, 1)
+    nu = 1 / (1 / dof + (1 - 1 / (variance * precision)) / 2 + heavy_tails / (10 + 1 / concentration))
     scores = np.sign(t) * stats.norm.isf(stats.t.sf(np.abs(t), nu))
 
     plain = plain_test(counts, d, inside)
@@ -102,15 +102,15 @@ def plain_test(counts, depth, inside):
 
 def _grid(correlations, typical):
     """Yield each point's prior for every gene, the field's covariance over the noise of a cell, and its variance."""
-    yield 0.2 + 0.8 * stats.logistic.cdf(-12.4 - np.log(typical)), np.zeros_like(correlations[0]), 0
+    yield stats.logistic.cdf(-12.4 - np.log(typical)), np.zeros_like(correlations[0]), 0
     for shares, odds in zip(FIELDS, ODDS, strict=True):
         for ratio in np.exp(np.arange(-12, 5, 0.8)):
-            prior = 0.8 * odds / sum(ODDS) * 0.8 * stats.logistic.pdf(np.log(ratio / typical))
+            prior = odds / sum(ODDS) * 0.8 * stats.logistic.pdf(np.log(ratio / typical))
             yield prior, ratio * np.tensordot(shares, correlations, 1), ratio
 
 
-def _gls_weights(predictor, nuisances, inverse):
-    design = np.column_stack([predictor, nuisances])
+def _gls_weights(predictor, intercept, inverse):
+    design = np.column_stack([predictor, intercept])
     return np.linalg.solve(design.T @ inverse @ design, design.T @ inverse)[0]
 
 

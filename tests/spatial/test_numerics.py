@@ -121,7 +121,9 @@ def test_pieces_give_a_tile_in_two_parts_its_true_covariance():
     square = (xy * 6).astype(int) @ [6, 1]
     tile = np.minimum(square, 35 - square)  # each square and its mirror image, so that all centres coincide
     shares = (tile == np.arange(18)[:, None]) / np.bincount(tile)[:, None]
-    found = Pieces(Blobs.of_cells(xy, np.ones(1200)), tile, square).correlations(exponential, np.array([0.5]))
+    found = Pieces(Blobs.of_cells(xy, np.ones(1200)), tile, square).correlations(
+        exponential, np.array([0.5]), Workers().map
+    )
     np.testing.assert_allclose(found[0], shares @ np.exp(-cdist(xy, xy) / 0.5) @ shares.T, rtol=0.05)
 
 

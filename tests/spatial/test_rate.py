@@ -90,6 +90,28 @@ def test_a_short_border_has_fewer_degrees_of_freedom():
     assert 15 < dofs[0] < 25 < dofs[1]
 
 
+def test_a_gene_with_hot_spots_has_fewer_degrees_of_freedom():
+    rng, n_cells = np.random.default_rng(0), 2500
+    xy, depth = rng.random((n_cells, 2)), np.ones(n_cells)
+    is_hot = (rng.random((n_cells, 60)) < 0.004) & (np.arange(60) < 30)
+    counts, label = rng.poisson(np.where(is_hot, 100, 5)), rng.random(n_cells) < 0.03
+    adata = ad.AnnData(counts, obs={"domain": label, "depth": depth}, obsm={"spatial": xy})
+    dof = run(adata, groups=[True], library_size="depth").set_index("gene").loc[adata.var_names, "dof"]
+    assert dof[:30].median() < 0.8 * dof[30:].median()
+
+
+def test_a_large_section_spends_its_extra_tiles_on_the_border(monkeypatch):
+    xy = np.random.default_rng(0).random((400_000, 2))
+    from_border = np.linalg.norm(xy - 0.5, axis=1) - 0.3
+    adata = ad.AnnData(np.ones((len(xy), 1)), obs={"domain": from_border < 0, "depth": 1.0}, obsm={"spatial": xy})
+    cuts = []
+    monkeypatch.setattr(tiling, "Pieces", lambda cells, *codes: cuts.extend(codes) or Pieces(cells, *codes))
+    run(adata, library_size="depth")
+    size = np.bincount(cuts[0])[cuts[0]]
+    assert np.median(size[np.abs(from_border) < 0.005]) < 250
+    assert np.median(size[np.abs(from_border) > 0.1]) < 1.1 * len(xy) / 256
+
+
 def test_blind_domains_on_real_tissue_have_no_markers(shared_data):
     rng, p = np.random.default_rng(0), []
     for name in ("visium_dlpfc_151510_500genes", "visium_hcc1", "xenium_breast_crop", "slideseqv2_hippocampus_crop"):

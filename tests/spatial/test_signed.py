@@ -49,9 +49,6 @@ def test_estimates_and_errors_match_dense_least_squares(field):
     np.testing.assert_allclose(table["z_nonspatial"], stats.ttest_ind(scores[x == 1], scores[x == 0]).statistic)
     # The prior expects some drift across the section, which this field lacks.
     assert 0.9 < table["difference_se"].median() / np.sqrt(plain @ covariance @ plain) < 1.5
-    # Every other label has a level of its own, measured from their common mean.
-    others = pd.get_dummies(adata.obs["domain"]).drop(columns="D1").to_numpy(float)
-    design = np.column_stack([design, (others - np.outer(1 - x, others[x == 0].mean(axis=0)))[:, 1:]])
     weighted = np.linalg.solve(covariance, design)
     variance = np.linalg.inv(design.T @ weighted)
     assert table["border_difference_se"].median() == pytest.approx(np.sqrt(variance[1, 1]), rel=0.2)

@@ -26,7 +26,7 @@ def refuse_separate_pieces(
     adata: AnnData, key: str, values: Floats, rows: Indices, positions: Floats, sections: Indices
 ) -> None:
     """Raise if the `values` of the column `key`, in the `rows` that take part, are constant on many separate pieces."""
-    cells = some_rows(np.flatnonzero(np.isfinite(positions.sum(axis=1))), CELLS_EXAMINED)
+    cells = some_rows(np.flatnonzero(np.isfinite(sum(positions.T))), CELLS_EXAMINED)
     takes_part = np.isin(cells, rows, kind="table")
     if takes_part.sum() <= _NEIGHBOURS or _share_borders(values[cells], takes_part, positions[cells], sections[cells]):
         return

@@ -72,7 +72,7 @@ def rough_positions(data: Data, adata: AnnData, spatial_key: str, sections: Labe
     if not has_coordinates(data, adata, spatial_key):
         return None
     positions = _stored_positions(data, adata, spatial_key)[1].clip(-_FARTHEST, _FARTHEST)
-    rows = np.flatnonzero(np.isfinite(positions.sum(axis=1)))
+    rows = np.flatnonzero(np.isfinite(sum(positions.T)))
     slide = slide_positions(adata, positions, rows, sections.codes + 1) if spatial_key == "spatial" else None
     return positions if slide is None else slide[1]
 

@@ -4,14 +4,14 @@ import numpy as np
 
 # Tiles
 
-#: The number of tiles, unless the section has fewer cells, or very many cells or labels.
+#: The usual number of tiles. A large section has the root of its number of cells, which keeps a gene's cost linear.
 TILES = 256
-#: Large sections get this many tiles per square root of their cells, which keeps a gene's cost linear in the cells.
-TILES_PER_ROOT = 0.7
 #: The set-up grows with the cube of the number of tiles.
 MOST_TILES = 1024
 #: Tiles are this many times smaller at a border, where the edge test takes its evidence.
 FINER_AT_BORDERS = 2.0
+#: That factor rises to this one with the number of tiles, so that a large section's extra tiles go to its borders.
+FINEST_AT_BORDERS = 16.0
 #: Tiles ignore a numeric predictor if their means keep this share of its variance.
 SMOOTH_PREDICTOR = 0.7
 #: Otherwise a tile spans at most this many standard deviations of the predictor.
@@ -41,8 +41,6 @@ RANGE_SHARES = np.array(
 )
 #: A field with one range underestimates long-range variance, so it gets these prior odds beside the others.
 SINGLE_RANGE_ODDS = 0.15
-#: The prior probability of no field.
-NO_FIELD = 0.2
 #: The prior median of a field's standard deviation, on the log scale.
 TYPICAL_FIELD = 0.25
 #: The same for signed values, in units of the standard deviation between neighbouring cells.
@@ -58,8 +56,8 @@ WEAKEST_FIELD = 0.25
 STRONGEST_FIELD = 60.0
 #: The step between the strengths of the grid, in the logarithm of the variance.
 STRENGTH_STEP = 0.75
-#: The step between the strengths for which a contrast has weights of its own.
-WEIGHTS_STEP = 1.5
+#: The number of strengths for which a contrast's weights are solved. Those of every point are blends of them.
+FILTERS = 3
 #: Modes whose log variances lie within this of each other are treated alike.
 BAND_WIDTH = 0.4
 
@@ -69,10 +67,8 @@ BAND_WIDTH = 0.4
 BLUR = 0.04
 #: The shares of the error rate that go to the slope and level tests. The edge test has the rest.
 SLOPE_SHARE, LEVEL_SHARE = 0.15, 0.1
-#: Neighbouring tiles rise together, so a contrast has this many times the skew that independent tiles would give it.
-SKEW_GAIN = 1.25
-#: A contrast has this many degrees of freedom, and one more for each tile that carries it.
-BORDER_DOF = 20.0
+#: For a gene with heavy tails, a contrast has this many degrees of freedom, and one for each tile that carries it.
+BORDER_DOF = 10.0
 #: A score is at most this many times that of the test which takes cells to be independent.
 MOST_GAIN = 1.25
 

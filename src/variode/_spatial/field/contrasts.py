@@ -1,10 +1,9 @@
 """Three ways to estimate each comparison's effect from tile values, and their errors under every candidate field.
 
-The *level* contrast is the plain difference of means. The *edge* contrast subtracts from it the drift that the pattern
-inside the labels predicts, which is generalised least squares and best for a sharp border. The *slope* contrast is the
-best for a blurred border. Differences among the other labels cancel in all three.
+The *edge* contrast is generalised least squares for a step at the group's own border. The *slope* contrast is the same
+for a blurred step. The *level* contrast is the plain difference of means.
 
-Shapes: C comparisons, W sets of weights, T tiles, R ranges, P points of the grid, G genes.
+Shapes: C comparisons, W filters, T tiles, R ranges, P points of the grid, G genes.
 """
 
 import math
@@ -13,15 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from variode._arrays import Floats, Singles, spans
-from variode._parallel import stoppable
+from variode._arrays import Floats, Map, Singles, spans
 from variode._spatial.field import constants
 from variode._spatial.field.grid import Grid, Posterior
-from variode._spatial.field.modes import Modes
 from variode._trees import map_arrays
 
 EDGE, SLOPE, LEVEL = range(3)
-_AT_ONCE = 32  # comparisons that are prepared together; each takes up to a megabyte meanwhile
+_AT_ONCE = 32  # comparisons that are prepared together; each takes a few megabytes meanwhile
+_RIDGE = 1e-3  # of each filter's variance; the filters of a small sample may all be the same
 
 
 class Shape(NamedTuple):
@@ -41,84 +39,67 @@ class Estimates(NamedTuple):
     shape: Shape
 
 
-class _Prepared(NamedTuple):
-    """The edge and slope `weights` (2, C, W, T), and which of them `is_best` at each point (2, C, W, P).
+class _Blends(NamedTuple):
+    """The filters' `shares` (..., W, P) at each point, and the blend's `variance` over the noise and its `shape`."""
 
-    `variance` and `shape` are those of the best weights, (3, C, P), with the variance in units of the noise.
-    """
-
-    weights: Singles
-    is_best: Singles
+    shares: Singles
     variance: Singles
     shape: Shape
 
 
 class Contrasts:
-    """The contrasts of centred predictors, `sharp` and `blurred` (C, T).
+    """The contrasts of the centred predictors `steps` (2, C, T), sharp and blurred.
 
-    The best weights change slowly with the field. So they are computed for a few strengths of the field that gave the
-    `modes`, whose covariance is `reference`, and each point of the grid uses those with the least variance there.
+    The best weights change slowly with the field. So they are solved for only a few strengths of the field whose
+    covariance is `reference`, and each point of the grid blends these *filters* in the way that is best there.
     """
 
-    def __init__(
-        self, sharp: Floats, blurred: Floats, modes: Modes, reference: Floats, grid: Grid, covariances: Singles
-    ) -> None:
-        ladder = grid.ladders[0]
-        steps = np.arange(constants.WEIGHTS_STEP, np.log(ladder[-1] / ladder[0]), constants.WEIGHTS_STEP)
-        strengths = np.concatenate([[0], ladder[0] * np.exp(steps)])
-        batches = [
-            _prepare(*_weights(sharp[some], blurred[some], modes, reference, strengths), grid, covariances)
-            for some in stoppable(spans(len(sharp), _AT_ONCE))
-        ]
-        self._prepared = map_arrays(lambda *arrays: np.concatenate(arrays, axis=1, dtype=np.float32), *batches)
+    def __init__(self, steps: Floats, reference: Floats, grid: Grid, covariances: Singles, parallel: Map) -> None:
+        strengths = np.geomspace(grid.ladders[0][0], grid.ladders[0][-1], constants.FILTERS + 2)[1:-1]
+        self._filters = filters = _filters(steps, reference, strengths, parallel)
+        batches = parallel(lambda some: _blend(filters[:, some], grid, covariances), spans(steps.shape[1], _AT_ONCE))
+        self._blends = map_arrays(lambda *arrays: np.concatenate(arrays, axis=1, dtype=np.float32), *batches)
 
     def estimate(self, values: Singles, posterior: Posterior) -> Estimates:
         """Average the contrasts of the values (T, G) over each gene's posterior."""
-        (weights, is_best, variance, shape), (probability, noise) = self._prepared, posterior
-        by_weights = _times(weights, values)
-        averaged = np.einsum("jcwg,jcwg->jcg", by_weights, _times(is_best, probability))
+        (shares, variance, shape), (probability, noise) = self._blends, posterior
+        filtered = _times(self._filters, values)
+        blended = np.einsum("jcwg,jcwg->jcg", filtered, _times(shares, probability))
         return Estimates(
-            effect=np.concatenate([averaged, by_weights[:1, :, 0]]),
+            effect=np.concatenate([blended, filtered[:1, :, 0]]),
             variance=_times(variance, probability * noise),
             inverse_variance=_times(1 / variance, probability / noise),
             shape=map_arrays(lambda table: _times(table, probability), shape),
         )
 
 
-def _weights(
-    sharp: Floats, blurred: Floats, modes: Modes, reference: Floats, strengths: Floats
-) -> tuple[Floats, Floats]:
-    """Return the edge and slope weights (C, W, T). With no field, the edge weights are the level's."""
-    level = sharp / np.square(sharp).sum(axis=1, keepdims=True)
-    precisions = 1 / (1 + np.outer(strengths, modes.variances))
-    drift = (level @ reference @ modes.vectors.T)[:, None] * strengths[:, None] * precisions
-    edge = level[:, None] - _times(drift, modes.vectors)
-    variance = np.square(edge).sum(axis=2) + strengths * (_times(edge, reference) * edge).sum(axis=2)
-    # A blurred step shows in the edge contrast and, independently, in the modes.
-    slope = edge * (edge @ blurred[:, :, None]) / variance[:, :, None]
-    slope += _times((blurred @ modes.vectors.T)[:, None] * precisions, modes.vectors)
-    return edge, slope / (slope @ blurred[:, :, None])
+def _filters(steps: Floats, reference: Floats, strengths: Floats, parallel: Map) -> Singles:
+    """Return the weights (2, C, W, T) that best estimate each step: with no field, and then at each strength."""
+    rows, noise = steps.reshape(-1, len(reference)), np.eye(len(reference))
+    solved = parallel(lambda strength: np.linalg.solve(noise + strength * reference, rows.T).T, strengths)
+    filters = np.stack([rows, *solved], axis=1)
+    return (filters / (filters @ rows[:, :, None])).reshape(*steps.shape[:2], *filters.shape[1:]).astype(np.float32)
 
 
-def _prepare(edge: Floats, slope: Floats, grid: Grid, covariances: Singles) -> _Prepared:
-    weights = np.stack([edge, slope], dtype=np.float32)
-    squared = np.square(weights, dtype=np.float64)
-    squares = squared.sum(axis=3)
-    of_ranges = np.stack([(_times(weights, covariance) * weights).sum(axis=3) for covariance in covariances], axis=3)
-    variances = squares[..., None] + of_ranges.clip(0) @ grid.strengths.T
-    best = variances.argmin(axis=2)
+def _blend(filters: Singles, grid: Grid, covariances: Singles) -> _Blends:
+    """Find the blend with the least variance at each point. Variances and shapes are (3, C, P), with the level's."""
+    of_noise = filters @ filters.mT
+    of_ranges = np.stack([_times(filters, covariance) @ filters.mT for covariance in covariances], axis=4)
+    between = np.moveaxis(of_noise[..., None] + _times(of_ranges, grid.strengths.T), 4, 2)
+    alone = np.eye(filters.shape[2])
+    shares = np.linalg.solve(between * (1 + _RIDGE * alone), np.ones(len(alone)))
+    shares /= shares.sum(axis=3, keepdims=True)
 
-    def at_points(of_weights: Floats) -> Singles:
-        """Turn (2, C, W) or (2, C, W, P) into (3, C, P)."""
-        every = np.broadcast_to(of_weights.reshape(*squares.shape, -1), variances.shape)
-        return np.concatenate([np.take_along_axis(every, best[:, :, None], axis=2)[:, :, 0], every[:1, :, 0]])
+    # The level contrast is the first filter of the sharp step, at every point.
+    every, step = np.concatenate([shares, np.broadcast_to(alone[0], shares[:1].shape)]), [0, 1, 0]
+    variance = np.einsum("jcpv,jcpvw,jcpw->jcp", every, between[step], every)
+    return _Blends(shares.mT, variance, _shape(every.astype(np.float32) @ filters[step]))
 
-    asymmetry, concentration = (
-        (squared * weights).sum(axis=3) / squares**1.5,
-        np.square(squared).sum(axis=3) / squares**2,
-    )
-    shape = Shape(at_points(squares), at_points(asymmetry), at_points(concentration))
-    return _Prepared(weights, best[:, :, None] == np.arange(weights.shape[2])[:, None], at_points(variances), shape)
+
+def _shape(weights: Singles) -> Shape:
+    squared = np.square(weights)
+    squares = squared.sum(axis=-1)
+    return Shape(squares, np.vecdot(squared, weights) / squares**1.5, np.vecdot(squared, squared) / squares**2)
 
 
 def _times[F: np.floating[Any]](rows: NDArray[F], matrix: Floats | Singles) -> NDArray[F]:

@@ -1,6 +1,6 @@
 """Correlation as a function of distance, between single cells and between sets of cells."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -45,13 +45,9 @@ class Fields:
 
     def __call__(self, distances: Floats) -> Floats:
         """Return the correlations at these distances, with the candidates on a new first axis."""
-        return np.stack(list(self.by_range(distances)))
-
-    def by_range(self, distances: Floats) -> Iterator[Floats]:
-        """Yield them one candidate at a time, which keeps a large table in the processor's cache."""
         # In units of the first range, which single precision can hold whatever the unit of the coordinates.
         lags = np.divide(distances, self.ranges[0], out=np.empty(distances.shape, self.dtype), casting="same_kind")
-        return (self.correlation(lags * float(self.ranges[0] / reach)) for reach in self.ranges)
+        return np.stack([self.correlation(lags * float(self.ranges[0] / reach)) for reach in self.ranges])
 
 
 def squared_distances(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
@@ -128,16 +124,12 @@ class Blobs:
         Blob i has cells in common with ``other[twins[i]]`` alone, and `shared` is the sum over them of the product of
         their two weights. Those cells correlate perfectly with themselves, which matters in small blobs.
         """
-        return np.stack(list(self.correlations_by_range(other, twins, shared, fields)))
-
-    def correlations_by_range(self, other: "Blobs", twins: Indices, shared: Floats, fields: Fields) -> Iterator[Floats]:
-        """Yield the `correlations` one range at a time."""
         distances, rows = self.distances(other), np.arange(len(twins))
         same_cell = np.minimum(shared / (self.mass * other.mass[twins]), 1 - 1e-12)
         distances[rows, twins] /= np.sqrt(1 - same_cell)
-        for table in fields.by_range(distances):
-            table[rows, twins] = same_cell + (1 - same_cell) * table[rows, twins]
-            yield table
+        tables = fields(distances)
+        tables[:, rows, twins] = same_cell + (1 - same_cell) * tables[:, rows, twins]
+        return tables
 
     def mutual_correlations(self, fields: Fields) -> Floats:
         """Covariance among these blobs, which have no cells in common."""

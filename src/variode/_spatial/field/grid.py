@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from variode._arrays import Floats, Singles
+from variode._arrays import Floats, Map, Singles
 from variode._spatial.field import constants
 from variode._spatial.field.modes import Modes
 from variode._spatial.field.tiling import Tiling
@@ -45,9 +45,9 @@ class Grid:
         The number of observations behind a gene's likelihood.
     """
 
-    def __init__(self, tiling: Tiling, modes: Modes, covariances: Singles) -> None:
+    def __init__(self, tiling: Tiling, modes: Modes, covariances: Singles, parallel: Map) -> None:
         shares, mass = constants.RANGE_SHARES, tiling.tiles.mass
-        of_modes = shares @ np.einsum("rmt,mt->rm", modes.vectors @ covariances, modes.vectors).clip(0)
+        of_modes = shares @ np.stack(parallel(modes.variances_under, covariances))
         of_tiles = shares @ np.diagonal(covariances, axis1=1, axis2=2)
         of_mean = shares @ (covariances @ tiling.root_mass.astype(np.float32) @ tiling.root_mass) / mass.sum()
         of_design = of_tiles.sum(axis=1) - of_mean - of_modes.sum(axis=1)
@@ -57,7 +57,7 @@ class Grid:
         self.strengths: Floats = np.vstack([np.zeros(shares.shape[1]), ratios[:, None] * shares[kind]])
 
         odds = np.where(shares.max(axis=1) < 1, 1, constants.SINGLE_RANGE_ODDS)
-        self._kind_priors = (1 - constants.NO_FIELD) * odds / odds.sum()
+        self._kind_priors = odds / odds.sum()
         self._point_priors = (self._kind_priors[kind] * constants.STRENGTH_STEP * ratios).astype(np.float32)
         log_range = (shares @ np.log(tiling.ranges / tiling.ranges[0]))[kind]
         self._described = np.array([[log_range.mean(), *log_range], [0, *ratios / (1 + ratios)]], dtype=np.float32)
@@ -81,7 +81,7 @@ class Grid:
         np.divide(self._point_priors[:, None] * median, np.square(density, out=density), out=density)
         # Fields below the ladders cannot be told from none.
         lowest = np.array([ladder[:1] for ladder in self.ladders]) * np.exp(-constants.STRENGTH_STEP / 2)
-        prior[0] = constants.NO_FIELD + self._kind_priors @ (lowest / (lowest + median))
+        prior[0] = self._kind_priors @ (lowest / (lowest + median))
         return prior
 
     def posterior(self, energies: list[Singles], cell_noise: Floats, typical: Floats) -> tuple[Posterior, FieldSummary]:

@@ -21,15 +21,14 @@ class Modes:
     ----------
     design
         (rank, T): an orthonormal basis of the design.
-    vectors, variances
-        The modes (M, T) and their eigenvalues (M), weakest first.
+    vectors
+        (M, T): the modes, weakest first.
     bands
         The runs of modes that have about the same variance.
     """
 
     def __init__(self, covariance: Floats, design: Floats) -> None:
-        basis, lengths, _ = np.linalg.svd(design, full_matrices=False)
-        basis = basis[:, lengths > _ROUNDING * lengths[0]]
+        basis = orthonormal(design)
         left = covariance - basis @ (basis.T @ covariance)
         left -= (left @ basis) @ basis.T
         # The design's directions get a negative eigenvalue, which sorts them first.
@@ -37,25 +36,22 @@ class Modes:
         variances, vectors = np.linalg.eigh(left - scale * basis @ basis.T)
         self.design: Singles = np.ascontiguousarray(basis.T, dtype=np.float32)
         self.vectors: Singles = np.ascontiguousarray(vectors.T[len(self.design) :], dtype=np.float32)
-        self.variances: Floats = np.maximum(variances[len(self.design) :], _ROUNDING * scale)
-        band = np.rint(np.log(self.variances[-1:] / self.variances) / constants.BAND_WIDTH)
+        variances = np.maximum(variances[len(self.design) :], _ROUNDING * scale)
+        band = np.rint(np.log(variances[-1:] / variances) / constants.BAND_WIDTH)
         self.bands = between([0, *np.flatnonzero(np.diff(band)) + 1, len(band)])
+
+    def variances_under(self, covariance: Singles) -> Singles:
+        """Return the variance (M) that another covariance gives each mode."""
+        variances: Singles = np.vecdot(self.vectors @ covariance, self.vectors).clip(0)
+        return variances
 
     def energies(self, values: Singles) -> list[Singles]:
         """Return for each band the sum of squares (G) of the values (T, G) over its modes."""
         coordinates = self.vectors @ values
         return [np.einsum("mg,mg->g", coordinates[band], coordinates[band]) for band in self.bands]
 
-    def residual_variance(self, values: Singles) -> Floats:
-        """Return the variance (G) of the values (T, G) about the design."""
-        fitted = self.design @ values
-        squares = np.einsum("tg,tg->g", values, values) - np.einsum("kg,kg->g", fitted, fitted)
-        variance: Floats = np.maximum(squares, 0, dtype=np.float64) / max(len(self.vectors), 1)
-        return variance
 
-    def residual_moments(self, values: Singles) -> tuple[Singles, Singles]:
-        """Return the variance and the third moment (G) of the values (T, G) about the design."""
-        residuals = self.design.T @ (self.design @ values)
-        np.subtract(values, residuals, out=residuals)
-        squares, n_modes = np.square(residuals), max(len(self.vectors), 1)
-        return squares.sum(axis=0) / n_modes, np.einsum("tg,tg->g", squares, residuals) / n_modes
+def orthonormal(columns: Floats) -> Floats:
+    """Return orthonormal columns that span the same space."""
+    basis, lengths, _ = np.linalg.svd(columns, full_matrices=False)
+    return basis[:, lengths > _ROUNDING * lengths[0]]

@@ -7,11 +7,12 @@ parts, and two such tiles with one centre would seem to share their whole field.
 
 import numpy as np
 
-from variode._arrays import Floats, Indices, Singles, renumber, summing
+from variode._arrays import Floats, Indices, Map, Singles, renumber, spans, summing
 from variode._spatial.field.covariance import Blobs, Correlation, Fields
 
 # Hundreds of scattered labels would each have a piece in every region, so regions are joined until this many are left.
 _MOST_PIECES = 2048
+_AT_ONCE = 64  # pieces whose correlations with all others fit in the processor's cache
 
 
 class Pieces:
@@ -27,8 +28,13 @@ class Pieces:
         self.tiles = self.blobs.merged(owner, owner[-1] + 1)
         self.averaging = summing(owner, owner[-1] + 1, self.blobs.mass / self.tiles.mass[owner]).astype(np.float32)
 
-    def correlations(self, correlation: Correlation, ranges: Floats) -> Singles:
+    def correlations(self, correlation: Correlation, ranges: Floats, parallel: Map) -> Singles:
         """Return the covariance of a unit field's means over the tiles, (ranges, tiles, tiles)."""
         blobs, fields = self.blobs, Fields(correlation, ranges, np.float32)
-        of_pieces = blobs.correlations_by_range(blobs, np.arange(len(blobs.mass)), blobs.squares, fields)
-        return np.stack([self.averaging @ (self.averaging @ table).T for table in of_pieces])
+
+        def with_tiles(some: slice) -> Singles:
+            of_pieces = blobs[some].correlations(blobs, np.arange(some.start, some.stop), blobs.squares[some], fields)
+            return np.stack([(self.averaging @ table.T).T for table in of_pieces])
+
+        halfway = np.concatenate(parallel(with_tiles, spans(len(blobs.mass), _AT_ONCE)), axis=1)
+        return np.stack([self.averaging @ table for table in halfway])

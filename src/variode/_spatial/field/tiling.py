@@ -5,7 +5,7 @@ Shapes: T tiles, R ranges, G genes.
 
 import numpy as np
 
-from variode._arrays import Floats, Indices, Singles, renumber, summing
+from variode._arrays import Floats, Indices, Map, Singles, renumber, summing
 from variode._spatial.field import constants
 from variode._spatial.field.covariance import Blobs, Correlation, squared_distances
 from variode._spatial.field.pieces import Pieces
@@ -33,11 +33,11 @@ class Tiling:
     def __init__(self, sample: Sample, weights: Floats) -> None:
         n_baselines = len(np.unique(sample.hypothesis.baselines))
         # Fields are estimated inside labels, so a label needs two tiles on average.
-        wanted = max(constants.TILES, constants.TILES_PER_ROOT * len(weights) ** 0.5, 2 * n_baselines)
+        wanted = max(constants.TILES, len(weights) ** 0.5, 2 * n_baselines)
         wanted = int(min(wanted, constants.MOST_TILES))
         plain = rough_partition(sample.xy, weights, wanted)
         blocks = _blocks(sample, plain)
-        finer = np.where(are_mixed(plain, blocks), constants.FINER_AT_BORDERS * weights, weights)
+        finer = np.where(are_mixed(plain, blocks), _border_factor(wanted) * weights, weights)
         self.tile = partition(sample.xy, finer, wanted, blocks)
 
         n_tiles = int(self.tile.max()) + 1
@@ -65,9 +65,9 @@ class Tiling:
         """Turn sums over atoms into sums over tiles."""
         return by_atom if self._to_tiles is None else self._to_tiles @ by_atom
 
-    def covariances(self, correlation: Correlation) -> Singles:
+    def covariances(self, correlation: Correlation, parallel: Map) -> Singles:
         """Return the covariance (R, T, T) that a unit field gives the tiles' means times the root of their weight."""
-        covariances = self._pieces.correlations(correlation, self.ranges)
+        covariances = self._pieces.correlations(correlation, self.ranges, parallel)
         covariances *= np.outer(self.root_mass, self.root_mass).astype(np.float32)
         return covariances
 
@@ -76,6 +76,10 @@ class Tiling:
         means = values @ self.tiles.mass / self.tiles.mass.sum()
         centred: Floats = (values - means[:, None]) * self.root_mass
         return centred
+
+    def about_mean(self, covariance: Floats) -> Floats:
+        """Return the covariance (T, T) that tile values have once their weighted mean is subtracted."""
+        return self.centred(self.centred(covariance / self.root_mass).T / self.root_mass)
 
     def blurred(self, values: Floats) -> Floats:
         """Average values (k, T) over each tile's neighbourhood. A trend has no border to blur, and stays as it is."""
@@ -103,6 +107,12 @@ def _blocks(sample: Sample, plain: Indices) -> Indices:
         steps = np.rint(centred / (constants.PREDICTOR_STEP * centred.std())).astype(np.intp)
         blocks = renumber(blocks * (np.ptp(steps) + 1) + steps - steps.min())[1]
     return blocks
+
+
+def _border_factor(n_tiles: int) -> float:
+    """Return how many times smaller the tiles are at a border."""
+    factors = constants.FINER_AT_BORDERS, constants.FINEST_AT_BORDERS
+    return float(np.interp(n_tiles, [constants.TILES, constants.MOST_TILES], factors))
 
 
 def _extent(tiles: Blobs) -> tuple[float, float]:

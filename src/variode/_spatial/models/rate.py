@@ -39,7 +39,7 @@ class Rate(CountModel):
 
     def in_tissue(self, sample: Sample, parallel: Map) -> "RateInTissue":
         """Prepare one sample."""
-        return RateInTissue(sample, self.correlation)
+        return RateInTissue(sample, self.correlation, parallel)
 
     def pool(self, fits: CountFit, pool: Pool) -> Pooled:
         """Add each test's scores over the samples, then merge the tests."""
@@ -55,10 +55,10 @@ class Rate(CountModel):
 class RateInTissue:
     """The `rate` test in one sample."""
 
-    def __init__(self, sample: Sample, correlation: Correlation) -> None:
+    def __init__(self, sample: Sample, correlation: Correlation, parallel: Map) -> None:
         self.sample = sample
         self.tiling = Tiling(sample, sample.depth / sample.depth.mean())
-        self.tests = TileTests(self.tiling, correlation)
+        self.tests = TileTests(self.tiling, correlation, parallel)
         self.counter, self.plain = Counter(sample, self.tiling.atom), PlainTest(sample)
         self.summers = self.counter.summers
 
@@ -81,7 +81,7 @@ class RateInTissue:
         from the counts of independent tiles, and the field multiplies it as it does on the log scale.
         """
         poisson = ratio(np.ones(1), counts.mean)
-        beyond_poisson = np.maximum(self.tests.modes.residual_variance(scale.pearson) - 1, 0)
+        beyond_poisson = np.maximum(self.tests.residuals.variance(scale.pearson) - 1, 0)
         independent = poisson + ratio(beyond_poisson * counts.mean, counts.mean_square_rate())
         by_field = tiles.interval_variance * self.tests.spread / np.maximum(tiles.residual_variance, 1)
         excess: Floats = np.maximum(independent * by_field - poisson, 0) / self.plain.spread

@@ -54,7 +54,7 @@ class Signed:
 
     def in_tissue(self, sample: Sample, parallel: Map) -> "SignedInTissue":
         """Prepare one sample."""
-        return SignedInTissue(sample, self.correlation)
+        return SignedInTissue(sample, self.correlation, parallel)
 
     def pool(self, fits: SignedFit, pool: Pool) -> Pooled:
         """Weight the samples by their precision, then merge the tests."""
@@ -81,14 +81,14 @@ class Signed:
 class SignedInTissue:
     """The test in one sample."""
 
-    def __init__(self, sample: Sample, correlation: Correlation) -> None:
+    def __init__(self, sample: Sample, correlation: Correlation, parallel: Map) -> None:
         self.sample, ones = sample, np.ones(len(sample.cells))
         self.tiling = tiling = Tiling(sample, ones)
         self.counter = Counter(sample, tiling.atom)
         self.adjusted = ValueSummer(sample, tiling.atom, self.counter, is_counts=False)
         self.summers, self.sizes = self.adjusted.summers, np.bincount(tiling.atom) * 1.0
         predictors = sample.predictors(tiling.atom, ones)[sample.tested]
-        self.tests = TileTests(tiling, correlation)
+        self.tests = TileTests(tiling, correlation, parallel)
         self.centred = predictors - predictors @ self.sizes[:, None] / len(ones)
         self.spread = np.square(self.centred) @ self.sizes[:, None]
 
