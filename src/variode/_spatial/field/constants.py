@@ -76,3 +76,7 @@ MOST_GAIN = 1.25
 
 #: The field that sections share along one border may be this many times what they share on average.
 MOST_SHARED = 3.0
+#: This share of the genes may be markers without being taken for a shared field.
+MOST_MARKERS = 0.25
+#: Abundant genes share more field, so genes are taken in bins of abundance, each large enough for a steady estimate.
+MOST_BINS, GENES_PER_BIN = 4, 500
