@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from variode._arrays import Indices
+from variode._arrays import Indices, n_distinct
 from variode._input.columns.labels import Labels
 from variode._input.study import Study
 from variode._wording import listing
@@ -15,7 +15,7 @@ _STRAY_SHARE = 0.1  # of all the label's cells
 
 def confined_labels(labels: Labels, study: Study, rows: Indices) -> dict[str, str]:
     """Return the labels that only stray cells could test among the `rows`, each with the replicates that hold it."""
-    if not study.has_sections or np.count_nonzero(np.bincount(study.replicates.codes[rows])) < 2:
+    if not study.has_sections or n_distinct(study.replicates.codes[rows]) < 2:
         return {}
     samples, n_labels = study.samples.codes[rows], len(labels.names)
     replicate_of = np.zeros(samples.max() + 1, dtype=np.intp)
